@@ -1,0 +1,35 @@
+"""The command line: options in, exit code out. Each command imports what is heavy inside its function."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from opcheck.errors import UsageError
+
+# Each is a module of this package with a function named `command`.
+COMMANDS = ("run", "list", "show", "report", "diff", "merge", "export", "model", "bench", "cache")
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Find out which ONNX operators, opsets and dtypes a runtime gets right.",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+    )
+    for name in COMMANDS:
+        try:
+            app.command(name)(import_module(f"opcheck.cli.{name}").command)
+        except ModuleNotFoundError as error:
+            if error.name != f"opcheck.cli.{name}":
+                raise
+    app.callback()(lambda: None)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()(prog_name="opcheck")
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""An ONNX interpreter and compiler, written from the spec."""

@@ -1,0 +1,1 @@
+"""Turns recorded primitives into fused kernels. Knows no ONNX operator."""

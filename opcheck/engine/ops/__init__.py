@@ -1,0 +1,1 @@
+"""ONNX operators by family, written on the tensor API alone."""

@@ -1,0 +1,27 @@
+"""The errors that opcheck raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(Exception):
+    """The call or one of its inputs is wrong. The command line prints the message and exits 2."""
+
+
+class UnavailableError(UsageError):
+    """A backend or target cannot run on this machine. The message says what is missing."""
+
+
+class UnsupportedError(Exception):
+    """A backend explicitly refuses a model that uses something it does not implement."""
+
+
+class InvalidModelError(ValueError):
+    """A model, or the values fed to it, break a rule of the spec."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message about an unknown name, or nothing if no name is near."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    nearest = get_close_matches(name.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""Turns run files into something to read."""

@@ -1,0 +1,1 @@
+"""Finds cases, runs them on backends and judges the results."""

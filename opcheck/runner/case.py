@@ -1,0 +1,34 @@
+"""A test case in memory: a model, its data, and how closely outputs must match."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from onnx import ModelProto
+
+from opcheck.dtypes import Array
+from opcheck.records import Standing
+
+# Tensors are arrays: ml_dtypes for the narrow types, and objects of `str` for strings.
+# A sequence is a list, a map is a dict, and an optional is its element or None.
+Value: TypeAlias = "Array | list[Value] | dict[Any, Any] | None"
+
+# Shaped like a value: per element, the largest absolute error that passes. None demands equality, and
+# infinity marks an element that the spec does not decide.
+Allowance: TypeAlias = "Array | list[Allowance] | None"
+
+
+@dataclass(frozen=True)
+class DataSet:
+    inputs: list[Value]  # one for each graph input that has no initializer, in order
+    outputs: list[Value]
+    allowances: list[Allowance] | None = None  # one for each output; replaces the case's rtol and atol
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    model: ModelProto
+    data_sets: list[DataSet]
+    rtol: float = 1e-3
+    atol: float = 1e-7
+    standing: Standing = "official"
