@@ -1,0 +1,102 @@
+"""What counts towards a score. Every output takes its numbers from here."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from opcheck.records import Result, Run, Status
+
+Key = TypeVar("Key", bound=Hashable)
+
+# Worst first: a wrong answer is silent, so it outranks a crash.
+PROBLEMS: tuple[Status, ...] = ("fail", "crash", "timeout", "error", "unsupported", "disputed")
+STATUSES: tuple[Status, ...] = ("pass", *PROBLEMS, "skipped")
+LABELS: dict[Status, str] = {status: status for status in STATUSES} | {"fail": "wrong answer"}
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How many results have each status."""
+
+    counts: Counter[Status]
+
+    @property
+    def passed(self) -> int:
+        return self.counts["pass"]
+
+    @property
+    def total(self) -> int:
+        """A skipped case does not exist in this form, so it is outside the denominator."""
+        return self.counts.total() - self.counts["skipped"]
+
+    @property
+    def percent(self) -> str:
+        """Rounded down, so that only a clean run reads 100%."""
+        if not self.total:
+            return "n/a"
+        return "100%" if self.passed == self.total else f"{1000 * self.passed // self.total / 10:.1f}%"
+
+    @property
+    def fraction(self) -> str:
+        return f"{self.passed:,} of {self.total:,}"
+
+    @property
+    def remainder(self) -> str:
+        """All that did not pass, such as "2 wrong answer, 5 unsupported"."""
+        present = (status for status in STATUSES[1:] if self.counts[status])
+        return ", ".join(f"{self.counts[status]:,} {LABELS[status]}" for status in present)
+
+
+@dataclass(frozen=True)
+class Score:
+    scored: Tally  # ONNX operators, with official or corroborated expected values
+    self_only: Tally  # nothing independent confirms the expected values
+    custom: Tally  # operators of other domains
+
+    def apart(self) -> list[tuple[str, Tally]]:
+        """The tallies that are shown beside the score and never in it."""
+        named = (("self-only", self.self_only), ("custom-domain", self.custom))
+        return [(name, counts) for name, counts in named if counts.total]
+
+
+def is_onnx_domain(domain: str) -> bool:
+    return domain in ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.training") or domain.startswith("ai.onnx.preview")
+
+
+def is_scored(result: Result) -> bool:
+    return result.standing != "self-only" and is_onnx_domain(result.domain)
+
+
+def tally(results: Iterable[Result]) -> Tally:
+    return Tally(Counter(result.status for result in results))
+
+
+def score(results: Iterable[Result]) -> Score:
+    parts = grouped(
+        results, lambda r: "scored" if is_scored(r) else "self" if is_onnx_domain(r.domain) else "custom"
+    )
+    return Score(*(tally(parts.get(name, ())) for name in ("scored", "self", "custom")))
+
+
+def partial_reason(run: Run) -> str:
+    """Why a run's numbers are not a score of the whole suite, or nothing if they are."""
+    header = run.header
+    reasons = [] if run.complete else ["incomplete run"]
+    if header.shard:
+        reasons.append(f"shard {header.shard}")
+    for name, value in header.selection.items():
+        reasons.append(f"{name} {','.join(map(str, value)) if isinstance(value, list) else value}")
+    return "; ".join(reasons)
+
+
+def operator_name(result: Result) -> str:
+    """Outside ONNX's own domains the name carries the domain, since a vendor may reuse any name."""
+    return result.op if is_onnx_domain(result.domain) else f"{result.domain}.{result.op}"
+
+
+def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return dict(groups)

@@ -1,0 +1,138 @@
+"""The summary that ends a run: operators, failures by cause, scores. Imports nothing heavy."""
+
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+from opcheck.records import Header, Result, Run, Status
+from opcheck.report.causes import Cause, group_by_cause
+from opcheck.report.scores import PROBLEMS, Tally, grouped, operator_name, partial_reason, score, tally
+from opcheck.report.text import count, one_line, plain, reproduce_command
+
+MAX_OPERATORS = 30
+MAX_CAUSES = 8  # for each status
+
+STYLES: dict[Status, str] = {
+    "pass": "green",
+    "fail": "bold red",
+    "crash": "bold magenta",
+    "timeout": "magenta",
+    "error": "magenta",
+    "unsupported": "yellow",
+    "disputed": "cyan",
+    "skipped": "dim",
+}
+
+
+def print_summary(run: Run, console: Console) -> None:
+    """Prints each backend and variant in turn, and the scores last, where the eye lands."""
+    print_summaries([run], console)
+
+
+def print_summaries(runs: list[Run], console: Console) -> None:
+    details: list[Text] = []
+    scores: list[Text] = []
+    for run in runs:
+        for (backend, variant), results in sorted(grouped(run.results, _column).items(), key=_base_first):
+            title = plain(backend if variant == "base" else f"{backend} ({variant})")
+            if run.header.suite != "onnx":
+                title += f" on {plain(run.header.suite)}"
+            details += [Text(title, "bold underline"), *_operators(results), Text()]
+            details += _failures(results, run.header)
+            scores += _score(title, results, partial_reason(run))
+        if not run.results:
+            scores.append(Text(f"No results ({one_line(partial_reason(run)) or 'the run is empty'})."))
+    # Soft wrapping leaves long lines to the terminal, so that commands can be copied whole.
+    console.print(Text("\n").join([*details, *scores]), soft_wrap=True)
+
+
+def _column(result: Result) -> tuple[str, str]:
+    return result.backend, result.variant
+
+
+def _base_first(item: tuple[tuple[str, str], object]) -> tuple[str, bool, str]:
+    backend, variant = item[0]
+    return backend, variant != "base", variant
+
+
+def _worst(counts: Tally) -> Status:
+    clean: Status = "pass" if counts.passed else "skipped"
+    return next((status for status in PROBLEMS if counts.counts[status]), clean)
+
+
+def _operators(results: list[Result]) -> Iterator[Text]:
+    tallies = {name: tally(group) for name, group in sorted(grouped(results, operator_name).items())}
+    shown = list(tallies)
+    if len(shown) > MAX_OPERATORS:
+        troubled = [name for name in shown if _worst(tallies[name]) in PROBLEMS]
+        troubled.sort(key=lambda name: [-tallies[name].counts[status] for status in PROBLEMS])
+        shown = troubled[:MAX_OPERATORS]
+    width = max((len(plain(name)) for name in shown), default=0)
+    digits = max((len(str(tallies[name].total)) for name in shown), default=0)
+    for name in shown:
+        counts = tallies[name]
+        cells = f"  {plain(name):<{width}}  {counts.passed:>{digits}}/{counts.total:<{digits}}  "
+        verdict = counts.remainder if _worst(counts) != "pass" else f"pass, {counts.remainder}".rstrip(", ")
+        yield Text.assemble(cells, (verdict, STYLES[_worst(counts)]))
+    hidden = [_worst(counts) for name, counts in tallies.items() if name not in shown]
+    if troubled_count := sum(status in PROBLEMS for status in hidden):
+        yield Text(f"  {count(troubled_count, 'more operator')} with cases that did not pass", "dim")
+    if "pass" in hidden:
+        yield Text(f"  {count(hidden.count('pass'), 'operator')} with every case passing", STYLES["pass"])
+    if "skipped" in hidden:
+        yield Text(f"  {count(hidden.count('skipped'), 'operator')} with every case skipped", "dim")
+
+
+def _failures(results: list[Result], header: Header) -> Iterator[Text]:
+    causes = group_by_cause(results)
+    for status in PROBLEMS:
+        own = [cause for cause in causes if cause.status == status]
+        for cause in own[:MAX_CAUSES]:
+            yield from _cause(cause, header)
+        if rest := own[MAX_CAUSES:]:
+            cases = count(sum(len(cause.results) for cause in rest), "more case")
+            more = f"  {cases} in {count(len(rest), 'group')}; `opcheck report --html` shows them all"
+            yield Text.assemble((status.upper(), STYLES[status]), (more, "dim"))
+    if causes:
+        yield Text()
+
+
+def _cause(cause: Cause, header: Header) -> Iterator[Text]:
+    first = min(cause.results, key=lambda result: (result.expanded, result.case))
+    label = (cause.status.upper(), STYLES[cause.status])
+    if len(cause.results) == 1:
+        yield Text.assemble(label, "  ", (plain(first.case), "bold"), "  ", _facts(first))
+        yield Text(f"      {one_line(cause.text, 300)}")
+    else:
+        names = cause.operators
+        operators = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+        size = (count(len(cause.results), "case"), "bold")
+        # One case's own numbers say more about a wrong answer than a message with the numbers left out.
+        message = f"such as {first.message}" if cause.status == "fail" else cause.text
+        yield Text.assemble(label, "  ", size, f": {plain(operators)}")
+        yield Text(f"      {one_line(message, 300)}")
+    yield Text(f"      {reproduce_command(first, header)}", "dim")
+
+
+def _facts(result: Result) -> str:
+    operator = result.op if result.version is None else f"{result.op}-{result.version}"
+    attributes = " ".join(f"{name}={value}" for name, value in result.attributes.items())
+    return "  ".join(one_line(fact, 100) for fact in (operator, result.dtype, attributes) if fact)
+
+
+def _score(title: str, results: list[Result], partial: str) -> Iterator[Text]:
+    points = score(results)
+    parts = [(f"{name} cases, outside the score", counts) for name, counts in points.apart()]
+    if points.scored.counts or not parts:
+        parts.insert(0, ("", points.scored))
+    for name, counts in parts:
+        line = Text.assemble((title, "bold"), f", {name}: " if name else ": ")
+        line.append(f"{counts.fraction} passed", STYLES[_worst(counts)])
+        if not partial and not name and counts.total:
+            line.append(f" ({counts.percent})")
+        if counts.remainder:
+            line.append(f", {counts.remainder}")
+        if partial:
+            line.append(f" [partial: {one_line(partial, 80)}]", "dim")
+        yield line
