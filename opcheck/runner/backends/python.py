@@ -1,0 +1,98 @@
+"""Any onnx.backend as a backend: `py:module[:attribute]`."""
+
+import sys
+from collections.abc import Mapping
+from copy import deepcopy
+from functools import reduce
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+
+from opcheck.errors import UnavailableError, UnsupportedError, did_you_mean
+from opcheck.runner.backends.adapting import as_value, refusals
+from opcheck.runner.case import Value
+
+# By name, because importing the stock runner for its exception would slow the start of every worker.
+_REFUSALS = {"BackendIsNotSupposedToImplementIt", "SkipTest", "NotImplementedError"}
+
+
+class PythonBackend:
+    def __init__(self, target: str) -> None:
+        self._name = f"py:{target}"
+        module_name, _, attribute = target.partition(":")
+        self._module = self._import(module_name)
+        self._backend = self._find(attribute)
+        self._device = self._choose_device()
+
+    def prepare(self, model: ModelProto) -> "PreparedPython":
+        model = deepcopy(model)  # converters often edit the model that they are given
+        output_names = [value.name for value in model.graph.output]
+        with refusals(_is_refusal):
+            is_compatible = getattr(self._backend, "is_compatible", None)
+            if callable(is_compatible) and not is_compatible(model):
+                raise UnsupportedError("is_compatible() returned False")
+            representation = self._backend.prepare(model, self._device)
+        if representation is None:
+            raise TypeError("prepare() returned None instead of an object with run()")
+        return PreparedPython(representation, output_names)
+
+    def versions(self) -> dict[str, str]:
+        package = self._module.__name__.partition(".")[0]
+        version = getattr(sys.modules[package], "__version__", None)
+        return {package: str(version)} if version else {}
+
+    def _import(self, name: str) -> Any:
+        folder = Path.cwd()
+        if name.endswith(".py"):
+            folder, name = folder / Path(name).parent, Path(name).stem
+        if str(folder) not in sys.path:
+            sys.path.insert(0, str(folder))
+        try:
+            return import_module(name)
+        except (Exception, SystemExit) as error:
+            raise UnavailableError(
+                f"backend {self._name}: cannot import {name} from {folder} or the installed packages "
+                f"({type(error).__name__}: {error})."
+            ) from error
+
+    def _find(self, attribute: str) -> Any:
+        try:
+            backend = reduce(getattr, attribute.split(".") if attribute else [], self._module)
+        except AttributeError as error:
+            hint = did_you_mean(attribute, dir(self._module))
+            raise UnavailableError(f"backend {self._name}: {error}.{hint}") from error
+        if not callable(getattr(backend, "prepare", None)):
+            raise UnavailableError(
+                f"backend {self._name} has no prepare(model, device). "
+                f"Name the onnx.backend class or object: py:{self._module.__name__}:MyBackend"
+            )
+        return backend
+
+    def _choose_device(self) -> str:
+        supports_device = getattr(self._backend, "supports_device", lambda device: True)
+        for device in ("CPU", "CUDA"):
+            if supports_device(device):
+                return device
+        raise UnavailableError(f"backend {self._name}: supports_device() accepts neither CPU nor CUDA.")
+
+
+class PreparedPython:
+    def __init__(self, representation: Any, output_names: list[str]) -> None:
+        self._representation = representation
+        self._output_names = output_names
+
+    def run(self, inputs: list[Value]) -> list[Value]:
+        with refusals(_is_refusal):
+            outputs = self._representation.run(deepcopy(inputs))  # a copy: it may compute in place
+        if isinstance(outputs, Mapping):
+            outputs = [outputs[name] for name in self._output_names if name in outputs]
+        return [] if outputs is None else [as_value(output) for output in outputs]
+
+    def details(self) -> dict[str, Any]:
+        return {}
+
+
+def _is_refusal(error: Exception) -> bool:
+    return any(kind.__name__ in _REFUSALS for kind in type(error).__mro__)
