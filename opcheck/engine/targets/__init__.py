@@ -1,1 +1,15 @@
 """The places where primitives execute."""
+
+from opcheck.engine.target import Target
+from opcheck.errors import UsageError, did_you_mean
+
+TARGETS = ("numpy", "c", "cuda")
+
+
+def open_target(name: str, *, threads: int | None = None, profile: bool = False) -> Target:
+    """A target for one session. Raises `UnavailableError` if it cannot run on this machine."""
+    if name == "numpy":
+        from opcheck.engine.targets.numpy import NumpyTarget
+
+        return NumpyTarget(profile)
+    raise UsageError(f"no target named '{name}'.{did_you_mean(name, TARGETS)}")

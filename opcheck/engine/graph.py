@@ -1,0 +1,259 @@
+"""Turns a model's protos into steps that are ready to evaluate, and refuses what is invalid or unknown."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    SparseTensorProto,
+    TensorProto,
+    defs,
+    helper,
+    numpy_helper,
+)
+from onnx.defs import OpSchema
+
+from opcheck import dtypes, schemas
+from opcheck.dtypes import Array
+from opcheck.engine import registry
+from opcheck.errors import InvalidModelError, UnsupportedError
+
+MAX_NESTING = 64  # of subgraphs and function calls
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One version of an operator, with what is the same for all its nodes."""
+
+    schema: OpSchema
+    name: str  # such as Add-14
+    version: int
+    function: Callable[..., Any]
+    defaults: dict[str, Any]
+    attribute_types: dict[str, int]
+    required_attributes: frozenset[str]
+    required_inputs: dict[int, str]
+    # For each formal input: its name, the type variable that binds it if any, and the tensor types allowed.
+    inputs: tuple[tuple[str, str | None, frozenset[dtypes.DType]], ...]
+    takes_node: bool
+
+
+@dataclass
+class Step:
+    op: str
+    label: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    callee: Signature | Graph  # a graph is the body of a model-local function
+    attributes: dict[str, Any] = field(default_factory=dict)  # tensors are arrays, and graphs are `Graph`s
+    captures: frozenset[str] = frozenset()  # what its subgraphs read from outside
+    last_uses: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Graph:
+    proto: GraphProto
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    initializers: dict[str, Array]
+    steps: list[Step]
+    captures: frozenset[str]
+
+
+@dataclass(frozen=True)
+class _Context:
+    opsets: dict[str, int]
+    functions: dict[tuple[str, str, str], FunctionProto]
+    arguments: Mapping[str, AttributeProto]  # of the function call being expanded
+    depth: int
+
+
+def load_model(model: ModelProto) -> Graph:
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    opsets = _opsets(model.opset_import) or {"": 1}  # models before IR version 3 import nothing
+    graph = _load_graph(model.graph, _Context(opsets, functions, {}, 0))
+    _refuse_captures(graph)
+    return graph
+
+
+def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {schemas.canonical_domain(entry.domain): entry.version for entry in imports}
+
+
+def _refuse_captures(graph: Graph) -> None:
+    for step in graph.steps:
+        for name in sorted(graph.captures & {*step.inputs, *step.captures}):
+            raise InvalidModelError(f"{step.label}: nothing before it defines its input '{name}'")
+    for name in sorted(graph.captures):
+        raise InvalidModelError(f"nothing defines the graph's output '{name}'")
+
+
+def _load_graph(proto: GraphProto, context: _Context) -> Graph:
+    if context.depth > MAX_NESTING:
+        raise InvalidModelError(f"subgraphs and functions nest more than {MAX_NESTING} deep")
+    initializers = {tensor.name: to_array(tensor) for tensor in proto.initializer}
+    initializers |= {sparse.values.name: _densify(sparse) for sparse in proto.sparse_initializer}
+    inputs = tuple(value.name for value in proto.input)
+    outputs = tuple(value.name for value in proto.output)
+    steps = [_load_node(node, position, context) for position, node in enumerate(proto.node)]
+
+    defined, captures = {"", *inputs, *initializers}, set()
+    last_user: dict[str, Step] = {}
+    for step in steps:
+        used = {*step.inputs, *step.captures}
+        captures |= used - defined
+        defined.update(step.outputs)
+        last_user.update(dict.fromkeys((*used, *step.outputs), step))
+    captures |= set(outputs) - defined
+    if all(step.op != "Gradient" for step in steps):  # which may go back to any value
+        for name in last_user.keys() - {"", *outputs}:
+            last_user[name].last_uses.append(name)
+    return Graph(proto, inputs, outputs, initializers, steps, frozenset(captures))
+
+
+def _load_node(node: NodeProto, position: int, context: _Context) -> Step:
+    op, domain = node.op_type, schemas.canonical_domain(node.domain)
+    inputs, outputs = tuple(node.input), tuple(node.output)
+    label = f"{op} node '{node.name}'" if node.name else f"{op} node #{position}"
+    given = {}
+    for attribute in node.attribute:
+        if not attribute.ref_attr_name:
+            given[attribute.name] = attribute
+        elif attribute.ref_attr_name in context.arguments:
+            given[attribute.name] = context.arguments[attribute.ref_attr_name]
+    if function := context.functions.get((node.domain, op, node.overload)):
+        return Step(op, label, inputs, outputs, _load_function(function, given, context))
+    if domain not in context.opsets:
+        raise InvalidModelError(f"{label}: the model imports no opset for the domain '{domain or 'ai.onnx'}'")
+
+    signature = _signature(domain, op, context.opsets[domain])
+    while inputs and not inputs[-1]:
+        inputs = inputs[:-1]
+    if problem := _misuse(signature, inputs, outputs, given):
+        raise InvalidModelError(f"{label}: {problem}")
+    attributes = signature.defaults.copy()
+    for name, attribute in given.items():
+        if attribute.type == AttributeProto.GRAPH:
+            inner = _Context(context.opsets, context.functions, context.arguments, context.depth + 1)
+            attributes[name] = _load_graph(attribute.g, inner)
+        elif name != "consumed_inputs":  # a memory hint of opset 1
+            attributes[name] = _attribute_value(attribute)
+    captures = [value.captures for value in attributes.values() if isinstance(value, Graph)]
+    return Step(op, label, inputs, outputs, signature, attributes, frozenset().union(*captures))
+
+
+def _misuse(
+    signature: Signature, inputs: tuple[str, ...], outputs: tuple[str, ...], given: dict[str, AttributeProto]
+) -> str | None:
+    for position, name in signature.required_inputs.items():
+        if position >= len(inputs) or not inputs[position]:
+            return f"its input {name} is missing"
+    if len(inputs) > signature.schema.max_input or len(outputs) > signature.schema.max_output:
+        return f"{signature.name} does not take {len(inputs)} inputs and {len(outputs)} outputs"
+    for name in signature.required_attributes - given.keys():
+        return f"its attribute {name} is missing"
+    for name, attribute in given.items():
+        if name not in signature.attribute_types:
+            return f"{signature.name} has no attribute {name}"
+        if attribute.type != signature.attribute_types[name]:
+            wanted = AttributeProto.AttributeType.Name(signature.attribute_types[name])
+            return f"its attribute {name} must be of type {wanted}"
+    return None
+
+
+def _load_function(function: FunctionProto, given: dict[str, AttributeProto], context: _Context) -> Graph:
+    body = GraphProto(name=function.name, node=function.node)
+    body.input.extend(helper.make_empty_tensor_value_info(name) for name in function.input)
+    body.output.extend(helper.make_empty_tensor_value_info(name) for name in function.output)
+    arguments = {default.name: default for default in function.attribute_proto} | given
+    opsets = context.opsets | _opsets(function.opset_import)
+    graph = _load_graph(body, _Context(opsets, context.functions, arguments, context.depth + 1))
+    _refuse_captures(graph)
+    return graph
+
+
+@cache
+def _signature(domain: str, op: str, opset: int) -> Signature:
+    if domain in registry.KNOWN_OPSETS:
+        installed = defs.C.schema_version_map().get(domain, (0, 0))[1]
+        if opset > (newest := min(registry.KNOWN_OPSETS[domain], installed)):
+            raise UnsupportedError(f"{op}: opset {opset} of {domain or 'ai.onnx'} is newer than {newest}")
+    registry.load_operators()
+    schema = schemas.resolve(domain, op, opset)
+    if schema is None:
+        raise UnsupportedError(f"opset {opset} of {domain or 'ai.onnx'} has no operator {op}")
+    name = f"{op}-{schema.since_version}"
+    function = registry.implementation(domain, op, schema.since_version)
+    if function is None:
+        raise UnsupportedError(f"{name} is not implemented")
+
+    parameters = inspect.signature(function).parameters
+    attributes = schema.attributes
+    defaults = {}
+    for key, attribute in attributes.items():
+        if attribute.default_value.type:
+            defaults[key] = _attribute_value(attribute.default_value)
+        elif key in parameters and parameters[key].default is inspect.Parameter.empty:
+            defaults[key] = None
+    single = OpSchema.FormalParameterOption.Single
+    return Signature(
+        schema,
+        name,
+        schema.since_version,
+        function,
+        defaults,
+        {key: int(attribute.type) for key, attribute in attributes.items()},
+        frozenset(key for key, attribute in attributes.items() if attribute.required),
+        {position: formal.name for position, formal in enumerate(schema.inputs) if formal.option == single},
+        tuple(
+            (f.name, f.type_str if f.is_homogeneous else None, frozenset(schemas.tensor_types(f.types)))
+            for f in schema.inputs
+        ),
+        "node" in parameters,
+    )
+
+
+def _attribute_value(attribute: AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    match attribute.type:
+        case AttributeProto.STRING:
+            return value.decode()
+        case AttributeProto.STRINGS:
+            return [text.decode() for text in value]
+        case AttributeProto.TENSOR:
+            return to_array(value)
+        case AttributeProto.SPARSE_TENSOR:
+            return _densify(value)
+    return value
+
+
+def to_array(tensor: TensorProto) -> Array:
+    if tensor.data_location == TensorProto.EXTERNAL:
+        raise InvalidModelError(f"the data of '{tensor.name}' is in another file: give the model by its path")
+    try:
+        return numpy_helper.to_array(tensor).astype(dtypes.from_code(tensor.data_type).numpy, copy=False)
+    except (ValueError, TypeError, KeyError) as error:
+        raise InvalidModelError(f"the tensor '{tensor.name}' is malformed: {error}") from error
+
+
+def _densify(sparse: SparseTensorProto) -> Array:
+    values, indices = to_array(sparse.values), to_array(sparse.indices)
+    dense = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
+    try:
+        if indices.ndim == 2:
+            indices = np.ravel_multi_index(tuple(indices.T), dense.shape)
+        np.put(dense, np.ravel_multi_index((indices,), (dense.size,)), values.reshape(indices.shape))
+    except ValueError as error:
+        raise InvalidModelError(f"the sparse tensor '{sparse.values.name}' has invalid indices") from error
+    return dense

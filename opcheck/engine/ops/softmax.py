@@ -1,0 +1,40 @@
+"""Softmax and its relatives."""
+
+from collections.abc import Callable
+
+from opcheck.engine.registry import operator
+from opcheck.engine.tensor import Tensor, positions, where
+
+
+@operator("Softmax", since=13)
+def softmax(x: Tensor, *, axis: int) -> Tensor:
+    weights = (x - x.max(axis, keepdims=True)).exp()  # shifted, so exp cannot overflow
+    return weights * (1 / weights.sum(axis, keepdims=True))
+
+
+@operator("LogSoftmax", since=13)
+def log_softmax(x: Tensor, *, axis: int) -> Tensor:
+    shifted = x - x.max(axis, keepdims=True)
+    # Each maximum adds exactly 1 to the sum. Counting those apart keeps a tiny remainder from rounding away.
+    is_peak = shifted.eq(0)
+    peaks = is_peak.to(x.dtype).sum(axis, keepdims=True)
+    remainder = where(is_peak, 0, shifted.exp()).sum(axis, keepdims=True)
+    return shifted - (remainder + (peaks - 1)).log1p()
+
+
+@operator("Hardmax", since=13)
+def hardmax(x: Tensor, *, axis: int) -> Tensor:
+    return positions(x.shape, axis).eq(x.arg_reduce("max", axis, keepdims=True)).to(x.dtype)
+
+
+def _over_trailing_axes(name: str, along_one_axis: Callable[..., Tensor]) -> None:
+    @operator(name, until=13)
+    def over_trailing_axes(x: Tensor, *, axis: int) -> Tensor:
+        """Before version 13, every axis from `axis` on forms one row."""
+        first = axis if axis == x.ndim else x.axis(axis)
+        return along_one_axis(x.flatten(first), axis=-1).reshape(x.shape)
+
+
+_over_trailing_axes("Softmax", softmax)
+_over_trailing_axes("LogSoftmax", log_softmax)
+_over_trailing_axes("Hardmax", hardmax)

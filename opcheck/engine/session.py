@@ -1,0 +1,142 @@
+"""A model prepared for one target: checks what it is fed, runs it, and hands back plain arrays."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, TypeProto
+
+from opcheck import dtypes
+from opcheck.dtypes import Array
+from opcheck.engine.graph import Step, load_model, to_array
+from opcheck.engine.interpreter import Observer, evaluate, rounded, tensors_in
+from opcheck.engine.registry import Value
+from opcheck.engine.target import Target
+from opcheck.engine.tensor import Tensor
+from opcheck.errors import InvalidModelError
+
+_TENSOR = "tensor"  # marks a tensor's place in the outline of a value
+
+
+class Session:
+    """Takes and returns arrays for tensors, lists for sequences, dicts for maps and None for no value."""
+
+    def __init__(
+        self, model: ModelProto, target: Target, *, nan_check: bool = False, observer: Observer | None = None
+    ) -> None:
+        self.graph = load_model(model)
+        self.target = target
+        self.input_names = [name for name in self.graph.inputs if name not in self.graph.initializers]
+        self.first_non_finite: str | None = None  # with `nan_check`, the node that made NaN or infinity
+        self._readers = {value.name: _reader(value.name, value.type) for value in model.graph.input}
+        self._observer = self._check_finite if nan_check else observer
+
+    def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
+        """`inputs` has a value for each input that has no initializer. By name, it may override those too."""
+        names = self._names(inputs)
+        values = inputs.values() if isinstance(inputs, Mapping) else inputs
+        arrays: list[Array] = []
+        outline = _outline([self._readers[n](v) for n, v in zip(names, values, strict=True)], arrays)
+
+        def program(data: list[Any]) -> tuple[list[Any], Any]:
+            types = [dtypes.from_numpy(array.dtype) for array in arrays]
+            tensors = map(Tensor, (array.shape for array in arrays), types, types, data)
+            feeds = dict(zip(names, _fill(outline, tensors), strict=True))
+            results = evaluate(self.graph, feeds, ChainMap(), self._observer)
+            outputs: list[Tensor] = []
+            shape = _outline(rounded(results) if self.target.rounds_node_outputs else results, outputs)
+            return [output.data for output in outputs], shape
+
+        self.first_non_finite = None
+        results, shape = self.target.run(program, arrays, None if self._observer else (names, outline))
+        return _fill(shape, iter(results))
+
+    def _names(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[str]:
+        if not isinstance(inputs, Mapping):
+            if len(inputs) != len(self.input_names):
+                raise InvalidModelError(f"the model takes {self.input_names}, but got {len(inputs)} values")
+            return self.input_names
+        for name in inputs.keys() - self._readers.keys():
+            raise InvalidModelError(f"the model has no input '{name}': it takes {self.input_names}")
+        for name in self.input_names:
+            if name not in inputs:
+                raise InvalidModelError(f"the input '{name}' is missing")
+        return list(inputs)
+
+    def _check_finite(self, step: Step, inputs: list[Value], outputs: list[Value]) -> None:
+        if self.first_non_finite is None and not _finite(outputs) and inputs and _finite(inputs):
+            self.first_non_finite = step.label
+
+
+def _finite(values: list[Value]) -> bool:
+    return all((x.abs() < float("inf")).min().item() for x in tensors_in(values) if x.dtype.is_float)
+
+
+def _outline(value: Any, tensors: list[Any]) -> Any:
+    """The nesting of a value, with its tensors moved to `tensors`."""
+    if isinstance(value, list):
+        return tuple([_outline(element, tensors) for element in value])
+    if value is None or isinstance(value, dict):
+        return value
+    tensors.append(value)
+    return _TENSOR
+
+
+def _fill(outline: Any, tensors: Iterator[Any]) -> Any:
+    if isinstance(outline, tuple):
+        return [_fill(element, tensors) for element in outline]
+    return next(tensors) if outline is _TENSOR else outline
+
+
+def _reader(name: str, declared: TypeProto) -> Callable[[Any], Any]:
+    """A function that checks a fed value against its declared type, and gives it its plain form."""
+    kind = declared.WhichOneof("value")
+    if kind == "optional_type":
+        present = _reader(name, declared.optional_type.elem_type)
+        return lambda value: None if value is None else present(value)
+    if kind == "sequence_type":
+        # Official cases feed sequences whose elements differ from the declared shape.
+        element_type = TypeProto()
+        element_type.CopyFrom(declared.sequence_type.elem_type)
+        if element_type.HasField("tensor_type"):
+            element_type.tensor_type.ClearField("shape")
+        element = _reader(name, element_type)
+        return lambda value: [element(item) for item in _expect(name, value, (list, tuple), "a sequence")]
+    if kind == "map_type":
+        return lambda value: dict(_expect(name, value, Mapping, "a map"))
+
+    tensor = declared.tensor_type
+    dtype = dtypes.from_code(tensor.elem_type) if tensor.elem_type else None
+    sizes = [dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim]
+    fixed, ranked = tuple(sizes), tensor.HasField("shape")
+
+    def read(value: Any) -> Array:
+        if type(value) is not np.ndarray:
+            if value is None:
+                raise InvalidModelError(f"the input '{name}' is missing")
+            typed = isinstance(value, np.generic | np.ndarray) or dtype is None
+            value = to_array(value) if isinstance(value, TensorProto) else value
+            value = np.asarray(value, None if typed or isinstance(value, np.ndarray) else dtype.numpy)  # type: ignore[union-attr]
+        if value.dtype.kind in "OUST":
+            texts = [text.decode() if isinstance(text, bytes) else text for text in value.ravel().tolist()]
+            value = np.array(texts, object).reshape(value.shape)
+        if dtype and value.dtype != dtype.numpy:
+            raise InvalidModelError(f"the input '{name}' is {value.dtype}, but the model declares {dtype}")
+        if ranked and value.shape != fixed and not _matches(value.shape, sizes):
+            wanted = ", ".join("?" if size is None else str(size) for size in sizes)
+            raise InvalidModelError(f"the input '{name}' has shape {value.shape}, but must have ({wanted})")
+        return value
+
+    return read
+
+
+def _matches(shape: tuple[int, ...], sizes: list[int | None]) -> bool:
+    pairs = zip(shape, sizes, strict=False)
+    return len(shape) == len(sizes) and all(size is None or size in (got, -1) for got, size in pairs)
+
+
+def _expect(name: str, value: Any, kinds: Any, description: str) -> Any:
+    if not isinstance(value, kinds):
+        raise InvalidModelError(f"the input '{name}' must be {description}, not {type(value).__name__}")
+    return value

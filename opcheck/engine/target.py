@@ -1,0 +1,136 @@
+"""What a target must implement: the primitives that every operator is built from.
+
+A primitive is `apply(op, operands, params, shape, dtype)`, where `shape` and `dtype` describe the result.
+The tensor API has checked the operands, and has widened them to a type that has arithmetic.
+
+    op                  operands               params
+    full                                       value
+    iota                                       (the result is 0, 1, 2, ... in int64)
+    any of ELEMENTWISE  broadcastable tensors
+    reshape, broadcast  x
+    permute             x                      the order of the axes
+    slice               x                      (start, step) for each axis
+    pad                 x, scalar fill         (before, after) for each axis
+    window              x                      (axis, size, step, dilation) for each windowed axis
+    concat              pieces                 axis
+    take                x, indices             axis; indices are clamped
+    scatter             x, indices, updates    axis, a combiner or None; indices are clamped
+    reduce              x                      combiner, sorted axes; the axes stay, with size 1
+    scan                x                      combiner, axis
+    argsort             x                      axis, descending
+    matmul              two stacks of matrices
+    materialize         x
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from opcheck import dtypes
+from opcheck.dtypes import Array, DType
+
+Shape = tuple[int, ...]
+Params = tuple[Any, ...]
+# From the data of the input tensors to that of the outputs, and an outline of how the outputs nest.
+Program = Callable[[list[Any]], tuple[list[Any], Any]]
+
+FLOAT_FUNCTIONS = frozenset(
+    {"exp", "expm1", "log", "log1p", "sqrt", "erf", "floor", "ceil", "rint", "trunc", "atan2", "copysign"}
+    | {"sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"}
+    | {"logaddexp"}
+)
+COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
+ELEMENTWISE = (
+    FLOAT_FUNCTIONS
+    | COMPARISONS
+    | {"neg", "abs", "add", "sub", "mul", "div", "floordiv", "mod", "fmod", "pow", "max", "min"}
+    | {"not", "and", "or", "xor", "shl", "shr", "where", "cast", "bitcast", "real", "imag"}
+)
+VIEWS = frozenset({"reshape", "broadcast", "permute", "slice", "pad", "window"})
+
+
+def identity_of(combiner: str, dtype: DType) -> float:
+    """The result of combining no values."""
+    if combiner in ("add", "mul"):
+        return int(combiner == "mul")
+    if dtype.is_float:
+        return float("inf") if combiner == "min" else float("-inf")
+    return dtype.max if combiner == "min" else dtype.min
+
+
+class Target(ABC):
+    """Executes primitives for one session. What it holds for a tensor, its `data`, is its own affair."""
+
+    name: str
+    rounds_node_outputs = True
+
+    def __init__(self, profile: bool = False) -> None:
+        self.op = ""  # the operator being evaluated
+        self.node = ""  # and its node, as messages name it
+        self.tape: list[Any] | None = None  # records primitives while a gradient is being taken
+        self.launches = 0
+        self.host_ops: set[str] = set()
+        self.timings: list[tuple[str, float]] | None = [] if profile else None
+
+    def working_type(self, dtype: DType) -> DType:
+        """The type in which arithmetic on `dtype` is done."""
+        if dtype.is_float and dtype.bits < 32:
+            return dtypes.FLOAT32
+        if dtype.is_narrow:
+            return dtypes.INT8 if dtype.kind == "int" else dtypes.UINT8
+        return dtype
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Sends the tensor API's primitives here."""
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+    def evaluate_node(self, evaluate: Callable[[], Any]) -> Any:
+        """Surrounds each node's evaluation, for a target that times or tracks nodes."""
+        return evaluate()
+
+    def leave_to_host(self) -> None:
+        """Notes that the current operator computes off the target, so that the run cannot be replayed."""
+        self.host_ops.add(self.op)
+
+    def versions(self) -> dict[str, str]:
+        """The compilers and devices that results depend on."""
+        return {}
+
+    def sources(self) -> list[str]:
+        """The code generated for the latest run."""
+        return []
+
+    @abstractmethod
+    def constant(self, array: Array) -> Any:
+        """Data for a value that is the same in every run. The array is never written to."""
+
+    @abstractmethod
+    def apply(self, op: str, operands: Sequence[Any], params: Params, shape: Shape, dtype: DType) -> Any: ...
+
+    @abstractmethod
+    def read(self, data: Any) -> Array:
+        """The value, now. What the program does next may depend on it."""
+
+    @abstractmethod
+    def require(self, condition: Any, message: str) -> None:
+        """Raises `InvalidModelError` before the run ends, unless the scalar condition holds."""
+
+    @abstractmethod
+    def run(
+        self, program: Program, inputs: list[Array], replay_key: object | None
+    ) -> tuple[list[Array], Any]:
+        """Runs the program and returns arrays that are the caller's to keep, with the program's outline.
+
+        Two calls with equal `replay_key`, input shapes and input types run the same program.
+        """
+
+
+_active: ContextVar[Target] = ContextVar("target")
+active_target = _active.get
