@@ -1,0 +1,1 @@
+"""The matrix suite: generated cases for every operator version and dtype."""

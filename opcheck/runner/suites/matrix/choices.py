@@ -1,0 +1,82 @@
+"""Cells, and the choices that tell one case of a cell from another."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from onnx.defs import OpSchema
+
+from opcheck import dtypes, schemas
+from opcheck.dtypes import DType
+
+# How widely the planner tries a choice's values; plan.py has the table.
+Kind = Literal["option", "crossed", "type", "shape", "edge"]
+
+_LEAD_ORDER = (dtypes.FLOAT32, dtypes.INT32, dtypes.INT64, dtypes.UINT8)
+_ALWAYS_MAIN = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64, dtypes.INT32, dtypes.INT64)
+_MAIN_IN_LATEST = (dtypes.BFLOAT16, dtypes.INT8, dtypes.UINT8, dtypes.BOOL, dtypes.STRING)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A point where a declaration offers alternatives. The first label is the default."""
+
+    name: str
+    kind: Kind
+    labels: tuple[str, ...]
+
+
+Picks = dict[str, str]  # choice name to label
+Chooser = Callable[[Choice], str]
+
+
+class InvalidCombinationError(Exception):
+    """These picks do not make a valid case, so the planner leaves it out."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """An operator version and the element type of its first input, or else of its first output."""
+
+    schema: OpSchema
+    dtype: DType
+    is_latest: bool
+    is_lead: bool  # the one dtype of this version in which every choice is tried alone
+
+    @cached_property
+    def is_main(self) -> bool:
+        return (
+            self.is_lead or self.dtype in _ALWAYS_MAIN or (self.is_latest and self.dtype in _MAIN_IN_LATEST)
+        )
+
+    @cached_property
+    def name(self) -> str:
+        return f"test_{self.schema.name.lower()}_v{self.schema.since_version}_{self.dtype.name}"
+
+
+def cells_of(domain: str, op: str) -> list[Cell]:
+    """An operator's cells. One that takes no plain tensor first gets a cell for each type inside its containers."""
+    versions = [schema for schema in schemas.history()[domain, op] if not schema.deprecated]
+    cells = []
+    for schema in versions:
+        types = schemas.cell_types(schema) or element_types((schema.inputs or schema.outputs)[0].types)
+        types = types or [dtypes.FLOAT32]
+        lead = next((dtype for dtype in _LEAD_ORDER if dtype in types), types[0])
+        cells += [Cell(schema, dtype, schema is versions[-1], dtype is lead) for dtype in types]
+    return cells
+
+
+def element_types(type_strings: set[str]) -> list[DType]:
+    """The types of the tensors among, or inside, a constraint's types."""
+    return schemas.tensor_types(set(re.findall(r"tensor\(\w+\)", " ".join(type_strings))))
+
+
+def label_of(value: object) -> str:
+    """A value as a part of a case's name: -1 is `neg1`, 0.5 is `0p5` and [1, 2] is `1_2`."""
+    if isinstance(value, list | tuple):
+        return "_".join(map(label_of, value)) or "empty"
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(value).removesuffix(".0").replace("-", "neg").replace(".", "p").replace("+", "")
+    return re.sub(r"[^a-z0-9]+", "_", str(value).lower()).strip("_") or "blank"

@@ -1,0 +1,180 @@
+"""Decides which combinations of a declaration's choices become cases.
+
+The full product is far too large, so effort goes where faults hide:
+
+| choice  | any dtype           | main dtypes                          | the lead dtype             |
+|---------|---------------------|--------------------------------------|----------------------------|
+| edge    | each                | each                                 | latest: with each option   |
+| crossed | each, with any edge | the same                             | also counts as an option   |
+| option  |                     | each, several to a case              | each alone, and every pair |
+| type    |                     | as options; long lists in the latest | each alone; short: in pairs|
+| shape   |                     | `large`; each in the latest version  | each; latest: with options |
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import combinations
+
+from opcheck.runner.suites.matrix.choices import Cell, Choice, Chooser, InvalidCombinationError, Picks
+from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.registry import Declaration
+
+Pick = tuple[str, str]  # a choice's name and one of its labels
+
+_SHORT_LIST = 4  # longer lists of types or crossed values stay out of pairs
+
+
+def draft(
+    declaration: Declaration, cell: Cell, picks: Picks, seed: int, rest: Chooser | None = None
+) -> Draft | None:
+    """The case with these picks, and `rest` or the defaults for other choices. None if it is not valid."""
+
+    def choose(choice: Choice) -> str:
+        if picks.get(choice.name) in choice.labels:
+            return picks[choice.name]
+        return rest(choice) if rest else choice.labels[0]
+
+    case = Draft(cell, choose, seed)
+    try:
+        declaration(case)
+        for name, types in case.outputs.items():
+            types[:] = [kind or case.dtype_of(name) for kind in types]
+    except InvalidCombinationError:
+        return None
+    return case
+
+
+def plan(declaration: Declaration, cell: Cell, seed: int) -> list[Draft]:
+    """The cases of one cell. Their names do not depend on the seed."""
+    planner = _Planner(declaration, cell, seed)
+    planner.cross({})
+    if cell.is_lead:
+        planner.each_alone(lambda choice, label: True)
+        planner.pair(_is_option, _is_option)
+        if cell.is_latest:
+            planner.pair(lambda choice: choice.kind in ("shape", "edge"), _is_option)
+    elif cell.is_main:
+        planner.pack(lambda choice: _is_option(choice) or (choice.kind == "type" and cell.is_latest))
+        planner.each_alone(
+            lambda choice, label: choice.kind == "shape" and (cell.is_latest or label == "large")
+        )
+    return list(planner.cases.values())
+
+
+def _is_option(choice: Choice) -> bool:
+    return choice.kind == "option" or (
+        choice.kind in ("type", "crossed") and len(choice.labels) <= _SHORT_LIST
+    )
+
+
+class _Planner:
+    """Learns a declaration's choices by running it, since later ones depend on earlier answers."""
+
+    def __init__(self, declaration: Declaration, cell: Cell, seed: int) -> None:
+        self.declaration, self.cell, self.seed = declaration, cell, seed
+        self.cases: dict[str, Draft] = {}
+        self.known: dict[Pick, tuple[Choice, Picks]] = {}  # with the earlier picks under which it was offered
+        self.covered: set[frozenset[Pick]] = set()  # single picks and pairs
+
+    def cross(self, picks: Picks, settled: int = 0) -> None:
+        """Every combination of edges and crossed choices after the first `settled`."""
+        offered = self._run(picks)
+        crossed = [choice for choice in offered if choice.kind in ("edge", "crossed")]
+        for position, choice in enumerate(crossed[settled:], settled + 1):
+            for label in choice.labels[1:]:
+                self.cross(picks | {choice.name: label}, position)
+
+    def each_alone(self, wanted: Callable[[Choice, str], bool]) -> None:
+        for pick, choice, context in self._discovered():
+            if choice.kind not in ("edge", "crossed") and wanted(choice, pick[1]):
+                self._run(context | dict([pick]))
+
+    def pack(self, wanted: Callable[[Choice], bool]) -> None:
+        """Each value of each wanted choice at least once, in few cases."""
+
+        def uncovered(choice: Choice) -> str:
+            fresh = (
+                label for label in choice.labels[1:] if frozenset([(choice.name, label)]) not in self.covered
+            )
+            return next(fresh, choice.labels[0]) if wanted(choice) else choice.labels[0]
+
+        for pick, choice, context in self._discovered():
+            if wanted(choice):
+                self._cover(frozenset([pick]), context, uncovered)
+
+    def pair(self, first: Callable[[Choice], bool], second: Callable[[Choice], bool]) -> None:
+        """Every pair of values of two choices, several pairs to a case."""
+        for a, choice_a, context_a in self._discovered():
+            for b, (choice_b, context_b) in list(self.known.items()) if first(choice_a) else []:
+                if second(choice_b) and a[0] != b[0] and not _conflict(context_a, context_b, a, b):
+                    self._cover(frozenset([a, b]), context_a | context_b, self._most_new_pairs([a, b], first))
+
+    def _most_new_pairs(self, chosen: list[Pick], partner: Callable[[Choice], bool]) -> Chooser:
+        def choose(choice: Choice) -> str:
+            if not _is_option(choice):
+                return choice.labels[0]
+            others = [pick for pick in chosen if pick[0] != choice.name and partner(self.known[pick][0])]
+            gains = {
+                label: sum(frozenset([(choice.name, label), other]) not in self.covered for other in others)
+                for label in choice.labels[1:]
+            }
+            best = max(gains, key=gains.__getitem__)
+            if not gains[best]:
+                return choice.labels[0]
+            if (choice.name, best) in self.known:
+                chosen.append((choice.name, best))
+            return best
+
+        return choose
+
+    def _cover(self, target: frozenset[Pick], context: Picks, rest: Chooser) -> None:
+        """Make a case that holds the target: with `rest` choosing the others if that is valid, or else plainly."""
+        for chooser in (rest, None):
+            if target not in self.covered:
+                self._run(context | dict(target), chooser, target)
+
+    def _discovered(self) -> Iterator[tuple[Pick, Choice, Picks]]:
+        """Every known pick, including those that come to light on the way."""
+        done = 0
+        while fresh := list(self.known.items())[done:]:
+            done += len(fresh)
+            yield from ((pick, choice, context) for pick, (choice, context) in fresh)
+
+    def _run(
+        self, picks: Picks, rest: Chooser | None = None, target: frozenset[Pick] = frozenset()
+    ) -> list[Choice]:
+        """Keep the case if it is valid and holds the target. Returns the choices that were offered."""
+        offered: list[Choice] = []
+        so_far: Picks = {}
+
+        def observe(choice: Choice) -> str:
+            offered.append(choice)
+            for other in choice.labels[1:]:
+                if (choice.name, other) not in self.known:
+                    self.known[choice.name, other] = choice, dict(so_far)
+            label = picks.get(choice.name)
+            if label is None or label not in choice.labels:
+                label = rest(choice) if rest else choice.labels[0]
+            if label != choice.labels[0]:
+                so_far[choice.name] = label
+            return label
+
+        case = draft(self.declaration, self.cell, {}, self.seed, observe)
+        if case and target <= so_far.items():
+            self.cases.setdefault(case.name, case)
+            self._record(case)
+        return offered
+
+    def _record(self, case: Draft) -> None:
+        picks = list(case.picks.items())
+        special = {
+            choice.name for choice, _ in case.made if choice.kind in ("shape", "edge")
+        } & case.picks.keys()
+        for size in (1, 2):
+            # An empty tensor or a NaN can hide what an option does, so such a case vouches for no option alone.
+            groups = map(frozenset, combinations(picks, size))
+            self.covered.update(g for g in groups if not special or any(name in special for name, _ in g))
+
+
+def _conflict(context_a: Picks, context_b: Picks, a: Pick, b: Pick) -> bool:
+    left, right = context_a | dict([a]), context_b | dict([b])
+    return any(right.get(name, label) != label for name, label in left.items())
