@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from opcheck.dtypes import Array
 from opcheck.records import Standing
@@ -32,3 +32,12 @@ class Case:
     rtol: float = 1e-3
     atol: float = 1e-7
     standing: Standing = "official"
+    node: NodeProto | None = None  # the node under test, where the graph holds several
+    expanded: bool = False  # the graph is the function body of `node`, which is itself not in it
+
+
+def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
+    """The graph inputs that have no initializer."""
+    stored = {tensor.name for tensor in graph.initializer}
+    stored.update(sparse.values.name for sparse in graph.sparse_initializer)
+    return [info for info in graph.input if info.name not in stored]

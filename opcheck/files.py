@@ -1,0 +1,32 @@
+"""Writes files so that a crash, a full disk or a second writer never leaves half of one."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from opcheck.errors import UsageError
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    """Replaces a file entirely or not at all, and makes its folder. Raises `OSError`."""
+    if path.exists() and not path.is_file():  # a pipe or a device, such as /dev/stdout
+        path.write_bytes(data)
+        return
+    path = path.resolve()  # write through a link rather than over it
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        draft.write_bytes(data)
+        with suppress(FileNotFoundError):
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """`write_bytes` for a file that the user asked for, in UTF-8. Raises `UsageError`."""
+    try:
+        write_bytes(path, text.encode(errors="backslashreplace"))
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}.") from error

@@ -1,0 +1,233 @@
+"""The standard case layout: model.onnx, test_data_set_N/{input,output}_K.pb and an optional data.json."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeAlias, get_args
+
+import numpy as np
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
+
+from opcheck import dtypes
+from opcheck.errors import did_you_mean
+from opcheck.records import Standing
+from opcheck.runner import values
+from opcheck.runner.case import Case, DataSet, Value, fed_inputs
+from opcheck.runner.ir_version import stamp
+from opcheck.runner.suites.encoding import full_allowances
+from opcheck.runner.suites.protocol import BadCaseError
+
+# Reads a file, given its path inside the case's folder. Raises OSError or ValueError.
+Reader: TypeAlias = Callable[[str], bytes]
+
+MODEL = "model.onnx"
+SETTINGS = "data.json"
+DATA_SET = re.compile(r"test_data_set_(\d+)")
+MAX_NESTING = 30  # subgraphs; protobuf refuses to parse much deeper
+
+_DATA_FILE = re.compile(DATA_SET.pattern + r"/(input|output|allowance)_(\d+)\.pb")
+_SETTINGS_KEYS = ("rtol", "atol", "standing", "node", "expanded", "model_name", "url")
+
+
+def write_case(case: Case, folder: Path) -> None:
+    """Writes a case into `folder`, which is made if need be."""
+    for name, data in case_files(case).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+
+
+def case_files(case: Case) -> dict[str, bytes]:
+    """The contents of the case's files, by their paths inside its folder."""
+    graph = case.model.graph
+    settings: dict[str, Any] = {"rtol": case.rtol, "atol": case.atol, "standing": case.standing}
+    if case.node is not None:
+        settings |= {"expanded": case.expanded, "node": json_format.MessageToDict(case.node)}
+    files = {MODEL: case.model.SerializeToString(), SETTINGS: json.dumps(settings, indent=1).encode() + b"\n"}
+    for number, data_set in enumerate(case.data_sets):
+        groups = [
+            ("input", data_set.inputs, fed_inputs(graph)),
+            ("output", data_set.outputs, list(graph.output)),
+        ]
+        if allowances := full_allowances(data_set):
+            groups.append(("allowance", allowances, _allowance_infos(graph.output, data_set.outputs)))
+        for role, items, infos in groups:
+            for k, (item, info) in enumerate(zip(items, infos, strict=True)):
+                files[f"test_data_set_{number}/{role}_{k}.pb"] = values.to_bytes(item, info.type, info.name)
+    return files
+
+
+def _allowance_infos(infos: Sequence[ValueInfoProto], outputs: list[Value]) -> list[ValueInfoProto]:
+    def nested_like(value: Value) -> TypeProto:
+        if isinstance(value, list):
+            return helper.make_sequence_type_proto(nested_like(max(value, key=depth, default=None)))
+        return helper.make_tensor_type_proto(TensorProto.DOUBLE, None)
+
+    def depth(value: Value) -> int:
+        return 1 + max(map(depth, value), default=0) if isinstance(value, list) else 0
+
+    return [helper.make_value_info(i.name, nested_like(o)) for i, o in zip(infos, outputs, strict=True)]
+
+
+def read_case(name: str, folder: str, files: Sequence[str], read: Reader) -> Case:
+    """Reads the case made of `files`. `folder` only names it in the message of a `BadCaseError`."""
+    model = read_model(folder, read)
+    with _blaming(f"{folder}/{SETTINGS}"):
+        settings = _parse_settings(read(SETTINGS)) if SETTINGS in files else {}
+    numbered: dict[int, dict[str, dict[int, str]]] = {}
+    for file in files:
+        if match := _DATA_FILE.fullmatch(file):
+            numbered.setdefault(int(match[1]), {}).setdefault(match[2], {})[int(match[3])] = file
+    if not numbered:
+        raise BadCaseError(f"{folder}: no expected output. Add test_data_set_0/output_0.pb.")
+
+    def group(number: int, role: str, infos: Sequence[ValueInfoProto]) -> list[Any]:
+        present = numbered[number].get(role, {})
+        return _read_values(folder, f"test_data_set_{number}/{role}", present, infos, read)
+
+    data_sets = []
+    for number in sorted(numbered):
+        inputs = group(number, "input", fed_inputs(model.graph))
+        outputs = group(number, "output", model.graph.output)
+        allowances = None
+        if "allowance" in numbered[number]:
+            allowances = group(number, "allowance", _allowance_infos(model.graph.output, outputs))
+            with _blaming(f"{folder}/test_data_set_{number}"):
+                _check_allowance(allowances, outputs)
+        data_sets.append(DataSet(inputs, outputs, allowances))
+    return Case(name, model, data_sets, **settings)
+
+
+def read_model(folder: str, read: Reader) -> ModelProto:
+    """The folder's model, with its external data inside it and its lowest IR version."""
+    with _blaming(f"{folder}/{MODEL}"):
+        data = _refuse_placeholder(read(MODEL))
+        try:
+            model = ModelProto.FromString(data)
+        except DecodeError as error:
+            raise ValueError(
+                f"not an ONNX model: it is cut short, another kind of file, or nests over {MAX_NESTING} graphs"
+            ) from error
+        if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):
+            raise ValueError("the model has no graph output or no opset: it may be cut short")
+        if b"location" in data:
+            for tensor in _external_tensors(model):
+                _load_external(tensor, read)
+        stamp(model)
+    return model
+
+
+@contextmanager
+def _blaming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadCaseError(f"{path}: {error.strerror or error}") from error
+    except (ValueError, json_format.ParseError, RecursionError) as error:
+        raise BadCaseError(f"{path}: {error}") from error
+    except MemoryError as error:
+        raise BadCaseError(f"{path}: too large for the memory available") from error
+
+
+def _refuse_placeholder(data: bytes) -> bytes:
+    if not data:
+        raise ValueError("the file is empty")
+    if data.startswith(b"version https://git-lfs"):
+        raise ValueError("a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    return data
+
+
+def _read_values(
+    folder: str, stem: str, present: Mapping[int, str], infos: Sequence[ValueInfoProto], read: Reader
+) -> list[Value]:
+    role = "input" if stem.endswith("input") else "output"
+    if extra := [present[k] for k in sorted(present) if k >= len(infos)]:
+        raise BadCaseError(f"{folder}/{extra[0]}: one file too many, as the model has {len(infos)} {role}(s)")
+    found = []
+    for k, info in enumerate(infos):
+        if k not in present:
+            raise BadCaseError(f"{folder}/{stem}_{k}.pb: missing. The model's {role} {info.name} needs it.")
+        with _blaming(f"{folder}/{present[k]}"):
+            found.append(values.from_bytes(_refuse_placeholder(read(present[k])), info.type))
+            _check_type(found[-1], info.type, info.name)
+    return found
+
+
+def _check_type(value: Value, declared: TypeProto, name: str) -> None:
+    """A file that contradicts its graph would fail every backend."""
+    if declared.HasField("optional_type"):
+        declared = declared.optional_type.elem_type
+    if isinstance(value, list):
+        for item in value:
+            _check_type(item, declared.sequence_type.elem_type, name)
+    elif isinstance(value, np.ndarray):
+        tensor, dtype = declared.tensor_type, dtypes.from_numpy(value.dtype)
+        if tensor.elem_type not in (dtype.code, TensorProto.UNDEFINED):
+            raise ValueError(f"holds {dtype}, but the model declares {name} as {values.type_name(declared)}")
+
+
+def _check_allowance(allowance: Any, value: Value) -> None:
+    if not isinstance(value, list):
+        if allowance.shape:
+            np.broadcast_to(allowance, np.shape(value))  # type: ignore[arg-type]
+        return
+    if len(allowance) != len(value):
+        raise ValueError("an allowance and its output are sequences of different lengths")
+    for part, item in zip(allowance, value, strict=True):
+        _check_allowance(part, item)
+
+
+def _parse_settings(data: bytes) -> dict[str, Any]:
+    """Fields of `Case`."""
+    settings = json.loads(_refuse_placeholder(data))
+    if not isinstance(settings, dict):
+        raise ValueError('not a JSON object such as {"rtol": 0.001, "atol": 1e-7}')
+    for key in settings:
+        # Other tools keep their own keys here, so only a near miss is a mistake.
+        if key not in _SETTINGS_KEYS and (hint := did_you_mean(key, ("rtol", "atol"))):
+            raise ValueError(f"unknown key {key!r}.{hint}")
+    for key in ("rtol", "atol"):
+        number = settings.get(key, 0)
+        if type(number) not in (int, float) or not 0 <= number < math.inf:
+            raise ValueError(f"{key} is {number!r}, and must be a finite number of at least 0")
+    if settings.get("standing", "official") not in get_args(Standing):
+        raise ValueError(f"standing must be one of {', '.join(get_args(Standing))}")
+    fields = {key: settings[key] for key in ("rtol", "atol", "standing") if key in settings}
+    if isinstance(settings.get("node"), dict):
+        fields["node"] = json_format.ParseDict(settings["node"], NodeProto())
+        fields["expanded"] = bool(settings.get("expanded"))
+    return fields
+
+
+def _external_tensors(message: Message) -> Iterator[TensorProto]:
+    if isinstance(message, TensorProto):
+        if message.data_location == TensorProto.EXTERNAL:
+            yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _external_tensors(part)
+
+
+def _load_external(tensor: TensorProto, read: Reader) -> None:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = PurePosixPath(entries.get("location", "").replace("\\", "/"))
+    try:
+        if location.is_absolute() or ".." in location.parts:
+            raise ValueError("it is outside the case's folder")
+        data = _refuse_placeholder(read(str(location)))
+        start = int(entries.get("offset", 0))
+        end = start + int(entries["length"]) if "length" in entries else len(data)
+        if not 0 <= start <= end <= len(data):
+            raise ValueError(f"it has {len(data)} bytes, and the tensor needs bytes {start} to {end}")
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ValueError(f"external data {location} of tensor {tensor.name}: {cause}") from error
+    tensor.raw_data = data[start:end]
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
