@@ -16,6 +16,10 @@ class UnsupportedError(Exception):
     """A backend explicitly refuses a model that uses something it does not implement."""
 
 
+class CrashError(Exception):
+    """A program that a backend started was killed by a signal. The case's status is `crash`."""
+
+
 class InvalidModelError(ValueError):
     """A model, or the values fed to it, break a rule of the spec."""
 

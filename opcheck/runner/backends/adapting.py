@@ -1,21 +1,14 @@
-"""What the adapters share: a graph's inputs, refusals, and outputs in the runner's form."""
+"""What the adapters share: refusals, and outputs in the runner's form."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-from onnx import ModelProto, TensorProto, ValueInfoProto, numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from opcheck.errors import UnsupportedError
 from opcheck.runner.case import Value
-
-
-def fed_inputs(model: ModelProto) -> list[ValueInfoProto]:
-    """The graph inputs that have no initializer."""
-    graph = model.graph
-    initialized = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
-    return [value for value in graph.input if value.name not in initialized]
+from opcheck.runner.values import as_array
 
 
 @contextmanager
@@ -37,8 +30,4 @@ def as_value(output: Any) -> Value:
         return [as_value(element) for element in output]
     if isinstance(output, Mapping):
         return dict(output)
-    array = numpy_helper.to_array(output) if isinstance(output, TensorProto) else np.asarray(output)
-    if array.dtype.kind not in "OSUT":
-        return array
-    texts = [text.decode() if isinstance(text, bytes) else text for text in array.ravel().tolist()]
-    return np.fromiter(texts, object, len(texts)).reshape(array.shape)
+    return as_array(numpy_helper.to_array(output) if isinstance(output, TensorProto) else output)

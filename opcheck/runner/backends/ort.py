@@ -9,9 +9,9 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as OrtNot
 
 from opcheck.errors import UnavailableError, UnsupportedError
 from opcheck.runner.backends import ort_values
-from opcheck.runner.backends.adapting import as_value, fed_inputs, refusals
+from opcheck.runner.backends.adapting import as_value, refusals
 from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.case import Value
+from opcheck.runner.case import Value, fed_inputs
 
 _SUFFIX = "ExecutionProvider"
 _CPU = "CPUExecutionProvider"
@@ -46,7 +46,7 @@ class OnnxRuntimeBackend:
             used = {part.ep_name for part in session.get_provider_graph_assignment_info()}
             if used != {self._provider}:
                 raise UnsupportedError(f"{self._provider} left the graph to the CPU")
-        return PreparedSession(session, [value.name for value in fed_inputs(model)])
+        return PreparedSession(session, [value.name for value in fed_inputs(model.graph)])
 
     def versions(self) -> dict[str, str]:
         return {"onnxruntime": onnxruntime.__version__}

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import ModelProto
+from onnx import ModelProto, TypeProto
 from onnx.reference import ReferenceEvaluator
 
-from opcheck.runner.backends.adapting import as_value, fed_inputs, refusals
-from opcheck.runner.case import Value
+from opcheck.runner.backends.adapting import as_value, refusals
+from opcheck.runner.case import Value, fed_inputs
 
 
 class ReferenceBackend:
@@ -22,17 +22,29 @@ class ReferenceBackend:
 
 class PreparedReference:
     def __init__(self, model: ModelProto) -> None:
-        self._names = [value.name for value in fed_inputs(model)]
+        self._names = [value.name for value in fed_inputs(model.graph)]
+        self._output_types = [value.type for value in model.graph.output]
         with refusals(_is_refusal):
             self._evaluator = ReferenceEvaluator(model)
 
     def run(self, inputs: list[Value]) -> list[Value]:
         feeds = dict(zip(self._names, deepcopy(inputs), strict=True))  # some operators write to their inputs
         with refusals(_is_refusal), np.errstate(all="ignore"):
-            return [as_value(output) for output in self._evaluator.run(None, feeds)]
+            outputs = map(as_value, self._evaluator.run(None, feeds))
+        return [_unwrapped(*pair) for pair in zip(outputs, self._output_types, strict=True)]
 
     def details(self) -> dict[str, Any]:
         return {}
+
+
+def _unwrapped(output: Value, declared: TypeProto) -> Value:
+    """The evaluator holds the result of an Optional node as a list of one."""
+    if not (declared.HasField("optional_type") and isinstance(output, list) and len(output) == 1):
+        return output
+    is_the_sequence = declared.optional_type.elem_type.HasField("sequence_type") and isinstance(
+        output[0], np.ndarray
+    )
+    return output if is_the_sequence else output[0]
 
 
 def _is_refusal(error: Exception) -> bool:

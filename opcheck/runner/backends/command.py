@@ -1,0 +1,112 @@
+"""A program in any language as a backend: `cmd:TEMPLATE`."""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from collections import deque
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Thread
+from typing import IO, Any
+
+from onnx import ModelProto, TypeProto
+
+from opcheck.errors import CrashError, UnavailableError, UnsupportedError, UsageError
+from opcheck.runner import values
+from opcheck.runner.case import Value, fed_inputs
+
+UNSUPPORTED_EXIT = 77
+
+_PLACEHOLDER = re.compile(r"\{(model|inputs|outputs)\}")
+_OUTPUT_FILE = re.compile(r"output_(\d+)\.pb")
+# How a wrapper script reports that the program it started died of a fault.
+_FAULT_EXITS = {128 + s: s for s in (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)}
+
+
+class CommandBackend:
+    def __init__(self, template: str) -> None:
+        try:
+            self._words = shlex.split(template.replace("\\", "\\\\") if os.name == "nt" else template)
+        except ValueError as error:
+            raise UsageError(f"backend cmd:{template}: {error}.") from error
+        for needed in ("{model}", "{outputs}"):
+            if needed not in template:
+                raise UsageError(
+                    f"backend cmd:{template} lacks {needed}. "
+                    "A template reads like 'cmd:./my_runtime {model} {inputs} {outputs}'."
+                )
+        if not shutil.which(self._words[0]):
+            raise UnavailableError(
+                f"backend cmd:{template}: {self._words[0]} is not an executable file here or on PATH. "
+                "Build it first; a script needs its interpreter named, as no shell is used."
+            )
+
+    def prepare(self, model: ModelProto) -> "PreparedCommand":
+        return PreparedCommand(self._words, model)
+
+    def versions(self) -> dict[str, str]:
+        return {}
+
+
+class PreparedCommand:
+    def __init__(self, words: list[str], model: ModelProto) -> None:
+        self._words = words
+        self._model = model
+
+    def run(self, inputs: list[Value]) -> list[Value]:
+        with TemporaryDirectory(prefix="opcheck-", ignore_cleanup_errors=True) as name:
+            folder = Path(name)
+            places = {"model": folder / "model.onnx", "inputs": folder / "in", "outputs": folder / "out"}
+            places["model"].write_bytes(self._model.SerializeToString())
+            places["inputs"].mkdir()
+            places["outputs"].mkdir()
+            for k, (value, info) in enumerate(zip(inputs, fed_inputs(self._model.graph), strict=True)):
+                (places["inputs"] / f"input_{k}.pb").write_bytes(values.to_bytes(value, info.type, info.name))
+            _execute([_PLACEHOLDER.sub(lambda found: str(places[found[1]]), word) for word in self._words])
+            return self._read_outputs(places["outputs"])
+
+    def details(self) -> dict[str, Any]:
+        return {}
+
+    def _read_outputs(self, folder: Path) -> list[Value]:
+        files = {int(found[1]): p for p in folder.iterdir() if (found := _OUTPUT_FILE.fullmatch(p.name))}
+        if sorted(files) != list(range(len(files))):
+            names = ", ".join(files[k].name for k in sorted(files))
+            raise ValueError(f"the program wrote {names}; outputs are numbered from 0, without gaps")
+        declared = {k: info.type for k, info in enumerate(self._model.graph.output)}
+        outputs = []
+        for k, path in sorted(files.items()):
+            try:
+                outputs.append(values.from_bytes(path.read_bytes(), declared.get(k, TypeProto())))
+            except ValueError as error:
+                raise ValueError(f"the program's {path.name}: {error}") from error
+        return outputs
+
+
+def _execute(arguments: list[str]) -> None:
+    process = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    last_words: deque[str] = deque(maxlen=1)
+    relay = Thread(target=_relay, args=(process.stderr, last_words), daemon=True)
+    relay.start()
+    code = process.wait()
+    relay.join(0.2)  # a server that the program left running may keep the pipe open
+    said = "".join(f": {line}" for line in list(last_words))
+    if code == UNSUPPORTED_EXIT:
+        raise UnsupportedError(said.removeprefix(": ") or f"the program exited with {code}")
+    if code < 0 or code in _FAULT_EXITS:
+        raise CrashError(f"the program died: {signal.strsignal(_FAULT_EXITS.get(code, -code))}{said}")
+    if code:
+        raise RuntimeError(f"the program exited with {code}{said}")
+
+
+def _relay(pipe: IO[bytes], last_words: deque[str]) -> None:
+    """Passes the program's stderr on as it comes, so that a hang loses none of it."""
+    with pipe:
+        while line := pipe.readline(4096).decode(errors="replace"):
+            print(line, end="", file=sys.stderr, flush=True)
+            if line.strip():
+                last_words.append(line.strip())
