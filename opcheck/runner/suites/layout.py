@@ -5,8 +5,9 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeAlias, get_args
+from typing import Any, get_args
 
 import numpy as np
 from google.protobuf import json_format
@@ -21,9 +22,7 @@ from opcheck.runner.case import Case, DataSet, Value, fed_inputs
 from opcheck.runner.ir_version import stamp
 from opcheck.runner.suites.encoding import full_allowances
 from opcheck.runner.suites.protocol import BadCaseError
-
-# Reads a file, given its path inside the case's folder. Raises OSError or ValueError.
-Reader: TypeAlias = Callable[[str], bytes]
+from opcheck.runner.suites.trees import Tree
 
 MODEL = "model.onnx"
 SETTINGS = "data.json"
@@ -36,7 +35,11 @@ _SETTINGS_KEYS = ("rtol", "atol", "standing", "node", "expanded", "model_name", 
 
 def write_case(case: Case, folder: Path) -> None:
     """Writes a case into `folder`, which is made if need be."""
-    for name, data in case_files(case).items():
+    write_files(case_files(case), folder)
+
+
+def write_files(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
 
@@ -73,9 +76,10 @@ def _allowance_infos(infos: Sequence[ValueInfoProto], outputs: list[Value]) -> l
     return [helper.make_value_info(i.name, nested_like(o)) for i, o in zip(infos, outputs, strict=True)]
 
 
-def read_case(name: str, folder: str, files: Sequence[str], read: Reader) -> Case:
-    """Reads the case made of `files`. `folder` only names it in the message of a `BadCaseError`."""
-    model = read_model(folder, read)
+def read_case(name: str, tree: Tree, place: str, files: Sequence[str]) -> Case:
+    """Reads the case that is made of `files`, in the tree's folder `place`. Raises `BadCaseError`."""
+    folder, read = _shown(tree, place), partial(tree.read, place)
+    model = read_model(tree, place)
     with _blaming(f"{folder}/{SETTINGS}"):
         settings = _parse_settings(read(SETTINGS)) if SETTINGS in files else {}
     numbered: dict[int, dict[str, dict[int, str]]] = {}
@@ -102,10 +106,15 @@ def read_case(name: str, folder: str, files: Sequence[str], read: Reader) -> Cas
     return Case(name, model, data_sets, **settings)
 
 
-def read_model(folder: str, read: Reader) -> ModelProto:
+def _shown(tree: Tree, place: str) -> str:
+    """Relative to the suite, so that a message is the same on every machine."""
+    return place or tree.root.name
+
+
+def read_model(tree: Tree, place: str) -> ModelProto:
     """The folder's model, with its external data inside it and its lowest IR version."""
-    with _blaming(f"{folder}/{MODEL}"):
-        data = _refuse_placeholder(read(MODEL))
+    with _blaming(f"{_shown(tree, place)}/{MODEL}"):
+        data = _refuse_placeholder(tree.read(place, MODEL))
         try:
             model = ModelProto.FromString(data)
         except DecodeError as error:
@@ -116,7 +125,7 @@ def read_model(folder: str, read: Reader) -> ModelProto:
             raise ValueError("the model has no graph output or no opset: it may be cut short")
         if b"location" in data:
             for tensor in _external_tensors(model):
-                _load_external(tensor, read)
+                _load_external(tensor, partial(tree.read, place, confined=True))
         stamp(model)
     return model
 
@@ -142,7 +151,11 @@ def _refuse_placeholder(data: bytes) -> bytes:
 
 
 def _read_values(
-    folder: str, stem: str, present: Mapping[int, str], infos: Sequence[ValueInfoProto], read: Reader
+    folder: str,
+    stem: str,
+    present: Mapping[int, str],
+    infos: Sequence[ValueInfoProto],
+    read: Callable[[str], bytes],
 ) -> list[Value]:
     role = "input" if stem.endswith("input") else "output"
     if extra := [present[k] for k in sorted(present) if k >= len(infos)]:
@@ -214,7 +227,7 @@ def _external_tensors(message: Message) -> Iterator[TensorProto]:
                 yield from _external_tensors(part)
 
 
-def _load_external(tensor: TensorProto, read: Reader) -> None:
+def _load_external(tensor: TensorProto, read: Callable[[str], bytes]) -> None:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = PurePosixPath(entries.get("location", "").replace("\\", "/"))
     try:

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from opcheck.runner.case import Case
 
 
+UNKNOWN_OP = "?"  # of a case whose model cannot be read
+
+
 class BadCaseError(Exception):
     """A case cannot be read. The message names the file and the cause."""
 

@@ -1,0 +1,29 @@
+"""`opcheck cache`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+
+class Action(StrEnum):
+    SHOW = "show"
+    CLEAR = "clear"
+
+
+def command(action: Annotated[Action, typer.Argument(case_sensitive=False)] = Action.SHOW) -> None:
+    """Show or clear the cache of built suites and compiled kernels."""
+    from opcheck.cache import SECTIONS, cache_limit, cache_root, cached_files, clear_cache
+
+    if action is Action.CLEAR:
+        print(f"freed {_megabytes(clear_cache())} in {cache_root()}")
+        return
+    print(f"{cache_root()}  (OPCHECK_CACHE moves it)")
+    for section in SECTIONS:
+        files = cached_files(section)
+        print(f"  {section:<8}{_megabytes(sum(file.size for file in files)):>12}  {len(files):,} files")
+    print(f"  {'limit':<8}{_megabytes(cache_limit()):>12}  (OPCHECK_CACHE_MB sets it)")
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / (1 << 20):,.1f} MB"

@@ -1,0 +1,73 @@
+"""`opcheck list`."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from opcheck.cli import options
+
+if TYPE_CHECKING:
+    from opcheck.runner.suites.protocol import Description
+
+_WIDEST_COLUMN = 64  # a longer cell pushes its own row along, not every row
+
+
+def command(
+    suite: options.Suite = "onnx",
+    ops: options.Ops = None,
+    ops_file: options.OpsFile = None,
+    patterns: options.Patterns = None,
+    opset: options.Opset = None,
+    dtypes: options.Dtypes = None,
+    shard: options.Shard = None,
+    seed: options.Seed = None,
+    by_op: Annotated[bool, Option("--by-op", help="One line for each operator.")] = False,
+    as_json: Annotated[bool, Option("--json", help="One JSON object for each case.")] = False,
+    backends: Annotated[
+        bool, Option("--backends", help="Instead, say which backends can run here, and why not.")
+    ] = False,
+) -> None:
+    """List the cases that a selection holds, or the backends."""
+    if backends:
+        from opcheck.runner.backends import BUILT_IN
+        from opcheck.runner.run import probe_backend
+
+        _print_rows([(name, *probe_backend(name)) for name in BUILT_IN])
+        return
+    cases = options.choose_cases(suite, ops, ops_file, patterns, opset, dtypes, shard, seed).cases
+    if as_json:
+        import json
+        from dataclasses import asdict
+
+        sys.stdout.writelines(json.dumps(asdict(case)) + "\n" for case in cases)
+    else:
+        _print_rows(_operator_rows(cases) if by_op else [_case_row(case) for case in cases])
+    print(f"cases: {len(cases):,}, operators: {len({case.op for case in cases})}", file=sys.stderr)
+
+
+def _case_row(case: "Description") -> tuple[str, ...]:
+    attributes = " ".join(f"{name}={value}" for name, value in case.attributes.items())
+    return case.name, f"{case.op}-{case.version}" if case.version else case.op, case.dtype or "", attributes
+
+
+def _operator_rows(cases: Sequence["Description"]) -> list[tuple[str, ...]]:
+    by_op = defaultdict(list)
+    for case in cases:
+        by_op[case.op].append(case)
+    return [
+        (
+            op,
+            f"{len(group):>5,}",
+            "v" + ",".join(map(str, sorted({case.version for case in group if case.version}))),
+            " ".join(sorted({case.dtype for case in group if case.dtype})),
+        )
+        for op, group in sorted(by_op.items())
+    ]
+
+
+def _print_rows(rows: Sequence[tuple[str, ...]]) -> None:
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
+    sys.stdout.writelines("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)

@@ -1,0 +1,125 @@
+"""The options that several commands share."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from opcheck.records import Variant
+    from opcheck.runner.selection import Chosen
+
+_CASES = "Cases"
+_VARIANTS = "Variants (each flag runs one, in place of the cases as they are)"
+
+Suite = Annotated[
+    str,
+    Option(
+        "--suite",
+        metavar="SUITE",
+        help="onnx, matrix, a folder of cases, one case, or a wheel or zip file.",
+        rich_help_panel=_CASES,
+    ),
+]
+Ops = Annotated[
+    list[str] | None,
+    Option(
+        "--ops", "-n", metavar="A,B", help="Operators under test, in any letter case.", rich_help_panel=_CASES
+    ),
+]
+OpsFile = Annotated[
+    Path | None,
+    Option("--ops-file", "-f", help="A file that lists operators or case names.", rich_help_panel=_CASES),
+]
+Patterns = Annotated[
+    list[str] | None,
+    Option("-k", metavar="GLOB", help="A case's name, a glob, or a part of a name.", rich_help_panel=_CASES),
+]
+Opset = Annotated[
+    str | None,
+    Option("--opset", metavar="RANGE", help="The model's opset: 13, 11-18 or 11-.", rich_help_panel=_CASES),
+]
+Dtypes = Annotated[
+    list[str] | None,
+    Option(
+        "--dtype", metavar="T,U", help="Cases with an input or output of these types.", rich_help_panel=_CASES
+    ),
+]
+Shard = Annotated[
+    str | None,
+    Option("--shard", metavar="I/N", help="Part I of N, counted from 1.", rich_help_panel=_CASES),
+]
+Seed = Annotated[
+    int | None,
+    Option(
+        "--seed", min=0, metavar="N", help="Draw other data for the matrix suite.", rich_help_panel=_CASES
+    ),
+]
+Jobs = Annotated[
+    int | None,
+    Option("--jobs", "-j", min=1, metavar="N", help="Worker processes.", show_default="one a core"),
+]
+
+Half = Annotated[
+    bool, Option("--float_as_half", "--float-as-half", help="float32 as float16.", rich_help_panel=_VARIANTS)
+]
+Bfloat16 = Annotated[
+    bool,
+    Option(
+        "--float_as_bfloat16", "--float-as-bfloat16", help="float32 as bfloat16.", rich_help_panel=_VARIANTS
+    ),
+]
+Double = Annotated[
+    bool,
+    Option("--float_as_double", "--float-as-double", help="float32 as float64.", rich_help_panel=_VARIANTS),
+]
+Constant = Annotated[
+    bool,
+    Option(
+        "--input_as_constant",
+        "--input-as-constant",
+        help="Inputs as initializers.",
+        rich_help_panel=_VARIANTS,
+    ),
+]
+AllVariants = Annotated[
+    bool,
+    Option("--all-variants", help="The cases as they are, and all four variants.", rich_help_panel=_VARIANTS),
+]
+
+
+def variants_of(
+    half: bool, bfloat16: bool, double: bool, constant: bool, every: bool = False
+) -> list["Variant"]:
+    flags: dict[Variant, bool] = {
+        "base": False,
+        "half": half,
+        "bfloat16": bfloat16,
+        "double": double,
+        "constant": constant,
+    }
+    return [variant for variant, given in flags.items() if given or every] or ["base"]
+
+
+def choose_cases(
+    suite: str,
+    ops: list[str] | None,
+    ops_file: Path | None,
+    patterns: list[str] | None,
+    opset: str | None,
+    dtypes: list[str] | None,
+    shard: str | None,
+    seed: int | None,
+    jobs: int | None = None,
+) -> "Chosen":
+    from opcheck.runner.machine import share_cores, usable_cores
+    from opcheck.runner.selection import choose, parse_selection
+
+    jobs = jobs or usable_cores()
+    share_cores(jobs)
+    selection = parse_selection(ops or (), ops_file, patterns or (), opset, dtypes or (), shard)
+    chosen = choose(suite, selection, seed, jobs)
+    if chosen.untested_ops:
+        print(f"note: no selected case tests {', '.join(chosen.untested_ops)}.", file=sys.stderr)
+    return chosen

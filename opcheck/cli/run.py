@@ -1,0 +1,75 @@
+"""`opcheck run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from opcheck.cli import options
+from opcheck.errors import UsageError
+
+INTERRUPTED = 130
+
+
+def command(
+    backend: Annotated[
+        list[str] | None,
+        Option(
+            "--backend",
+            "-b",
+            metavar="B,...",
+            help="numpy, c, cuda, onnxruntime, reference, openvino, py:MODULE or cmd:TEMPLATE.",
+            show_default="numpy",
+        ),
+    ] = None,
+    suite: options.Suite = "onnx",
+    ops: options.Ops = None,
+    ops_file: options.OpsFile = None,
+    patterns: options.Patterns = None,
+    opset: options.Opset = None,
+    dtypes: options.Dtypes = None,
+    shard: options.Shard = None,
+    seed: options.Seed = None,
+    half: options.Half = False,
+    bfloat16: options.Bfloat16 = False,
+    double: options.Double = False,
+    constant: options.Constant = False,
+    all_variants: options.AllVariants = False,
+    jobs: options.Jobs = None,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="For one case on one backend.")] = 60,
+    out: Annotated[
+        Path | None, Option(dir_okay=False, help="The run file.", show_default="in results/runs")
+    ] = None,
+    nan_check: Annotated[
+        bool, Option("--nan-check", help="Name the first node that turns finite inputs into NaN or infinity.")
+    ] = False,
+    profile: Annotated[bool, Option("--profile", help="Record the time of each node or kernel.")] = False,
+) -> None:
+    """Run cases on backends, judge the outputs, and store the run."""
+    import signal
+
+    from opcheck.runner.backends import parse_backends
+
+    if not timeout > 0:
+        raise UsageError(f"--timeout is {timeout:g}, and must be more than 0 seconds.")
+    backends = list(dict.fromkeys(spec for text in backend or ["numpy"] for spec in parse_backends(text)))
+    variants = options.variants_of(half, bfloat16, double, constant, all_variants)
+    chosen = options.choose_cases(suite, ops, ops_file, patterns, opset, dtypes, shard, seed, jobs)
+
+    from rich.console import Console
+
+    from opcheck.cache import trim_cache
+    from opcheck.cli.progress import show_progress
+    from opcheck.report.terminal import print_summary
+    from opcheck.runner.run import RunOptions, all_as_expected, run_suite
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job ends as after Ctrl-C
+    run_options = RunOptions(out, jobs, timeout, nan_check, profile)
+    with show_progress(len(chosen.cases) * len(variants) * len(backends), Console(stderr=True)) as advance:
+        run = run_suite(chosen, backends, variants, run_options, advance)
+    print_summary(run, Console())
+    if not run.complete:
+        raise typer.Exit(INTERRUPTED)
+    trim_cache()
+    raise typer.Exit(0 if all_as_expected(run) else 1)

@@ -1,0 +1,120 @@
+"""Writes chosen cases in the standard layout, with a manifest of digests, for runners that are not Python."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from opcheck import __version__
+from opcheck.errors import UsageError
+from opcheck.records import Variant
+from opcheck.runner.execute import in_variant
+from opcheck.runner.selection import Chosen
+from opcheck.runner.suites.encoding import case_digest
+from opcheck.runner.suites.layout import case_files, write_files
+from opcheck.runner.suites.protocol import BadCaseError
+from opcheck.runner.variants import Skipped
+
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Exported:
+    """The three lists of the manifest."""
+
+    cases: list[dict[str, Any]] = field(default_factory=list)
+    skipped: list[dict[str, str]] = field(default_factory=list)
+    bad: list[dict[str, str]] = field(default_factory=list)
+
+
+def export_cases(chosen: Chosen, variants: Sequence[Variant], folder: Path) -> Exported:
+    """Replaces an earlier export in `folder`. Any other file stays, and one in the way is a `UsageError`."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        earlier = _unchanged_earlier_files(folder)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".export-") as staging:
+            exported = _write(chosen, variants, Path(staging))
+            _move_in(Path(staging), folder, _file_digests(exported.cases), earlier)
+    except OSError as error:
+        raise UsageError(f"cannot export to {folder}: {error.strerror}.") from error
+    return exported
+
+
+def _write(chosen: Chosen, variants: Sequence[Variant], folder: Path) -> Exported:
+    exported = Exported()
+    for base in chosen.cases:
+        for variant in variants:
+            try:
+                case, description = in_variant(chosen.suite.load(base.name), base, variant)
+            except (Skipped, BadCaseError) as reason:
+                left_out = exported.skipped if isinstance(reason, Skipped) else exported.bad
+                left_out.append({"name": base.name, "variant": variant, "reason": str(reason)})
+                continue
+            path = f"{variant}/{case.name}" if len(variants) > 1 else case.name
+            files = case_files(case)
+            write_files(files, folder / path)
+            entry = asdict(replace(description, digest=case_digest(case)))
+            digests = {name: _sha256(data) for name, data in files.items()}
+            exported.cases.append(entry | {"variant": variant, "path": path, "files": digests})
+    manifest = {
+        "opcheck": __version__,
+        "suite": chosen.suite.name,
+        "suite_digest": chosen.suite.digest,
+        "seed": chosen.seed,
+        "selection": chosen.selection.filters(),
+        **vars(exported),
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest) + "\n")
+    return exported
+
+
+def _move_in(staging: Path, folder: Path, digests: dict[str, str], earlier: set[str]) -> None:
+    for name, digest in digests.items():
+        if name not in earlier and (folder / name).exists() and not _has_digest(folder / name, digest):
+            raise _in_the_way(folder / name)
+    for name in earlier - digests.keys():
+        (folder / name).unlink()
+        with suppress(OSError):  # stops at the first folder that holds anything else
+            for parent in Path(name).parents[:-1]:
+                (folder / parent).rmdir()
+    _merge(staging, folder)
+
+
+def _merge(source: Path, target: Path) -> None:
+    if source.is_dir() and target.is_dir():
+        for child in list(source.iterdir()):
+            _merge(child, target / child.name)
+    else:
+        source.replace(target)
+
+
+def _unchanged_earlier_files(folder: Path) -> set[str]:
+    """The files that an earlier export wrote and nobody has edited, which are ours to replace."""
+    if not (folder / MANIFEST).exists():
+        return set()
+    try:
+        digests = _file_digests(json.loads((folder / MANIFEST).read_bytes())["cases"])
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise _in_the_way(folder / MANIFEST) from error
+    inside = (name for name in digests if not Path(name).is_absolute() and ".." not in Path(name).parts)
+    return {name for name in inside if _has_digest(folder / name, digests[name])}
+
+
+def _file_digests(cases: list[dict[str, Any]]) -> dict[str, str]:
+    return {f"{case['path']}/{name}": digest for case in cases for name, digest in case["files"].items()}
+
+
+def _has_digest(path: Path, digest: str) -> bool:
+    return path.is_file() and _sha256(path.read_bytes()) == digest
+
+
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _in_the_way(path: Path) -> UsageError:
+    return UsageError(f"{path} is not from an earlier export, or was edited. Move it, or export elsewhere.")

@@ -1,0 +1,67 @@
+"""Makes sure that workers, and all that they start, end with the run, even if the run is killed outright."""
+
+import os
+import shutil
+import signal
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+
+def leave_terminal_group() -> None:
+    """Leads a new process group: Ctrl-C reaches only the parent, and one signal ends all descendants."""
+    if sys.platform != "win32":
+        os.setsid()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN if sys.platform == "win32" else signal.SIG_DFL)
+
+
+def kill_tree(pid: int) -> None:
+    """Kills a process, its group, and descendants that left the group."""
+    import psutil
+
+    tree = []
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        root.suspend()  # so that it starts nothing new meanwhile
+        tree = [root, *root.children(recursive=True)]
+    for process in tree:
+        kill_group(process.pid)
+        with suppress(psutil.Error):
+            process.kill()
+    kill_group(pid)
+
+
+def kill_group(leader: int) -> None:
+    if sys.platform != "win32":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, signal.SIGKILL)
+
+
+def stand_guard(news: Connection, writing_end: Connection, scratch: Path) -> None:
+    """Cleans up when the parent's end of `news` closes. A worker sends its pid; the parent, a dead one's negative.
+
+    This is a process of its own because a thread cannot act while a hung backend holds the interpreter.
+    """
+    leave_terminal_group()
+    writing_end.close()
+    alive: set[int] = set()
+    with suppress(EOFError):
+        while True:
+            pid = news.recv()
+            if pid > 0:
+                alive.add(pid)
+            else:
+                alive.discard(-pid)
+    for pid in alive:
+        kill_tree(pid)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None or code >= 0:
+        return f"exited with code {code}"
+    with suppress(ValueError):
+        return f"killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+    return f"killed by signal {-code}"

@@ -1,0 +1,104 @@
+"""A whole run: chosen cases, in their variants, on their backends, into a run file."""
+
+import platform
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from opcheck import __version__, store
+from opcheck.errors import UsageError
+from opcheck.records import Header, Result, Run, RunWriter, Variant
+from opcheck.runner.backends.protocol import BackendOptions
+from opcheck.runner.machine import hardware, threads_each, usable_cores
+from opcheck.runner.pool import Pool
+from opcheck.runner.selection import Chosen
+from opcheck.runner.suites.packed import PackedSuite
+from opcheck.runner.worker import Plan
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    out: Path | None = None  # None stores the run under results/runs
+    jobs: int | None = None  # None is one for each core
+    timeout: float = 60.0  # seconds for one case on one backend
+    nan_check: bool = False
+    profile: bool = False
+    start_method: str | None = None  # multiprocessing's; None is fork on Linux and spawn elsewhere
+
+
+def run_suite(
+    chosen: Chosen,
+    backends: Sequence[str],
+    variants: Sequence[Variant] = ("base",),
+    options: RunOptions | None = None,
+    on_progress: Callable[[list[Result]], None] = lambda _: None,
+) -> Run:
+    """Runs and stores it all. After Ctrl-C, returns what had finished as a run that is not complete.
+
+    Raises `UsageError`, before it writes anything, if a backend cannot be opened.
+    """
+    options = options or RunOptions()
+    jobs = max(1, min(options.jobs or usable_cores(), len(chosen.cases)))
+    backend_options = BackendOptions(threads_each(jobs), options.nan_check, options.profile)
+    plan = Plan(chosen.suite, chosen.cases, variants, backends, backend_options)
+    results: list[Result] = []
+    complete = False
+    with Pool(plan, jobs, options.timeout, options.start_method) as pool:
+        header = _header(chosen, plan, pool.start())
+        path = options.out or store.new_run_path(header.id)
+        with RunWriter(path, header) as writer:
+            try:
+                for batch in pool.results():
+                    writer.add(batch)
+                    results += batch
+                    on_progress(batch)
+                writer.finish()
+                complete = True
+            except KeyboardInterrupt:
+                pass
+    results.sort(key=lambda r: (r.case, variants.index(r.variant), backends.index(r.backend)))
+    run = Run(header, results, complete, path)
+    if path.is_file():
+        store.write_lists(run, path)
+    return run
+
+
+def probe_backend(spec: str) -> tuple[str, str]:
+    """Opens a backend in a worker, where it may safely crash: "ready" and its versions, or why it is not."""
+    nothing = PackedSuite("", "", [], {}, b"")
+    try:
+        with Pool(Plan(nothing, [], ["base"], [spec], BackendOptions()), 1, RunOptions.timeout) as pool:
+            return "ready", ", ".join(f"{name} {version}" for name, version in pool.start().items())
+    except UsageError as error:
+        return "unavailable", str(error).partition("\n")[0]
+
+
+def _header(chosen: Chosen, plan: Plan, backend_versions: dict[str, str]) -> Header:
+    now = datetime.now(UTC)
+    commit, dirty = store.git_state()
+    shard = chosen.selection.shard
+    versions = {"opcheck": __version__, "python": platform.python_version()}
+    return Header(
+        id=store.new_run_id(now),
+        time=now.isoformat(timespec="milliseconds"),
+        suite=chosen.suite.name,
+        suite_digest=chosen.suite.digest,
+        backends=list(plan.backends),
+        variants=list(plan.variants),
+        selection=chosen.selection.filters(),
+        seed=chosen.seed,
+        shard=f"{shard[0]}/{shard[1]}" if shard else None,
+        commit=commit,
+        dirty=dirty,
+        versions=versions | {"onnx": onnx.__version__, "numpy": np.__version__} | backend_versions,
+        hardware=hardware(),
+    )
+
+
+def all_as_expected(run: Run) -> bool:
+    """With no known failures to go by. A disputed case is no pass, but it is not the backend's fault."""
+    return run.complete and all(result.status in ("pass", "skipped", "disputed") for result in run.results)

@@ -1,0 +1,230 @@
+"""Chooses cases from a suite's index: by operator, name, opset and dtype, and then by shard."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from opcheck.errors import UsageError, did_you_mean
+from opcheck.runner.suites import DEFAULT_SEED, MATRIX, open_suite
+from opcheck.runner.suites.protocol import UNKNOWN_OP, Description, Suite
+
+_SHORT_NAMES = {
+    "avgpool": "AveragePool",
+    "batchnorm": "BatchNormalization",
+    "globalavgpool": "GlobalAveragePool",
+    "groupnorm": "GroupNormalization",
+    "instancenorm": "InstanceNormalization",
+    "layernorm": "LayerNormalization",
+    "lpnorm": "LpNormalization",
+    "mvn": "MeanVarianceNormalization",
+    "nllloss": "NegativeLogLikelihoodLoss",
+    "nms": "NonMaxSuppression",
+    "rmsnorm": "RMSNormalization",
+    "sce": "SoftmaxCrossEntropyLoss",
+}
+_SHORT_DTYPES = {
+    "half": "float16",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "fp32": "float32",
+    "fp64": "float64",
+}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Each filter that is given must hold. The `ops` and `cases` lists together make one filter."""
+
+    ops: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()  # whole names
+    patterns: tuple[str, ...] = ()
+    opset: str | None = None
+    dtypes: tuple[str, ...] = ()
+    shard: tuple[int, int] | None = None  # counted from 1
+
+    def filters(self) -> dict[str, Any]:
+        """As a run's header records them."""
+        lists = {"ops": self.ops, "cases": self.cases, "k": self.patterns, "dtype": self.dtypes}
+        given: dict[str, Any] = {name: sorted(set(items)) for name, items in lists.items() if items}
+        return given | ({"opset": self.opset} if self.opset else {})
+
+
+@dataclass(frozen=True)
+class Chosen:
+    suite: Suite
+    selection: Selection  # with operators as the spec spells them
+    cases: list[Description]
+    seed: int | None = None  # of a generated suite
+    untested_ops: tuple[str, ...] = ()  # asked for, but with no case among those selected
+
+
+def parse_selection(
+    ops: Sequence[str] = (),
+    ops_file: Path | None = None,
+    patterns: Sequence[str] = (),
+    opset: str | None = None,
+    dtypes: Sequence[str] = (),
+    shard: str | None = None,
+) -> Selection:
+    """A selection from options as people type them. One that is given but blank is refused, not ignored."""
+    names = _words(ops, "--ops") + (_read_names(ops_file) if ops_file else [])
+    is_case = re.compile(r"(.*(::|/))?test_", re.IGNORECASE).match
+    if opset is not None:
+        _opset_ranges(opset)
+    return Selection(
+        ops=tuple(name for name in names if not is_case(name)),
+        cases=tuple(name for name in names if is_case(name)),
+        patterns=tuple(_words(patterns, "-k", separators=",")),
+        opset=opset,
+        dtypes=tuple(map(_dtype_name, _words(dtypes, "--dtype"))),
+        shard=None if shard is None else _parse_shard(shard),
+    )
+
+
+def choose(suite_spec: str, selection: Selection, seed: int | None = None, jobs: int = 1) -> Chosen:
+    """Opens a suite and selects from it. A generated suite builds only the operators asked for."""
+    if suite_spec != MATRIX:
+        if seed is not None:
+            raise UsageError(f"--seed draws data for --suite {MATRIX}; the cases of {suite_spec} are fixed.")
+        return select(open_suite(suite_spec), selection)
+    seed = DEFAULT_SEED if seed is None else seed
+    ops = _spell_ops(selection.ops, ()) if selection.ops and not selection.cases else None
+    return replace(select(open_suite(MATRIX, ops, seed, jobs), selection), seed=seed)
+
+
+def select(suite: Suite, selection: Selection) -> Chosen:
+    """Raises `UsageError` if a name is unknown, or if no case is left."""
+    index = suite.index
+    selection = replace(selection, ops=_spell_ops(selection.ops, {case.op for case in index}))
+    cases = list(index)
+    for option, keep in _filters(selection, index):
+        cases = [case for case in cases if keep(case)]
+        if not cases:
+            raise UsageError(f"no case of suite {suite.name} is left after {option}. See `opcheck list`.")
+    if not cases:
+        raise UsageError(f"suite {suite.name} holds no case.")
+    untested = tuple(sorted(set(selection.ops) - {case.op for case in cases}))
+    if selection.shard:
+        number, count = selection.shard
+        cases = sorted(cases, key=lambda case: case.name)[number - 1 :: count]
+    return Chosen(suite, selection, cases, untested_ops=untested)
+
+
+def find_case(name: str, index: Sequence[Description]) -> Description:
+    """The case of this name, in any letter case, or as the stock runner spells it."""
+    return _find_cases([name], index)[0]
+
+
+def _filters(
+    selection: Selection, index: Sequence[Description]
+) -> Iterable[tuple[str, Callable[[Description], bool]]]:
+    """A case that cannot be read might match any filter on its content, so each of those keeps it."""
+    if selection.ops or selection.cases:
+        ops = {*selection.ops, UNKNOWN_OP} if selection.ops else set()
+        listed = {case.name for case in _find_cases(selection.cases, index)}
+        yield f"--ops {','.join(selection.ops)}", lambda case: case.op in ops or case.name in listed
+    if selection.patterns:
+        names = [case.name for case in index]
+        matched = {name for pattern in selection.patterns for name in _matches(pattern, names)}
+        yield f"-k {','.join(selection.patterns)}", lambda case: case.name in matched
+    if selection.opset:
+        ranges = _opset_ranges(selection.opset)
+        yield f"--opset {selection.opset}", lambda c: c.opset is None or any(c.opset in r for r in ranges)
+    if selection.dtypes:
+        wanted = set(selection.dtypes)
+        yield (
+            f"--dtype {','.join(selection.dtypes)}",
+            lambda case: case.op == UNKNOWN_OP or not wanted.isdisjoint(case.dtypes),
+        )
+
+
+def _without_stock_affixes(name: str) -> str:
+    return re.sub(r"^.*::|_(cpu|cuda)$", "", name, flags=re.IGNORECASE)
+
+
+def _find_cases(names: Sequence[str], index: Sequence[Description]) -> list[Description]:
+    if not names:
+        return []
+    known = {case.name.lower(): case for case in index} | {case.name: case for case in index}
+    found = []
+    for name in names:
+        plain = _without_stock_affixes(name)
+        case = next((known[key] for key in (name, name.lower(), plain, plain.lower()) if key in known), None)
+        if case is None:
+            raise UsageError(f"no case named {name!r}.{did_you_mean(plain, (case.name for case in index))}")
+        found.append(case)
+    return found
+
+
+def _matches(pattern: str, names: Sequence[str]) -> list[str]:
+    """The case that a pattern names exactly; or else those that it globs; or else those that contain it."""
+    pattern = pattern.lower()
+    plain = _without_stock_affixes(pattern)
+    if exact := [name for name in names if name.lower() in (pattern, plain)]:
+        return exact
+    if not any(wildcard in plain for wildcard in "*?["):
+        return [name for name in names if plain in name.lower()]
+    matches = re.compile(f"(.*/)?(test_)?{fnmatch.translate(plain)}", re.IGNORECASE).match
+    return [name for name in names if matches(name)]
+
+
+def _spell_ops(names: Sequence[str], in_suite: Iterable[str]) -> tuple[str, ...]:
+    known = _SHORT_NAMES | {op.lower(): op for op in in_suite}
+    keys = [name.lower() if name.lower() in known else name.lower().replace("_", "") for name in names]
+    if not known.keys() >= set(keys):
+        from opcheck import schemas
+
+        known = {op.lower(): op for _, op in schemas.history()} | known
+    for name, key in zip(names, keys, strict=True):
+        if key not in known:
+            raise UsageError(f"no operator named {name!r}.{did_you_mean(name, known.values())}")
+    return tuple(dict.fromkeys(known[key] for key in keys))
+
+
+def _words(texts: Sequence[str], option: str, separators: str = r",\s") -> list[str]:
+    words = [word.strip() for text in texts for word in re.split(f"[{separators}]", text) if word.strip()]
+    if texts and not words:
+        raise UsageError(f"{option} names nothing. Leave it out to select every case.")
+    return words
+
+
+def _read_names(path: Path) -> list[str]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"cannot read --ops-file {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"--ops-file {path} is not UTF-8 text. Save it as UTF-8.") from error
+    return _words([re.sub(r"#.*", "", text)], f"--ops-file {path}")
+
+
+def _dtype_name(name: str) -> str:
+    from opcheck.dtypes import BY_NAME
+
+    dtype = BY_NAME.get(_SHORT_DTYPES.get(name.lower(), name.lower()))
+    if dtype is None:
+        raise UsageError(f"no dtype named {name!r}.{did_you_mean(name, BY_NAME)}")
+    return dtype.name
+
+
+def _opset_ranges(text: str) -> list[range]:
+    ranges = []
+    for word in _words([text], "--opset", separators=","):
+        match = re.fullmatch(r"(\d*)\s*(-?)\s*(\d*)", word)
+        if not match or word == "-" or (match[3] and not match[2]):
+            raise UsageError(f"--opset {text} is not an opset or a range. Write 13, 11-18, -18 or 11-.")
+        low, high = match[1], match[3] if match[2] else match[1]
+        ranges.append(range(int(low or 0), int(high or 1 << 31) + 1))
+        if not ranges[-1]:
+            raise UsageError(f"--opset {word} runs backwards. Write {high}-{low}.")
+    return ranges
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"--shard {text} is not I/N with I from 1 to N. The first of four is 1/4.")
+    return int(match[1]), int(match[2])

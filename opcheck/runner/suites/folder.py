@@ -1,0 +1,105 @@
+"""Suites on disk in the standard layout: a folder of cases, one case, or a wheel or zip file."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from opcheck.errors import UsageError, did_you_mean
+from opcheck.runner.case import Case
+from opcheck.runner.suites import MATRIX, OFFICIAL
+from opcheck.runner.suites.describe import describe, node_under_test, unexpanded_name
+from opcheck.runner.suites.layout import DATA_SET, MODEL, read_case, read_model
+from opcheck.runner.suites.protocol import UNKNOWN_OP, BadCaseError, Description, index_digest
+from opcheck.runner.suites.trees import Archive, Folder, Tree
+
+
+@dataclass(frozen=True)
+class FolderSuite:
+    """Read afresh on every run, because people edit these files."""
+
+    name: str
+    tree: Tree
+    cases: dict[str, tuple[str, list[str]]]  # by name: the case's folder, and the files in it
+
+    @cached_property
+    def index(self) -> list[Description]:
+        return [self._describe(name) for name in self.cases]
+
+    @cached_property
+    def digest(self) -> str:
+        return index_digest(self.index)
+
+    def load(self, name: str) -> Case:
+        place, files = self.cases[name]
+        return self._with_node(read_case(name, self.tree, place, files), place)
+
+    def _with_node(self, case: Case, place: str) -> Case:
+        """An expanded case tests the node of the plain case beside it."""
+        tree = self.tree
+        if not place and isinstance(tree, Folder):
+            tree, place = Folder(tree.root.parent), tree.root.name
+        if case.node is None and (plain := unexpanded_name(place)):
+            with suppress(BadCaseError):
+                node = node_under_test(Case(plain, read_model(tree, plain), []))
+                return replace(case, node=node, expanded=True)
+        return case
+
+    def _describe(self, name: str) -> Description:
+        """A bad case stays in the index, as far as it can be described, to become an `error` row."""
+        place = self.cases[name][0]
+        with suppress(BadCaseError, ValueError):
+            return describe(self.load(name))
+        with suppress(BadCaseError, ValueError):
+            model_only = self._with_node(Case(name, read_model(self.tree, place), []), place)
+            return replace(describe(model_only), digest="")
+        return Description(name, UNKNOWN_OP)
+
+
+def open_path(spec: str) -> FolderSuite:
+    """Opens `PATH`, or `PATH:PART` for the cases below one folder of it, such as a wheel's `node`."""
+    path, part = Path(spec).expanduser(), ""
+    if not path.exists() and ":" in spec:
+        whole, _, part = spec.rpartition(":")
+        path = Path(whole).expanduser()
+    if not path.exists():
+        hint = (
+            did_you_mean(spec, (OFFICIAL, MATRIX)) or " Give onnx, matrix, a folder, a wheel or a zip file."
+        )
+        raise UsageError(f"no suite at {spec}: there is no such file or folder.{hint}")
+    path = path.parent.resolve() if path.name == MODEL else path.resolve()
+    tree = Folder(path) if path.is_dir() else Archive(path)
+    found = _find_cases(tree.files())
+    places = [place for place in found if not part or f"/{part.strip('/')}/" in f"/{place}/"]
+    if not places:
+        raise UsageError(
+            f"{spec} holds no case. A case is a folder with {MODEL} and test_data_set_0/output_0.pb."
+        )
+    names = _distinct_names(places, path.name)
+    return FolderSuite(spec, tree, dict(sorted((names[place], (place, found[place])) for place in places)))
+
+
+def _find_cases(files: list[str]) -> dict[str, list[str]]:
+    """Each folder that has a model or a data set, with the files that it and its data sets hold."""
+    contents: dict[str, list[str]] = {}
+    for file in files:
+        folder, _, name = file.rpartition("/")
+        above, _, last = folder.rpartition("/")
+        if DATA_SET.fullmatch(last):
+            folder, name = above, f"{last}/{name}"
+        contents.setdefault(folder, []).append(name)
+    return {folder: names for folder, names in contents.items() if any(n == MODEL or "/" in n for n in names)}
+
+
+def _distinct_names(places: list[str], root_name: str) -> dict[str, str]:
+    """A case is named after its folder, with as many parents as tell it from others of that name."""
+    parts = {place: PurePosixPath(place or root_name).parts for place in places}
+    if "" in parts and len(parts) > 1:
+        parts[""] = (".",)
+    names: dict[str, str] = {}
+    for length in range(1, max(map(len, parts.values())) + 1):
+        tails = {place: "/".join(parts[place][-length:]) for place in places if place not in names}
+        counts = Counter(tails.values())
+        names |= {place: tail for place, tail in tails.items() if counts[tail] == 1}
+    return names
