@@ -84,7 +84,7 @@ def git_state() -> tuple[str | None, bool]:
 
 
 def write_lists(run: Run, path: Path) -> None:
-    """Writes NAME.passed.txt and NAME.failed.txt beside the run file NAME.jsonl. Skipped cases are in neither."""
+    """Writes NAME.passed.txt and NAME.failed.txt beside NAME.jsonl. Skipped cases are in neither."""
     several = len(run.header.backends) > 1 or len(run.header.variants) > 1
 
     def lines(results: Iterable[Result]) -> str:

@@ -40,8 +40,9 @@ def kill_group(leader: int) -> None:
 
 
 def stand_guard(news: Connection, writing_end: Connection, scratch: Path) -> None:
-    """Cleans up when the parent's end of `news` closes. A worker sends its pid; the parent, a dead one's negative.
+    """Cleans up when the parent's end of `news` closes.
 
+    Each worker sends its pid, and the parent sends minus that pid once the worker is gone.
     This is a process of its own because a thread cannot act while a hung backend holds the interpreter.
     """
     leave_terminal_group()

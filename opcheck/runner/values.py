@@ -61,7 +61,7 @@ def from_proto(proto: ValueProto, declared: TypeProto) -> Value:
     _, code, kind = _kind(element)
     if proto.elem_type not in (code, OptionalProto.UNDEFINED):
         raise ValueError(f"not an optional {kind}")
-    present = proto.HasField(f"{kind}_value")  # type: ignore[arg-type]
+    present = proto.HasField(f"{kind}_value")
     return from_proto(getattr(proto, f"{kind}_value"), element) if present else None
 
 

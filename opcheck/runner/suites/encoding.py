@@ -1,4 +1,4 @@
-"""A case as bytes: a JSON outline followed by raw buffers. The cache stores this form, and digests hash it."""
+"""A case as bytes: a JSON outline followed by raw buffers. The cache stores it, and digests hash it."""
 
 import hashlib
 import json

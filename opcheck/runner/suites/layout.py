@@ -119,7 +119,7 @@ def read_model(tree: Tree, place: str) -> ModelProto:
             model = ModelProto.FromString(data)
         except DecodeError as error:
             raise ValueError(
-                f"not an ONNX model: it is cut short, another kind of file, or nests over {MAX_NESTING} graphs"
+                f"not an ONNX model: cut short, another kind of file, or nested over {MAX_NESTING} graphs"
             ) from error
         if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):
             raise ValueError("the model has no graph output or no opset: it may be cut short")
