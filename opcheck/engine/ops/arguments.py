@@ -1,10 +1,15 @@
 """Reads and checks the values that steer an operator."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import TypeVar
 
-from opcheck.dtypes import INT64
+from opcheck import dtypes
+from opcheck.dtypes import INT64, DType
 from opcheck.engine.target import active_target
 from opcheck.engine.tensor import Tensor, where
+from opcheck.errors import InvalidModelError
+
+Choice = TypeVar("Choice")
 
 
 def ints(values: Tensor | Iterable[int]) -> list[int]:
@@ -25,3 +30,25 @@ def checked_indices(indices: Tensor, size: int) -> Tensor:
     indices = indices.cast(INT64)
     require((indices >= -size) & (indices < size), f"an index is out of range for an axis of size {size}")
     return where(indices < 0, indices + size, indices)
+
+
+def one_of(name: str, value: Choice, choices: Collection[Choice]) -> Choice:
+    """The attribute's value, if the spec allows it."""
+    if value not in choices:
+        raise InvalidModelError(f"{name} is {value!r}, but must be one of {', '.join(map(str, choices))}")
+    return value
+
+
+def scalar(name: str, x: Tensor) -> Tensor:
+    """An input that holds one value, without its axes."""
+    if x.size != 1:
+        raise InvalidModelError(f"{name} has shape {x.shape}, but must hold one value")
+    return x.reshape(())
+
+
+def element_type(name: str, code: int) -> DType:
+    """The type that an attribute gives by its number."""
+    try:
+        return dtypes.from_code(code)
+    except ValueError:
+        raise InvalidModelError(f"{name} is {code}, which is not an element type") from None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from opcheck.engine.registry import operator
-from opcheck.engine.tensor import Tensor, positions, where
+from opcheck.engine.tensor import Axes, Tensor, positions, where
 
 
 @operator("Softmax", since=13)
@@ -15,11 +15,16 @@ def softmax(x: Tensor, *, axis: int) -> Tensor:
 @operator("LogSoftmax", since=13)
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     shifted = x - x.max(axis, keepdims=True)
+    return shifted - log_sum_exp_near_zero(shifted, axis)
+
+
+def log_sum_exp_near_zero(shifted: Tensor, axes: Axes) -> Tensor:
+    """log(sum(exp(shifted))) for values whose maximum is 0. The axes stay, with size 1."""
     # Each maximum adds exactly 1 to the sum. Counting those apart keeps a tiny remainder from rounding away.
     is_peak = shifted.eq(0)
-    peaks = is_peak.to(x.dtype).sum(axis, keepdims=True)
-    remainder = where(is_peak, 0, shifted.exp()).sum(axis, keepdims=True)
-    return shifted - (remainder + (peaks - 1)).log1p()
+    peaks = is_peak.to(shifted.dtype).sum(axes, keepdims=True)
+    remainder = where(is_peak, 0, shifted.exp()).sum(axes, keepdims=True)
+    return (remainder + (peaks - 1)).log1p()
 
 
 @operator("Hardmax", since=13)

@@ -1,0 +1,87 @@
+"""Conversions between element types."""
+
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from opcheck.dtypes import BFLOAT16, FLOAT8E8M0, FLOAT32, FLOAT64, STRING, UINT64, DType
+from opcheck.engine import narrow
+from opcheck.engine.ops.arguments import element_type
+from opcheck.engine.registry import operator
+from opcheck.engine.tensor import Tensor, from_host, where
+from opcheck.errors import InvalidModelError
+
+
+@operator("Cast")
+def cast(x: Tensor, *, to: int | str, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    if isinstance(to, str):  # version 1 names the type
+        if to.upper() not in TensorProto.DataType.keys():  # noqa: SIM118 (an enum wrapper, not a dict)
+            raise InvalidModelError(f"to is '{to}', but must name an element type, such as FLOAT")
+        to = TensorProto.DataType.Value(to.upper())
+    return convert(x, element_type("to", to), bool(saturate), round_mode)
+
+
+@operator("CastLike")
+def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return convert(x, like.dtype, bool(saturate), round_mode)
+
+
+@operator("BitCast")
+def bit_cast(x: Tensor, *, to: int) -> Tensor:
+    dtype = element_type("to", to)
+    if dtype.bits != x.dtype.bits:
+        raise InvalidModelError(f"cannot reinterpret {x.dtype} as {dtype}: their widths differ")
+    return x.bitcast(dtype)
+
+
+def convert(x: Tensor, dtype: DType, saturate: bool = True, round_mode: str = "up") -> Tensor:
+    """The values in another type, by the rules of the Cast operator."""
+    if dtype.kind == "complex":
+        raise InvalidModelError(f"there is no cast to {dtype}")
+    if dtype is STRING:
+        return x if x.dtype is STRING else _to_text(x)
+    if x.dtype is STRING:
+        x = _from_text(x, dtype)
+    elif x.dtype.is_integer and x.dtype.bits == 64 and dtype in (BFLOAT16, FLOAT8E8M0):
+        x = _fit_float64(x)
+    if dtype.is_float and dtype.is_narrow:
+        return narrow.encode(x, dtype, saturate, round_mode)
+    return x.cast(dtype)
+
+
+def _fit_float64(x: Tensor) -> Tensor:
+    """Folds the bits that float64 would drop into one, so that going through it does not round twice."""
+    low = x & 0x7FF
+    return where((x / 2**53).ne(0) & low.ne(0), (x - low) | 0x800, x)
+
+
+def _to_text(x: Tensor) -> Tensor:
+    if x.dtype.is_float:
+        values = (x if x.dtype is FLOAT64 else x.rounded().cast(FLOAT32)).to_host()
+        texts = [_float_text(value) for value in values.flat]
+    else:
+        texts = [str(int(value)) for value in x.to_host().flat]
+    return from_host(texts, STRING).reshape(x.shape)
+
+
+def _float_text(value: np.floating[Any]) -> str:
+    """The fewest digits that read back as the same value, with no exponent."""
+    text = np.format_float_positional(value, trim="0")
+    return {"nan": "NaN", "inf": "INF", "-inf": "-INF"}.get(text, text)
+
+
+def _from_text(x: Tensor, dtype: DType) -> Tensor:
+    """The numbers in the widest type of the wanted kind. Integers never pass through a float."""
+    numbers = []
+    for text in x.to_host().flat:
+        try:
+            numbers.append(_integer(text) if dtype.is_integer else float(text))
+        except (ValueError, ArithmeticError):
+            raise InvalidModelError(f"cannot read {text!r} as {dtype}") from None
+    return from_host(numbers, UINT64 if dtype.is_integer else FLOAT64).reshape(x.shape)
+
+
+def _integer(text: str) -> int:
+    return int(Decimal(text) % 2**64) % 2**64
