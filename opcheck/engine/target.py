@@ -69,6 +69,7 @@ class Target(ABC):
     def __init__(self, profile: bool = False) -> None:
         self.op = ""  # the operator being evaluated
         self.node = ""  # and its node, as messages name it
+        self.declared = dtypes.FLOAT32  # the declared type of the result of the primitive being applied
         self.tape: list[Any] | None = None  # records primitives while a gradient is being taken
         self.launches = 0
         self.host_ops: set[str] = set()

@@ -379,6 +379,7 @@ def apply(
 ) -> Tensor:
     """Hands one primitive to the active target."""
     target = active_target()
+    target.declared = dtype
     result = Tensor(shape, dtype, stored, target.apply(op, [x.data for x in operands], params, shape, stored))
     if target.tape is not None:
         target.tape.append((op, operands, params, result))

@@ -1,0 +1,141 @@
+"""How errors pass through the primitives that combine many elements, and what each adds."""
+
+from collections.abc import Callable
+from math import prod
+
+import numpy as np
+
+from opcheck import dtypes
+from opcheck.dtypes import Array, DType
+from opcheck.engine.eager import evaluate
+from opcheck.engine.target import Params
+from opcheck.runner.oracle.bounded import Bounded, Precision, distance, wide
+
+# No accumulator is excused more than this share of its total, as one that has stopped growing would need.
+_MOST_DRIFT = 1 / 8
+
+Combine = Callable[[str, list[Array]], Array]  # the primitive again, with another combiner and other data
+
+
+def combined_error(
+    op: str, operands: list[Bounded], params: Params, result: Array, dtype: DType, costs: Precision | None
+) -> Array | None:
+    """For reduce, scan, and scatter with a combiner. `costs` is None for integers and booleans."""
+    terms = operands[::2]
+    combiner = params[1] if op == "scatter" else params[0]
+    exact = all(x.error is None for x in terms)
+    if exact and (costs is None or combiner in ("max", "min")):
+        return None
+
+    def combine(how: str, data: list[Array]) -> Array:
+        if op == "scatter":
+            arguments = [data[0], operands[1].value, data[1]], (params[0], how)
+            return evaluate(op, *arguments, result.shape, dtypes.FLOAT64)
+        return evaluate(op, data, (how, params[1]), result.shape, dtypes.FLOAT64)
+
+    if combiner in ("max", "min"):
+        return _extreme_error(combine, combiner, terms, result)
+    bounds = [x.bound() for x in terms]
+    if costs is None:
+        carried = combine("add", bounds)
+        return carried if combiner == "add" else np.where(carried > 0, np.inf, 0)
+
+    sizes = [np.abs(x.value) for x in terms]
+    count: Array | int
+    if op == "reduce":
+        count = prod(terms[0].value.shape[axis] for axis in params[1])
+    else:
+        count = combine("add", [np.ones(size.shape) for size in sizes])
+    if combiner == "add":
+        linear = None if exact else combine("add", bounds)
+        squares = None if exact else combine("add", [bound * bound for bound in bounds])
+        return _sum_error(result, combine("add", sizes), count, linear, squares, dtype, costs)
+    if combiner == "mul":
+        error = _product_error(combine, sizes, bounds, result, count, dtype, costs)
+    else:  # logaddexp, whose slopes add up to 1
+        error = costs.function * np.sqrt(count) * (np.abs(result) + 1) + combine("max", bounds)
+    return np.where(combine("max", bounds) == np.inf, np.inf, np.where(np.isfinite(result), error, 0))
+
+
+def matmul_error(
+    a: Bounded, b: Bounded, result: Array, dtype: DType, costs: Precision | None
+) -> Array | None:
+    if costs is None and a.error is None and b.error is None:
+        return None
+    size_a, size_b = np.abs(wide(a.value)), np.abs(wide(b.value))
+    pairs = [(a.bound(), size_b)] * (a.error is not None) + [(size_a, b.bound())] * (b.error is not None)
+    linear = squares = None
+    if pairs:
+        # An infinite factor makes the result infinite by itself. An undecided one leaves it undecided.
+        undecided = np.isinf(a.bound()).any(-1, keepdims=True) | np.isinf(b.bound()).any(-2, keepdims=True)
+        pairs = [(np.where(x < np.inf, x, 0), np.where(y < np.inf, y, 0)) for x, y in pairs]
+        linear = np.where(undecided, np.inf, sum(x @ y for x, y in pairs))
+        squares = np.asarray(sum((x * x) @ (y * y) for x, y in pairs))
+    if costs is None:
+        return linear
+    count = a.value.shape[-1] + 1  # the products round too
+    return _sum_error(result, size_a @ size_b, count, linear, squares, dtype, costs)
+
+
+def _sum_error(
+    result: Array,
+    magnitude: Array,
+    count: Array | int,
+    linear: Array | None,
+    squares: Array | None,
+    dtype: DType,
+    costs: Precision,
+) -> Array:
+    """`magnitude` sums the terms' sizes, `linear` their errors, and `squares` their errors' squares."""
+    total = np.abs(result)
+    drift = np.minimum(costs.step * np.sqrt(count / 3), _MOST_DRIFT)
+    error = np.hypot(magnitude * np.maximum(costs.step, costs.accumulator * np.sqrt(count)), drift * total)
+    error = (error + np.minimum(magnitude * 1e30, costs.underflow * count)) * (count > 1)
+    if linear is not None and squares is not None:
+        # Independent errors partly cancel. One that the terms share cancels only as far as they do.
+        shared = linear * np.fmin(total / magnitude, 1)
+        error = np.hypot(error, np.fmax(np.fmin(np.sqrt(squares), linear), shared))
+    if not magnitude.max() <= dtype.max:
+        error = np.where(np.isfinite(error), error, 0)
+        partial_sum_overflows = (magnitude > dtype.max) & (magnitude - total > magnitude * 1e-9)
+        error = np.where(partial_sum_overflows, np.inf, error)
+    return np.asarray(error) if linear is None else np.where(linear < np.inf, error, np.inf)
+
+
+def _product_error(
+    combine: Combine,
+    sizes: list[Array],
+    bounds: list[Array],
+    result: Array,
+    count: Array | int,
+    dtype: DType,
+    costs: Precision,
+) -> Array:
+    total = np.abs(result)
+    carried = distance(combine("mul", [s + b for s, b in zip(sizes, bounds, strict=True)]), total)
+    # In the least lucky order, the large factors or the small ones all come first.
+    largest = combine("mul", [np.maximum(size, 1) for size in sizes])
+    underflow = np.where(total > 0, costs.underflow * largest, 0)
+    error = (total * costs.step * np.sqrt(count) + underflow) * (count > 1) + carried
+    return np.where((largest > dtype.max) & (total <= dtype.max), np.inf, error)
+
+
+def _extreme_error(combine: Combine, combiner: str, terms: list[Bounded], result: Array) -> Array:
+    ends = [[wide(x.value) + side * x.bound() for x in terms] for side in (-1, 1)]
+    if result.dtype == np.bool_:
+        ends = [[np.clip(end, 0, 1) for end in side] for side in ends]
+    error = np.maximum(*(distance(combine(combiner, side), result) for side in ends))
+    doubt = combine("max", [x.doubt() for x in terms])
+    if result.dtype == np.bool_:
+        return np.asarray(error)
+    return np.where(doubt == np.inf, np.inf, np.where(doubt > 0, error, -error))
+
+
+def order_doubt(x: Bounded, order: Array, axis: int) -> Array:
+    """Leaves undecided each place in a sort that the errors could give to another element."""
+    values, doubts = (np.moveaxis(np.take_along_axis(a, order, axis), axis, -1) for a in (x.value, x.doubt()))
+    reach = 2 * doubts.max(-1, keepdims=True)
+    close = (reach > 0) & (distance(values[..., 1:], values[..., :-1]) <= reach)
+    error = np.zeros(values.shape)
+    error[..., 1:][close] = error[..., :-1][close] = np.inf
+    return np.moveaxis(error, -1, axis)

@@ -1,0 +1,167 @@
+"""How errors pass through elementwise primitives, and what each adds."""
+
+from collections.abc import Callable
+from functools import reduce
+from math import sqrt
+from typing import Any
+
+import numpy as np
+
+from opcheck import dtypes
+from opcheck.dtypes import Array, DType
+from opcheck.engine.eager import evaluate
+from opcheck.engine.target import COMPARISONS, FLOAT_FUNCTIONS
+from opcheck.runner.oracle.bounded import Bounded, Precision, distance, is_inexact, is_representable, wide
+from opcheck.runner.oracle.families import Family
+
+STAIRCASES = frozenset({"floor", "ceil", "rint", "trunc", "floordiv"})
+DECISIONS = STAIRCASES | COMPARISONS
+_NEVER_ROUND = STAIRCASES | {"neg", "abs", "max", "min", "copysign", "fmod", "real", "imag"}
+_FUNCTIONS = (FLOAT_FUNCTIONS | {"pow"}) - _NEVER_ROUND - {"sqrt"}
+
+# Where a function jumps or turns between the ends of its operands' ranges, those ends say too little.
+_BREAKS: dict[str, Callable[..., Any]] = {
+    "div": lambda x, y, dx, dy: dy > np.abs(y),
+    "floordiv": lambda x, y, dx, dy: dy > np.abs(y),
+    "pow": lambda x, y, dx, dy: (y < 0) & (dx > np.abs(x)),
+    "sin": lambda x, dx: dx > 1,
+    "cos": lambda x, dx: dx > 1,
+    "tan": lambda x, dx: dx > np.abs(np.cos(x)),
+}
+
+
+def float_error(
+    op: str, operands: list[Bounded], result: Array, dtype: DType, costs: Precision, family: Family
+) -> Array | None:
+    inexact = [x.error for x in operands if x.error is not None]
+    if op in _NEVER_ROUND:
+        if not inexact:
+            return None
+        error, exact = _carried(op, operands, result), np.True_
+    else:
+        size = np.abs(result)
+        if family.regroups and op in ("add", "sub"):
+            size = np.maximum(np.abs(operands[0].value), np.abs(operands[1].value))
+        error = size * (costs.function if op in _FUNCTIONS else costs.step)
+        error = error + np.minimum(size * 1e30, costs.underflow)  # nothing for a true zero
+        if family.one_pass_variance and op == "mul":
+            error = error + _one_pass_variance(*operands, costs)
+        error = np.where(np.isfinite(error), error, 0)
+        if inexact:
+            error = np.hypot(error, _carried(op, operands, result))
+        exact = is_representable(result, dtype)
+    for inherited in inexact:
+        exact = exact & (inherited <= 0)
+    return np.where(exact & (error < np.inf), -error, error)
+
+
+def _one_pass_variance(x: Bounded, y: Bounded, costs: Precision) -> Array | float:
+    """Charges the square of a deviation with what `E[x^2] - E[x]^2` loses."""
+    if x is not y or x.source is None or x.source[0] != "sub":
+        return 0.0
+    samples, mean = (operand.value for operand in x.source[1])
+    growth = sqrt(samples.size / max(mean.size, 1))
+    return np.asarray(mean * mean * max(costs.step * sqrt(1 + growth), 2 * costs.accumulator * growth))
+
+
+def _carried(op: str, operands: list[Bounded], result: Array) -> Array:
+    """How far the operands' errors move the result. Each is tried at both ends of its range."""
+    spread = Bounded.doubt if op in STAIRCASES else Bounded.bound
+    inexact = [(i, spread(x)) for i, x in enumerate(operands) if x.error is not None]
+    if op in ("add", "sub", "neg", "abs", "real", "imag"):
+        shifts = [error for _, error in inexact]
+        total = reduce(np.hypot, shifts)
+        return np.where(np.isfinite(result) | (total == np.inf), total, 0)
+    values, dtype, shifts = [x.value for x in operands], dtypes.from_numpy(result.dtype), []
+    for i, error in inexact:
+        low, high = (
+            evaluate(op, [*values[:i], end, *values[i + 1 :]], (), result.shape, dtype)
+            for end in (values[i] - error, values[i] + error)
+        )
+        shift = np.maximum(distance(low, result), distance(high, result))
+        shifts.append(np.where(error < np.inf, shift, np.inf))
+    total = reduce(np.maximum if op in ("max", "min") else np.hypot, shifts)
+    if op == "mul" and len(inexact) == 2:
+        both = inexact[0][1] * inexact[1][1]
+        total = np.fmax(total * (sqrt(2) if operands[0] is operands[1] else 1), both)
+    if op in _BREAKS:
+        return np.where(_BREAKS[op](*values, *(x.doubt() for x in operands)), np.inf, total)
+    return total
+
+
+def comparison_doubt(op: str, x: Bounded, y: Bounded) -> Array:
+    """1 where the operands are close enough for the answer to go either way."""
+    reach = x.doubt() if x is y else x.doubt() + y.doubt()
+    if x is y:  # a test for NaN
+        return (reach == np.inf).astype(float)
+    near = (reach > 0) & (distance(x.value, y.value) <= reach)
+    if op == "eq" and y.source and y.source[0] == "reduce" and y.source[1][0] is x:
+        # Looking for the extreme: an element without a rival is that extreme, whatever its error.
+        near = near & (near.sum(y.source[2][1], keepdims=True) > 1)
+    return np.asarray(near, float)
+
+
+def integer_doubt(op: str, operands: list[Bounded], result: Array) -> Array:
+    """For integers and booleans that came from a decision in doubt."""
+    doubts = [x.doubt() for x in operands]
+    if result.dtype == np.bool_:
+        doubts = [np.minimum(doubt, 1) for doubt in doubts]
+        if op in ("and", "min", "or", "max"):
+            settling = op in ("or", "max")
+            x, y = ((o.value == settling) & (doubt == 0) for o, doubt in zip(operands, doubts, strict=True))
+            return np.where(x | y, 0, np.maximum(*doubts))
+        return np.broadcast_to(reduce(np.maximum, doubts), result.shape)
+    total = np.broadcast_to(reduce(np.add, doubts), result.shape)
+    if op in ("add", "sub", "neg", "abs"):
+        return total
+    if op in ("mul", "max", "min"):
+        as_floats = [Bounded(wide(x.value), dtypes.FLOAT64, x.error) for x in operands]
+        return np.where(total > 0, np.ceil(_carried(op, as_floats, wide(result))), 0)
+    return np.where(total > 0, np.inf, 0)
+
+
+def selection_error(condition: Bounded, x: Bounded, y: Bounded, shape: tuple[int, ...]) -> Array:
+    """A choice in doubt costs the gap between its two sides, which is little where they join."""
+    error = np.where(condition.value, *(0.0 if side.error is None else side.error for side in (x, y)))
+    if condition.error is not None:
+        gap = np.inf if x.dtype is dtypes.STRING else distance(x.value, y.value)
+        error = np.where(condition.error > 0, gap + np.maximum(x.bound(), y.bound()), error)
+    return np.broadcast_to(error, shape)
+
+
+def cast_error(x: Bounded, result: Array, dtype: DType, prescribed: bool) -> Array | None:
+    """`prescribed` says that the spec asks for this very rounding, so that no backend may leave it out."""
+    if not is_inexact(dtype):
+        if x.error is None:
+            return None
+        doubt = x.doubt()
+        if dtype is dtypes.BOOL:
+            return np.asarray((doubt > 0) & (np.abs(wide(x.value)) <= doubt), float)
+        if not x.dtype.is_float:
+            return doubt
+        stored = dtypes.from_numpy(result.dtype)
+        low, high = (
+            distance(evaluate("cast", [np.asarray(end)], (), result.shape, stored), result)
+            for end in (wide(x.value) - doubt, wide(x.value) + doubt)
+        )
+        return np.where(doubt < np.inf, np.where(doubt > 0, np.maximum(low, high), 0), np.inf)
+    if x.dtype is dtype and result.dtype != dtype.numpy:  # only widened for arithmetic
+        return x.error
+    if x.error is None and prescribed:
+        return None
+    lost = rounding_loss(wide(x.value), dtype)
+    if x.error is None:
+        return 2 * lost if lost.any() else None
+    error = x.bound() + lost
+    if dtype.eps > (x.dtype.eps if x.dtype.is_float else 1):  # a neighbouring value may round the other way
+        error = np.where(x.error > 0, np.hypot(error, _finite(np.abs(wide(result))) * dtype.eps), error)
+    return np.where((x.error <= 0) & ((lost == 0) | prescribed), -error, error)
+
+
+def rounding_loss(value: Array, dtype: DType) -> Array:
+    """What rounding to `dtype` changes, overflow aside."""
+    return _finite(np.abs(value.astype(dtype.numpy).astype(np.float64) - value))
+
+
+def _finite(error: Array) -> Array:
+    return np.where(np.isfinite(error), error, 0)

@@ -1,0 +1,199 @@
+"""The NumPy target in float64, carrying an error bound beside every value."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from opcheck import dtypes
+from opcheck.dtypes import Array, DType
+from opcheck.engine.eager import evaluate
+from opcheck.engine.graph import Signature, Step
+from opcheck.engine.interpreter import tensors_in
+from opcheck.engine.registry import Value
+from opcheck.engine.target import COMPARISONS, VIEWS, Params, Program, Shape
+from opcheck.engine.targets.numpy import NumpyTarget
+from opcheck.engine.tensor import Tensor
+from opcheck.errors import InvalidModelError
+from opcheck.runner.oracle import accumulation, elementwise
+from opcheck.runner.oracle.bounded import Bounded, Precision, distance, is_inexact, precision, saturate, wide
+from opcheck.runner.oracle.families import ORDINARY, Family, family_of
+
+_MOVES = VIEWS | {"concat", "materialize", "take", "scatter", "where"}
+
+
+class UndecidedError(Exception):
+    """A shape or a branch depends on rounding, so the model has no one right answer."""
+
+
+@dataclass
+class _Pass:
+    """One evaluation of one node."""
+
+    family: Family = ORDINARY
+    coarsest: DType = dtypes.FLOAT64  # no step is held to a finer type than this
+    side: int = 0  # reads the bits of an inexact value at this end of its range
+    finest_eps: float = 1.0  # of the steps so far
+    read_inexact_bits: bool = False
+
+
+class OracleTarget(NumpyTarget):
+    name = "oracle"
+    rounds_node_outputs = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pass = _Pass()
+
+    def working_type(self, dtype: DType) -> DType:
+        return dtypes.FLOAT64 if dtype.is_float else super().working_type(dtype)
+
+    def constant(self, array: Array) -> Bounded:
+        return Bounded(array, dtypes.from_numpy(array.dtype))
+
+    def read(self, data: Bounded) -> Array:
+        if data.error is not None and (data.error > 0).any():
+            raise UndecidedError(f"what {self.node} does depends on how its operands were rounded")
+        return data.value
+
+    def require(self, condition: Bounded, message: str) -> None:
+        if not condition.value:
+            raise InvalidModelError(message)
+
+    def run(self, program: Program, inputs: list[Array], replay_key: object | None) -> tuple[list[Any], Any]:
+        """Gives each output as a `Bounded`."""
+        with self.active(), np.errstate(all="ignore"):
+            return program([self.constant(array) for array in inputs])
+
+    def evaluate_node(self, evaluate: Callable[[], Any]) -> Any:
+        enclosing, first = self._pass, _Pass(family_of(self.op))
+
+        def attempt(settings: _Pass) -> Any:
+            self._pass = settings
+            return evaluate()
+
+        try:
+            outputs = attempt(first)
+            # A definition may work in a wider type than its result has, which a backend need not.
+            result = next((x.dtype for x in tensors_in(outputs) if x.dtype.is_float), None)
+            if result and not result.is_narrow and result.eps > first.finest_eps:
+                outputs = attempt(first := replace(first, coarsest=result))
+            # Errors cannot be followed through bit operations, so the node runs at both ends of them.
+            for side in (-1, 1) if first.read_inexact_bits else ():
+                others = tensors_in(attempt(replace(first, side=side)))
+                for x, other in zip(tensors_in(outputs), others, strict=True):
+                    gap = distance(x.data.value, other.data.value)
+                    x.data = replace(x.data, error=np.maximum(x.data.bound(), gap))
+            return outputs
+        finally:
+            self._pass = enclosing
+
+    def widen_for_family(self, step: Step, inputs: list[Value], outputs: list[Value]) -> None:
+        """An observer that adds what the operator's other honest formulas lose."""
+        magnitude = family_of(step.op).magnitude
+        x, y = inputs[0] if inputs else None, outputs[0]
+        if not (magnitude and isinstance(step.callee, Signature)):
+            return
+        if isinstance(x, Tensor) and isinstance(y, Tensor) and y.dtype.is_float and y.size:
+            value = wide(y.data.value)
+            extra = precision(y.dtype).step * np.asarray(magnitude(wide(x.data.value), value))
+            error = np.hypot(y.data.bound(), np.where(np.isfinite(value) & np.isfinite(extra), extra, 0))
+            outputs[0] = Tensor(y.shape, y.dtype, y.stored, replace(y.data, error=np.asarray(error)))
+
+    def apply(self, op: str, operands: Sequence[Any], params: Params, shape: Shape, dtype: DType) -> Bounded:
+        declared, data = self.declared, list(operands)
+        if op == "bitcast":
+            return self._bitcast(data[0], dtype)
+        result = Bounded(evaluate(op, [x.value for x in data], params, shape, dtype), declared)
+        if 0 in shape or op == "iota":
+            return result
+        if op in _MOVES and not (op == "scatter" and params[1]):
+            result.overflows = any(x.overflows for x in data)
+            if any(x.error is not None for x in data):
+                result.error = _moved_error(op, data, params, shape)
+            return result
+
+        result.error = self._error(op, data, params, result.value, declared)
+        if op in ("sub", "reduce"):
+            result.source = op, [x if op == "reduce" else Bounded(x.value, x.dtype) for x in data], params
+        if declared.is_float and dtype is not declared and (result.error is not None or op == "full"):
+            result.overflows = _overflows(result.value, declared)
+        if any(x.overflows for x in data):
+            result.overflows = declared.is_float and _overflows(wide(result.value), declared)
+            # A backend may hold infinity there, or may have fused the steps in a wider type.
+            other = evaluate(op, [x.saturated() for x in data], params, shape, dtype)
+            gap = distance(saturate(wide(other), declared), saturate(wide(result.value), declared))
+            result.error = np.where(gap > 0, np.maximum(gap, result.bound()), _signed(result))
+        return result
+
+    def _costs(self, dtype: DType) -> Precision:
+        if not dtype.is_float:
+            return precision(dtype)
+        self._pass.finest_eps = min(self._pass.finest_eps, dtype.eps)
+        return precision(dtype if dtype.eps >= self._pass.coarsest.eps else self._pass.coarsest)
+
+    def _error(
+        self, op: str, data: list[Bounded], params: Params, value: Array, dtype: DType
+    ) -> Array | None:
+        family, inexact = self._pass.family, is_inexact(dtype)
+        if op == "full":
+            if not dtype.is_float or value.dtype == dtype.numpy:
+                return None
+            lost = float(elementwise.rounding_loss(np.array(params[0]), dtype))
+            return np.full(value.shape, 2 * lost) if lost else None
+        if op == "cast":
+            return elementwise.cast_error(data[0], value, dtype, family.prescribes_rounding)
+        exact = all(x.error is None for x in data)
+        if (exact and not inexact) or (family.seamless and op in elementwise.DECISIONS):
+            return None
+        costs = self._costs(dtype) if inexact else None
+        if op == "matmul":
+            return accumulation.matmul_error(data[0], data[1], value, dtype, costs)
+        if op == "scatter" and data[1].doubt().any():
+            return np.full(value.shape, np.inf)
+        if op in ("reduce", "scan", "scatter"):
+            return accumulation.combined_error(op, data, params, value, dtype, costs)
+        if op == "argsort":
+            return accumulation.order_doubt(data[0], value, params[0])
+        if costs:
+            return elementwise.float_error(op, data, value, dtype, costs, family)
+        if op in COMPARISONS:
+            doubt = elementwise.comparison_doubt(op, *data)
+        else:
+            doubt = elementwise.integer_doubt(op, data, value)
+        return doubt if doubt.any() else None
+
+    def _bitcast(self, x: Bounded, dtype: DType) -> Bounded:
+        value, doubt = x.value, x.doubt() if x.error is not None else None
+        if doubt is None or not doubt.any():
+            return Bounded(value.view(dtype.numpy), dtype)
+        if x.dtype.is_integer:
+            return Bounded(value.view(dtype.numpy), dtype, np.where(doubt > 0, np.inf, 0))
+        self._pass.read_inexact_bits = True
+        if self._pass.side:
+            value = np.where(doubt > 0, (wide(value) + self._pass.side * doubt).astype(value.dtype), value)
+        return Bounded(value.view(dtype.numpy), dtype, np.where(doubt < np.inf, 0, np.inf))
+
+
+def _signed(x: Bounded) -> Array:
+    return np.zeros(x.value.shape) if x.error is None else x.error
+
+
+def _overflows(value: Array, dtype: DType) -> bool:
+    size = np.abs(value)
+    return not size.max() <= dtype.max and bool(((size > dtype.max) & (size < np.inf)).any())
+
+
+def _moved_error(op: str, data: list[Bounded], params: Params, shape: Shape) -> Array:
+    if op == "where":
+        return elementwise.selection_error(data[0], data[1], data[2], shape)
+    indices = data[1] if op in ("take", "scatter") else None
+    errors = [x.value if x is indices else _signed(x) for x in data]
+    error = evaluate(op, errors, params, shape, dtypes.FLOAT64)
+    if indices is None or indices.error is None:
+        return error
+    if op == "scatter":
+        return np.full(shape, np.inf) if indices.doubt().any() else error
+    trailing = (1,) * (data[0].value.ndim - params[0] - 1)
+    return np.where(indices.error.reshape(indices.value.shape + trailing) > 0, np.inf, error)
