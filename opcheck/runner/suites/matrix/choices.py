@@ -63,9 +63,15 @@ def cells_of(domain: str, op: str) -> list[Cell]:
     for schema in versions:
         types = schemas.cell_types(schema) or element_types((schema.inputs or schema.outputs)[0].types)
         types = types or [dtypes.FLOAT32]
-        lead = next((dtype for dtype in _LEAD_ORDER if dtype in types), types[0])
+        lead = typical_first(types)[0]
         cells += [Cell(schema, dtype, schema is versions[-1], dtype is lead) for dtype in types]
     return cells
+
+
+def typical_first(types: list[DType]) -> list[DType]:
+    """These types, led by the one that runtimes most surely implement."""
+    lead = next((dtype for dtype in _LEAD_ORDER if dtype in types), types[0])
+    return [lead, *(dtype for dtype in types if dtype is not lead)]
 
 
 def element_types(type_strings: set[str]) -> list[DType]:

@@ -114,7 +114,7 @@ class Draft:
             name: [None] for name, formal in self.signature.outputs.items() if not formal.optional
         }
         self.nodes_before: list[NodeProto] = []
-        self.extra_inputs: dict[str, Array] = {}
+        self.extra_inputs: dict[str, Array | Typed] = {}
         self.opsets = {cell.schema.domain: self.version}  # add to it for the nodes of a subgraph
         self._chooser, self._seed = chooser, seed
         self._name_parts = [cell.name]
@@ -252,7 +252,7 @@ class Draft:
         """Give an input its value as it is, or a variadic one its values. A string names a value made `before`."""
         self.inputs[self._formal(name).name] = list(values)
 
-    def before(self, *nodes: NodeProto, **inputs: Array) -> None:
+    def before(self, *nodes: NodeProto, **inputs: Array | Typed) -> None:
         """Put other nodes in front of the one under test, with graph inputs for them or for a subgraph to capture."""
         self.nodes_before += nodes
         self.extra_inputs |= inputs

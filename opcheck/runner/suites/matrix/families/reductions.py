@@ -8,22 +8,11 @@ from opcheck import dtypes
 from opcheck.dtypes import Array
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.families.movement import RANK6, axis_option
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 
-RANK6 = (2, 1, 3, 2, 2, 3)
 LONG = (2, 4099)  # a float16 running sum of values near 1 stalls at 2048
-
-
-def _axis(c: Draft, rank: int, negative_since: int = 11) -> int:
-    """Choose the `axis` attribute. Old versions do not say what a negative one means."""
-    axes = {"default": None, "first": 0, "middle": rank // 2, "last": rank - 1}
-    if c.version >= negative_since:
-        axes |= {"neg1": -1, "negrank": -rank}
-    default = c.signature.defaults["axis"]
-    axis = c.option("axis", {label: axis for label, axis in axes.items() if axis != default})
-    c.require(-rank <= axis < rank)
-    return axis
 
 
 def _reduced_shape(c: Draft, edge: str) -> tuple[Shape, int]:
@@ -173,7 +162,7 @@ def _logits(c: Draft, shape: Shape, edge: str) -> Array:
 def arg_reduction(c: Draft) -> None:
     edge = c.edge("ties", "negative", "close", "extremes" if c.dtype.is_integer else "inf")
     shape = c.shape((5, 4, 6), vector=(7,), ones=(1, 3, 1), rank6=RANK6, large=(347, 3), huge=(263, 257))
-    _axis(c, len(shape))
+    axis_option(c, len(shape))
     c.option("keepdims", [None, 0])
     if c.version < 12 and edge:  # nothing says which of two equal values is meant
         c.require(edge in ("negative", "close"))
@@ -228,7 +217,7 @@ def running_log_sum_exp(c: Draft) -> None:
     edge = c.edge("offset", "minus_inf", "nan", "inf", "long")
     shape = c.shape((3, 4, 5), vector=(7,), empty=(2, 0, 3), rank6=RANK6, large=(71, 3, 5), huge=(263, 257))
     shape = LONG[::-1] if edge == "long" else shape
-    _axis(c, len(shape))
+    axis_option(c, len(shape))
     c.set(0, _logits(c, shape, edge))
 
 
@@ -236,7 +225,7 @@ def running_log_sum_exp(c: Draft) -> None:
 def top_k(c: Draft) -> None:
     edge = c.edge("ties", "negative", "close", "extremes" if c.dtype.is_integer else "inf")
     shape = c.shape((4, 5, 7), vector=(9,), rank6=(2, 1, 3, 2, 2, 4), large=(3, 347), huge=(17, 4099))
-    length = shape[_axis(c, len(shape))]
+    length = shape[axis_option(c, len(shape))]
     c.option("largest", [None, 0], crossed=edge == "ties")
     k = c.choose("k", {"half": (length + 1) // 2, "1": 1, "all": length})
     if k == 1:  # the order of more than one unsorted value is undefined
@@ -261,5 +250,5 @@ def softmax(c: Draft) -> None:
         huge=(263, 257),
     )
     shape = LONG if edge == "long" else shape
-    _axis(c, len(shape))
+    axis_option(c, len(shape))
     c.set(0, c.draw(shape, -60, 60) if edge == "spread" else _logits(c, shape, edge))

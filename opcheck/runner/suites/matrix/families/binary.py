@@ -1,0 +1,235 @@
+"""Elementwise operators of several tensors, with each kind of broadcasting."""
+
+import itertools
+import math
+
+import numpy as np
+
+from opcheck import dtypes
+from opcheck.dtypes import Array
+from opcheck.runner.suites.matrix import samples
+from opcheck.runner.suites.matrix.choices import typical_first
+from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.families.unary import elementwise_shape
+from opcheck.runner.suites.matrix.registry import declare
+from opcheck.runner.suites.matrix.samples import Shape
+
+_NONFINITE = (math.nan, math.inf, -math.inf, 2.0, -3.0, 0.5, 1.0)
+_ZEROS = (0.0, -0.0, 2.0, -3.0, 0.5, -1.0)
+
+
+def _pair_shapes(c: Draft, edge: str) -> tuple[Shape, Shape]:
+    """The shapes of two operands, under this version's rule of broadcasting."""
+    if edge:
+        return (5, 7), (5, 7)
+    if c.has("broadcast"):
+        return _legacy_shapes(c)
+    pairs: dict[str, tuple[Shape, Shape]] = {
+        "none": ((5, 7), (5, 7)),
+        "right": ((3, 4, 5), (5,)),
+        "left": ((4, 1), (3, 4, 5)),
+        "both": ((3, 1, 5), (4, 1)),
+        "right_scalar": ((5, 7), ()),
+        "left_scalar": ((), (5, 7)),
+    }
+    if (kind := c.choose("broadcast", list(pairs))) != "none":
+        return pairs[kind]
+    return c.shape(
+        pairs[kind],
+        scalar=((), ()),
+        empty=((2, 0, 3), (1, 3)),
+        rank6=((2, 1, 3, 1, 2, 3), (1, 2, 1, 2, 2, 1)),
+        large=((1103,), (1103,)),
+        huge=((263, 257), (257,)),
+    )
+
+
+def _legacy_shapes(c: Draft) -> tuple[Shape, Shape]:
+    """Before opset 7, the right operand is one element or a run of the left one's axes."""
+    # The axes are equally long, so that matching the wrong ones gives wrong values and not an error.
+    forms: dict[str, tuple[Shape, int | None] | None] = {
+        "none": None,
+        "scalar": ((), None),
+        "one_element": ((1, 1), None),
+        "suffix": ((3, 3), None),
+        "axis_0": ((3,), 0),
+        "axis_1": ((3, 3), 1),
+    }
+    form = c.choose("broadcast", forms)
+    if form is None:
+        shape = elementwise_shape(c)
+        return shape, shape
+    c.set("broadcast", 1)
+    c.set("axis", form[1])
+    return (3, 3, 3, 3), form[0]
+
+
+def _grid(c: Draft, pool: tuple[float, ...]) -> None:
+    """Set both operands so that every value of the pool meets every other."""
+    pairs = c.rng.permutation(np.array(list(itertools.product(pool, pool))))
+    c.set(0, pairs[:, 0])
+    c.set(1, pairs[:, 1])
+
+
+def _float_edges(c: Draft) -> list[str]:
+    return ["nonfinite", "zeros"] if c.dtype.is_float else []
+
+
+def _nonzero(values: Array) -> Array:
+    return np.where(values == 0, values.dtype.type(7), values)
+
+
+@declare("Add", "Sub", "Mul", "Div")
+def arithmetic(c: Draft) -> None:
+    edge = c.edge("big", "vast", *_float_edges(c))
+    left, right = _pair_shapes(c, edge)
+    if edge in ("nonfinite", "zeros"):
+        _grid(c, _NONFINITE if edge == "nonfinite" else _ZEROS)
+        return
+    a, b = c.draw(left, edge=edge), c.draw(right, edge=edge)
+    if c.dtype.is_float:
+        b = c.draw(right, 0.5, 4) if edge and c.op in ("Mul", "Div") else b
+    elif c.op == "Mul":
+        root = math.isqrt(int(c.dtype.max))
+        low, high = (root // 2, root) if edge else (-min(root, 60), min(root, 60))
+        a, b = c.draw(left, low, high), c.draw(right, low, high)
+    elif c.op == "Div":
+        a, b = samples.big_integers(c.rng, c.dtype, left) if edge else a, _nonzero(c.draw(right, -9, 9))
+    elif c.op == "Sub" and c.dtype.kind == "uint":
+        a = np.asarray(a + c.dtype.numpy.type(int(c.dtype.max) // 2 if edge else 60))
+    c.set(0, a)
+    c.set(1, b)
+
+
+@declare("Mod")
+def modulo(c: Draft) -> None:
+    # Floats need fmod=1 until version 28. Version 13 also says that fmod=1 is for floats alone.
+    modes = [1] if c.dtype.is_float else [None] if c.version == 13 else [None, 1]
+    c.option("fmod", [None, 1] if c.version >= 28 else modes, crossed=True)
+    edge = c.edge("big", "multiples", *(_float_edges(c) if c.version >= 13 else []))
+    left, right = _pair_shapes(c, edge)
+    if edge in ("nonfinite", "zeros"):
+        _grid(c, _NONFINITE if edge == "nonfinite" else _ZEROS)
+    elif edge == "multiples":
+        divisor = _nonzero(c.draw(right, -9, 9, dtype=c.dtype if c.dtype.is_integer else dtypes.INT32))
+        c.set(0, divisor * c.draw(left, 1, 9, dtype=dtypes.from_numpy(divisor.dtype)))
+        c.set(1, divisor)
+    else:
+        c.set(0, samples.big_integers(c.rng, c.dtype, left) if edge else _nonzero(c.draw(left, -60, 60)))
+        c.set(1, _nonzero(c.draw(right, -100 if edge else -9, 100 if edge else 9)))
+
+
+@declare("Pow")
+def power(c: Draft) -> None:
+    exponent = c.dtype_of(1, among=[c.dtype, *(dtype for dtype in c.allowed(1) if dtype is not c.dtype)])
+    own = ["whole", "halves", *_float_edges(c)] if c.dtype.is_float else ["big"]
+    edge = c.edge(*own) if exponent is c.dtype else ""
+    left, right = _pair_shapes(c, edge)
+    if edge in ("nonfinite", "zeros"):
+        _grid(c, _NONFINITE if edge == "nonfinite" else _ZEROS)
+    elif edge == "big":
+        root = int(int(c.dtype.max) ** (1 / 3)) - 1
+        c.tensor(0, left, root // 2, root)
+        c.set(1, np.full(right, 3))
+    elif edge == "halves":  # kernels have shortcuts for one small exponent
+        c.tensor(0, left, 0.25, 4)
+        c.set(1, np.full(right if c.has("broadcast") else (), 0.5))
+    elif edge == "whole" or not (c.dtype.is_float and exponent.is_float):
+        # An integer's negative or fractional power is no integer, and the spec does not say how it is rounded.
+        c.tensor(0, left, *((-3, 3) if c.dtype.is_float else (-7, 7)))
+        lowest = -2 if c.dtype.is_float and exponent.kind != "uint" else 0
+        c.set(1, c.draw(right, lowest, 4, dtype=dtypes.INT64))
+    else:
+        c.tensor(0, left, 0.25, 4)
+        c.tensor(1, right, -3, 3)
+
+
+@declare("Equal", "Greater", "Less", "GreaterOrEqual", "LessOrEqual")
+def comparison(c: Draft) -> None:
+    edge = c.edge("close", *(_float_edges(c) or ["extremes"]))
+    left, right = _pair_shapes(c, edge)
+    if edge in ("nonfinite", "zeros"):
+        _grid(c, _NONFINITE if edge == "nonfinite" else _ZEROS)
+        return
+    pool = c.draw((5,), edge=edge) if edge else c.draw((4,))  # few values, so that some pairs are equal
+    if edge == "extremes" and c.dtype.is_integer:
+        pool[:2] = c.dtype.min, c.dtype.max
+    c.set(0, samples.from_pool(c.rng, c.dtype, left, pool))
+    c.set(1, samples.from_pool(c.rng, c.dtype, right, pool))
+
+
+@declare("And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
+def logic(c: Draft) -> None:
+    edge = c.edge("big", "extremes")
+    for position, shape in enumerate(_pair_shapes(c, edge)):
+        c.tensor(position, shape, edge=edge)
+
+
+@declare("BitShift")
+def bit_shift(c: Draft) -> None:
+    c.option("direction", ["LEFT", "RIGHT"], crossed=True)
+    edge = c.edge("big", *(["past_width"] if c.version >= 28 else []))
+    left, right = _pair_shapes(c, edge)
+    bits = c.dtype.bits
+    c.set(0, samples.big_integers(c.rng, c.dtype, left) if edge else c.draw(left, -15, 15))
+    if edge == "past_width":
+        amounts = [bits, bits + 1, 2 * bits - 1, 127, 1, *([-1, -bits] if c.dtype.kind == "int" else [])]
+        c.set(1, samples.from_pool(c.rng, c.dtype, right, amounts))
+    else:
+        c.tensor(1, right, 0, bits - 1 if edge else 3)
+
+
+@declare("Sum", "Mean", "Max", "Min")
+def variadic(c: Draft) -> None:
+    # IEEE 754 has one maximum that keeps NaN and one that drops it, and the spec names neither.
+    edges = ("nan", "inf") if c.op in ("Sum", "Mean") else ("negative", "close", "inf", "big")
+    edge = c.edge(*edges)
+    count = c.choose("inputs", [2, 1, 3, 4, 5])
+    if c.version >= 8 and count > 1 and c.flag("broadcast"):
+        shapes: list[Shape] = [(4, 1), (3, 1, 5), (), (2, 1, 1, 1), (5,)][:count]
+    else:
+        shapes = [elementwise_shape(c)] * count
+    c.feed(0, *(c.draw(shape, edge=edge) for shape in shapes))
+
+
+@declare("PRelu")
+def parametric_relu(c: Draft) -> None:
+    edge = c.edge("nan", "inf", "big")
+    shape = c.shape((3, 4, 4), empty=(0, 4, 4), rank6=(2, 1, 3, 1, 4, 4), large=(67, 4, 4))
+    # Before version 7 the text only says that one slope is shared.
+    slopes = {"same": shape, "one": (1,)}
+    if c.version >= 7:
+        slopes |= {"last_axis": (4,), "channels": (4, 1), "scalar": ()}
+    c.tensor("X", shape, edge=edge)
+    slope = c.choose("slope", slopes)
+    c.set("slope", c.draw(slope, 1, 2) if edge == "big" else _nonzero(c.draw(slope, -4, 4)))
+
+
+@declare("SwiGLU", "GeGLU")
+def gated(c: Draft) -> None:
+    edge = c.edge("wide", "nan")
+    shape = elementwise_shape(c)
+    c.option(
+        *(("alpha", [None, 1.75, -0.5]) if c.op == "SwiGLU" else ("approximate", [None, "tanh", "none"]))
+    )
+    c.set(
+        0, samples.magnitudes(c.rng, c.dtype, shape, 4, 120) if edge == "wide" else c.draw(shape, edge=edge)
+    )
+    c.tensor(1, shape)
+
+
+@declare("Where")
+def where(c: Draft) -> None:
+    c.bind("X", c.choose("x", typical_first(c.allowed("X")), crossed=True))
+    edge = c.edge("limits") and "extremes"
+    forms: dict[str, tuple[Shape, Shape, Shape] | None] = {
+        "none": None,
+        "condition": ((4, 1), (3, 4, 5), (3, 4, 5)),
+        "x": ((3, 4, 5), (), (3, 4, 5)),
+        "y": ((3, 4, 5), (3, 4, 5), (5,)),
+        "all": ((3, 1, 1), (4, 1), (5,)),
+    }
+    condition, x, y = c.choose("broadcast", forms) or (elementwise_shape(c),) * 3
+    c.tensor("condition", condition)
+    c.tensor("X", x, edge=edge)
+    c.tensor("Y", y, edge=edge)
