@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from opcheck.dtypes import BFLOAT16, FLOAT8E8M0, FLOAT32, FLOAT64, STRING, UINT64, DType
+from opcheck.dtypes import BFLOAT16, FLOAT8E8M0, FLOAT32, FLOAT64, INT32, STRING, UINT64, DType
 from opcheck.engine import narrow
 from opcheck.engine.ops.arguments import element_type
 from opcheck.engine.registry import operator
@@ -46,6 +46,10 @@ def convert(x: Tensor, dtype: DType, saturate: bool = True, round_mode: str = "u
         x = _from_text(x, dtype)
     elif x.dtype.is_integer and x.dtype.bits == 64 and dtype in (BFLOAT16, FLOAT8E8M0):
         x = _fit_float64(x)
+    elif x.dtype.is_float and dtype.is_integer and dtype.is_narrow:
+        # Undefined out of range. ONNX's own cases have 0 there.
+        x = x.cast(INT32)
+        x = where((x >= dtype.min) & (x <= dtype.max), x, 0)
     if dtype.is_float and dtype.is_narrow:
         return narrow.encode(x, dtype, saturate, round_mode)
     return x.cast(dtype)
