@@ -13,8 +13,10 @@ from opcheck.records import Standing
 Value: TypeAlias = "Array | list[Value] | dict[Any, Any] | None"
 
 # Shaped like a value: per element, the largest absolute error that passes. None demands equality, and
-# infinity marks an element that the spec does not decide.
+# infinity marks an element that the spec does not decide. 0.0 equals -0.0, except where the allowance
+# is -0.0: that demands the sign of a zero too.
 Allowance: TypeAlias = "Array | list[Allowance] | None"
+SAME_SIGN = -1.0  # the allowance of a zero that must also have the expected sign
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Case:
     standing: Standing = "official"
     node: NodeProto | None = None  # the node under test, where the graph holds several
     expanded: bool = False  # the graph is the function body of `node`, which is itself not in it
+    node_opset: int | None = None  # the opset of an expanded node, which its body need not share
 
 
 def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:

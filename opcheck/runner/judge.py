@@ -9,7 +9,7 @@ import numpy as np
 
 from opcheck import dtypes
 from opcheck.dtypes import Array, DType
-from opcheck.runner.case import Allowance, Case, DataSet, Value
+from opcheck.runner.case import SAME_SIGN, Allowance, Case, DataSet, Value
 from opcheck.runner.values import as_array
 
 # ONNX's test suite states its bfloat16 cases to two units in the last place, whatever their rtol says.
@@ -164,7 +164,12 @@ def element_errors(actual: Array, expected: Array, limit: Array | Tolerance | No
         if limit is not None and not isinstance(limit, Tolerance):
             allowed = np.broadcast_to(np.asarray(limit, np.float64), shape).ravel()
             error[allowed == np.inf] = 0
-        return error, (error != 0) & ~(error <= allowed)
+            if dtype.is_float:
+                error[(allowed == SAME_SIGN) & (np.signbit(actual) != np.signbit(expected))] = np.inf
+        wrong = (error != 0) & ~(error <= allowed)
+        if dtype.is_float and (signed := np.signbit(allowed)).any():
+            wrong |= signed & (expected == 0) & (np.signbit(actual) != np.signbit(expected))
+        return error, wrong
 
 
 def _distance(actual: Array, expected: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import os
 import sys
 import tempfile
 import time
@@ -18,8 +19,6 @@ from opcheck.records import Result, Status
 from opcheck.runner.execute import make_result
 from opcheck.runner.processes import describe_exit, kill_group, kill_tree, stand_guard
 from opcheck.runner.worker import IDLE, PHASES, Activity, Plan, read_log, serve
-
-DEFAULT_START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 _SETUP_SECONDS = 300  # the least time allowed for opening backends, or for making a case
 _TICK = 0.05
@@ -38,14 +37,21 @@ class _Worker:
     retiring: bool = False
 
 
+def start_method() -> str:
+    method = os.environ.get("OPCHECK_START_METHOD") or ("fork" if sys.platform == "linux" else "spawn")
+    if method not in (known := multiprocessing.get_all_start_methods()):
+        raise UsageError(f"OPCHECK_START_METHOD is {method!r}, and must be one of {', '.join(known)}.")
+    return method
+
+
 class Pool:
     """Use as a context manager: call `start`, then read `results`."""
 
-    def __init__(self, plan: Plan, jobs: int, timeout: float, start_method: str | None = None) -> None:
+    def __init__(self, plan: Plan, jobs: int, timeout: float) -> None:
         self._plan = plan
         self._jobs = jobs
         self._timeout = timeout
-        self._context: Any = multiprocessing.get_context(start_method or DEFAULT_START_METHOD)
+        self._context: Any = multiprocessing.get_context(start_method())
         self._queue = deque(range(plan.size))
         self._workers: list[_Worker] = []
         self._launched = 0
@@ -99,11 +105,8 @@ class Pool:
             for worker in list(self._workers):
                 self._attend(worker)
                 self._deal(worker)
-            yield self.take_finished()
-
-    def take_finished(self) -> list[Result]:
-        finished, self._finished = self._finished, []
-        return finished
+            finished, self._finished = self._finished, []
+            yield finished
 
     def _launch(self) -> None:
         self._launched += 1
@@ -160,7 +163,7 @@ class Pool:
         self._queue.extendleft(reversed(worker.pending))
         worker.pending.clear()
         worker.retiring = True
-        if self._queue or not self._workers:
+        if self._queue or opening:
             self._launch()
 
     def _receive(self, worker: _Worker) -> bool:

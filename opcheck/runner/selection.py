@@ -91,7 +91,9 @@ def choose(suite_spec: str, selection: Selection, seed: int | None = None, jobs:
             raise UsageError(f"--seed draws data for --suite {MATRIX}; the cases of {suite_spec} are fixed.")
         return select(open_suite(suite_spec), selection)
     seed = DEFAULT_SEED if seed is None else seed
-    ops = _spell_ops(selection.ops, ()) if selection.ops and not selection.cases else None
+    named = [re.search(r"test_([a-z0-9]+)_v\d", name.lower()) for name in selection.cases]
+    wanted = [*selection.ops, *(match[1] for match in named if match)]
+    ops = _spell_ops(wanted, ()) if wanted and all(named) else None
     return replace(select(open_suite(MATRIX, ops, seed, jobs), selection), seed=seed)
 
 
@@ -141,7 +143,7 @@ def _filters(
         )
 
 
-def _without_stock_affixes(name: str) -> str:
+def without_stock_affixes(name: str) -> str:
     return re.sub(r"^.*::|_(cpu|cuda)$", "", name, flags=re.IGNORECASE)
 
 
@@ -151,7 +153,7 @@ def _find_cases(names: Sequence[str], index: Sequence[Description]) -> list[Desc
     known = {case.name.lower(): case for case in index} | {case.name: case for case in index}
     found = []
     for name in names:
-        plain = _without_stock_affixes(name)
+        plain = without_stock_affixes(name)
         case = next((known[key] for key in (name, name.lower(), plain, plain.lower()) if key in known), None)
         if case is None:
             raise UsageError(f"no case named {name!r}.{did_you_mean(plain, (case.name for case in index))}")
@@ -162,7 +164,7 @@ def _find_cases(names: Sequence[str], index: Sequence[Description]) -> list[Desc
 def _matches(pattern: str, names: Sequence[str]) -> list[str]:
     """The case that a pattern names exactly; or else those that it globs; or else those that contain it."""
     pattern = pattern.lower()
-    plain = _without_stock_affixes(pattern)
+    plain = without_stock_affixes(pattern)
     if exact := [name for name in names if name.lower() in (pattern, plain)]:
         return exact
     if not any(wildcard in plain for wildcard in "*?["):

@@ -1,1 +1,92 @@
-"""The matrix suite: generated cases for every operator version and dtype."""
+"""The matrix suite: generated cases for every operator version and dtype, cached operator by operator.
+
+`declare` and `Draft` are how an operator joins it; draft.py explains them.
+"""
+
+import hashlib
+import inspect
+import multiprocessing
+from collections.abc import Collection, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import opcheck
+from opcheck.runner.case import Case
+from opcheck.runner.suites import DEFAULT_SEED, MATRIX
+from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.registry import declarations, declare
+from opcheck.runner.suites.packed import PackedSuite, cached_suite, find_cached
+from opcheck.runner.suites.protocol import Description
+
+__all__ = ["Draft", "declare", "open_matrix"]
+
+Operator = tuple[str, str]  # domain and name
+
+_PACKAGE = Path(opcheck.__file__).parent
+_CASE_SOURCES = ("runner/suites/matrix/**/*.py", "runner/oracle/*.py")
+_VALUE_SOURCES = ("engine/*.py", "engine/ops/**/*.py", "engine/targets/numpy*.py", "runner/judge.py")
+
+
+@dataclass(frozen=True)
+class MatrixSuite:
+    name: str
+    digest: str
+    index: list[Description]
+    parts: dict[str, PackedSuite]  # by case name
+
+    def load(self, name: str) -> Case:
+        return self.parts[name].load(name)
+
+
+def open_matrix(ops: Collection[str] | None = None, seed: int = DEFAULT_SEED, jobs: int = 1) -> MatrixSuite:
+    """The cases of these operators, or of all. Those that are not cached are generated, on `jobs` processes."""
+    operators = sorted(operator for operator in declarations() if ops is None or operator[1] in ops)
+    found = {operator: find_cached(MATRIX, _key(operator, seed)) for operator in operators}
+    missing = [operator for operator, part in found.items() if part is None]
+    if min(jobs, len(missing)) > 1:
+        from opcheck.runner.pool import start_method
+
+        with ProcessPoolExecutor(
+            min(jobs, len(missing)), multiprocessing.get_context(start_method())
+        ) as pool:
+            keys = [_key(operator, seed) for operator in missing]
+            found |= zip(missing, pool.map(_part, missing, keys, [seed] * len(missing)), strict=True)
+    parts = [part or _part(operator, _key(operator, seed), seed) for operator, part in found.items()]
+    index = [description for part in parts for description in part.index]
+    return MatrixSuite(MATRIX, _digest(seed), index, {name: part for part in parts for name in part.places})
+
+
+def _part(operator: Operator, key: str, seed: int) -> PackedSuite:
+    from opcheck.runner.suites.matrix.generate import generate
+
+    return cached_suite(MATRIX, key, lambda: generate(*operator, seed))
+
+
+def _digest(seed: int) -> str:
+    """Of the code that makes the cases, since the last bits of NumPy's results vary with the CPU."""
+    return _hash([_sources(_PACKAGE, _CASE_SOURCES), version("onnx"), str(seed)])
+
+
+@cache
+def _shared_key(seed: int) -> str:
+    packages = map(version, ("onnxruntime", "numpy", "ml_dtypes"))
+    return _hash([_digest(seed), _sources(_PACKAGE, _VALUE_SOURCES), *packages])
+
+
+def _key(operator: Operator, seed: int) -> str:
+    # A plugin keeps an operator's definition beside its declaration.
+    beside = _sources(Path(inspect.getfile(declarations()[operator])).parent, ("*.py",))
+    return f"matrix-{_shared_key(seed)}/{operator[1]}-{_hash([operator[0], beside])}"
+
+
+@cache
+def _sources(folder: Path, patterns: tuple[str, ...]) -> str:
+    paths = sorted((path for pattern in patterns for path in folder.glob(pattern)), key=Path.as_posix)
+    return _hash(path.read_text(encoding="utf-8") for path in paths)
+
+
+def _hash(texts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]

@@ -116,6 +116,7 @@ class Draft:
         self.nodes_before: list[NodeProto] = []
         self.extra_inputs: dict[str, Array | Typed] = {}
         self.opsets = {cell.schema.domain: self.version}  # add to it for the nodes of a subgraph
+        self.scores_sign_of_zero = False  # set it where the spec or IEEE 754 tells -0 from +0
         self._chooser, self._seed = chooser, seed
         self._name_parts = [cell.name]
         first = next(iter((self.signature.inputs or self.signature.outputs).values()))

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, TypeProto, helper, numpy_helper
+from onnx import IR_VERSION, AttributeProto, ModelProto, TypeProto, helper, numpy_helper
 
 from opcheck import dtypes
 from opcheck.dtypes import DType
 from opcheck.runner.case import Value
+from opcheck.runner.ir_version import stamp
 from opcheck.runner.suites.matrix.draft import Draft, Typed
 
 
@@ -67,7 +68,8 @@ def build(draft: Draft) -> tuple[ModelProto, list[Value]]:
         node.attribute.append(_attribute(name, value, draft.signature.attributes[name]))
     for domain, version in draft.opsets.items():
         model.opset_import.add(domain=domain, version=version)
-    model.ir_version = max(3, helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True))
+    model.ir_version = IR_VERSION
+    stamp(model)
     return model, values
 
 

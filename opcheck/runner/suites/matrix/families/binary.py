@@ -82,6 +82,7 @@ def _nonzero(values: Array) -> Array:
 @declare("Add", "Sub", "Mul", "Div")
 def arithmetic(c: Draft) -> None:
     edge = c.edge("big", "vast", *_float_edges(c))
+    c.scores_sign_of_zero = edge == "zeros"
     left, right = _pair_shapes(c, edge)
     if edge in ("nonfinite", "zeros"):
         _grid(c, _NONFINITE if edge == "nonfinite" else _ZEROS)
@@ -105,8 +106,9 @@ def arithmetic(c: Draft) -> None:
 def modulo(c: Draft) -> None:
     # Floats need fmod=1 until version 28. Version 13 also says that fmod=1 is for floats alone.
     modes = [1] if c.dtype.is_float else [None] if c.version == 13 else [None, 1]
-    c.option("fmod", [None, 1] if c.version >= 28 else modes, crossed=True)
+    fmod = c.option("fmod", [None, 1] if c.version >= 28 else modes, crossed=True)
     edge = c.edge("big", "multiples", *(_float_edges(c) if c.version >= 13 else []))
+    c.scores_sign_of_zero = edge == "zeros" and not fmod
     left, right = _pair_shapes(c, edge)
     if edge in ("nonfinite", "zeros"):
         _grid(c, _NONFINITE if edge == "nonfinite" else _ZEROS)

@@ -14,7 +14,9 @@ RANK6 = (2, 1, 3, 2, 2, 3)
 
 def payload_edge(c: Draft) -> str:
     """Values that a copy through another type would change. Every value of a narrow type is drawn anyway."""
-    return c.edge("extremes") if c.cell.is_main or c.dtype is dtypes.UINT64 else ""
+    edge = c.edge("extremes") if c.cell.is_main or c.dtype is dtypes.UINT64 else ""
+    c.scores_sign_of_zero = bool(edge)
+    return edge
 
 
 def any_shape(c: Draft) -> Shape:
@@ -164,10 +166,7 @@ def tile(c: Draft) -> None:
 @declare("Concat")
 def concat(c: Draft) -> None:
     edge, shape = payload_edge(c), cube_shape(c)
-    if c.version == 1 and not c.flag("with_axis"):
-        axis = 1
-    else:
-        axis = axis_option(c, len(shape), required=True)
+    axis = axis_option(c, len(shape), required=True) if c.version > 1 or c.flag("with_axis") else 1
     lengths = c.choose(
         "inputs",
         {

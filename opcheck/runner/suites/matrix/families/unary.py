@@ -72,6 +72,8 @@ _FUNCTIONS = {
     "BitwiseNot": Function("extremes"),
 }
 
+_KEEP_SIGN_OF_ZERO = ("Abs", "Neg", "Ceil", "Floor", "Round", "Sqrt", "Expm1", "Log1p")
+
 _ATTRIBUTES: dict[str, dict[str, list[object]]] = {
     "Gelu": {"approximate": ["tanh", "none"]},
     "Swish": {"alpha": [1.75, -0.5]},
@@ -103,6 +105,7 @@ def function(c: Draft) -> None:
             if c.dtype.is_float or name in samples.EDGES or name == "threshold"
         )
     )
+    c.scores_sign_of_zero = edge == "zeros" and c.op in _KEEP_SIGN_OF_ZERO
     shape = elementwise_shape(c)
     chosen = {
         name: c.option(name, [None, *values], crossed=c.op == "IsInf" and edge == "inf")

@@ -1,0 +1,104 @@
+"""Makes one operator's cases: planned, given expected values by the oracle, checked, and corroborated."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from onnx import ModelProto, checker
+
+from opcheck.runner.case import SAME_SIGN, Allowance, Case, DataSet, Value
+from opcheck.runner.execute import error_message
+from opcheck.runner.oracle import UndecidedError, expect
+from opcheck.runner.suites.matrix import models, plan, witnesses
+from opcheck.runner.suites.matrix.choices import cells_of
+from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.registry import declarations
+
+_REDRAWS = 4
+_WITNESS_ATTEMPTS = 3  # dtypes tried for one group
+
+
+def generate(domain: str, op: str, seed: int) -> list[Case]:
+    """Every case of an operator, with its standing."""
+    groups: dict[Hashable, list[tuple[Draft, Case]]] = defaultdict(list)
+    cases = {}
+    for draft in drafts(domain, op, seed):
+        cases[draft.name] = case = case_of(draft, seed)
+        if case.data_sets:
+            groups[_group(draft)].append((draft, case))
+    for members in groups.values():
+        if any(map(witnesses.agrees, _representatives(members))):
+            cases |= {case.name: replace(case, standing="corroborated") for _, case in members}
+    return list(cases.values())
+
+
+def drafts(domain: str, op: str, seed: int) -> Iterator[Draft]:
+    for cell in cells_of(domain, op):
+        yield from plan.plan(declarations()[domain, op], cell, seed)
+
+
+def case_of(draft: Draft, seed: int) -> Case:
+    """The case that a draft describes.
+
+    One that cannot be made is a fault of opcheck or of a plugin. It stays in the suite with no data, and the
+    cause as its model's doc string, so that a run reports a bad case and does not just hold one fewer.
+    """
+    model, inputs = models.build(draft)
+    try:
+        for attempt in range(1, _REDRAWS + 1):
+            try:
+                return with_expected_values(draft, model, inputs)
+            except UndecidedError:  # this draw lies too close to a decision, such as a rounding
+                declaration = declarations()[draft.cell.schema.domain, draft.op]
+                redrawn = plan.draft(declaration, draft.cell, draft.picks, seed + (attempt << 32))
+                if attempt == _REDRAWS or redrawn is None:
+                    raise
+                model, inputs = models.build(redrawn)
+    except Exception as error:
+        model.doc_string = error_message(error)
+    return Case(draft.name, model, [], standing="self-only")
+
+
+def with_expected_values(draft: Draft, model: ModelProto, inputs: list[Value]) -> Case:
+    """Completes the model's output types from the oracle's values, which onnx's own inference then checks."""
+    data_set = expect(model, inputs)
+    models.state_shapes(model, data_set.outputs)
+    checker.check_model(model, full_check=True)
+    if draft.scores_sign_of_zero:
+        data_set = _with_signed_zeros(data_set)
+    return Case(draft.name, model, [data_set], standing="self-only")
+
+
+def _with_signed_zeros(data_set: DataSet) -> DataSet:
+    def mark(value: Value, allowance: Allowance) -> Allowance:
+        if not isinstance(value, np.ndarray) or isinstance(allowance, list) or value.dtype.kind in "iubOc":
+            return allowance
+        kept = np.zeros(value.shape) if allowance is None else allowance
+        return np.where((value == 0) & np.isfinite(kept), SAME_SIGN, kept)
+
+    allowances = data_set.allowances or [None] * len(data_set.outputs)
+    return replace(data_set, allowances=list(map(mark, data_set.outputs, allowances)))
+
+
+def _group(draft: Draft) -> Hashable:
+    """Cases that share a version, arguments and options, and so the code that gave their expected values."""
+    options = [(choice.name, label) for choice, label in draft.made if choice.kind in ("option", "crossed")]
+    chosen = frozenset(pick for pick in options if pick[0] in draft.picks)
+    return (
+        draft.version,
+        chosen,
+        frozenset(draft.attributes),
+        frozenset(draft.inputs),
+        frozenset(draft.outputs),
+    )
+
+
+def _representatives(members: list[tuple[Draft, Case]]) -> list[Case]:
+    """A few cases in different dtypes. Special ones speak for a group only if it has no other."""
+    usual = [member for member in members if not {"shape", "values"} & member[0].picks.keys()]
+    ranked = sorted(
+        usual or members, key=lambda member: (not member[0].cell.is_lead, not member[0].cell.is_main)
+    )
+    first_of_dtype = {draft.dtype: case for draft, case in reversed(ranked)}
+    return [case for draft, case in ranked if first_of_dtype[draft.dtype] is case][:_WITNESS_ATTEMPTS]
