@@ -15,6 +15,7 @@ from opcheck.runner.backends.protocol import Backend
 from opcheck.runner.case import Case
 from opcheck.runner.ir_version import stamp
 from opcheck.runner.judge import Verdict, combine, judge
+from opcheck.runner.randomness import RANDOM_NOTE, judge_random
 from opcheck.runner.suites.describe import case_dtypes, describe
 from opcheck.runner.suites.protocol import Description
 from opcheck.runner.values import copied
@@ -66,6 +67,9 @@ def run_case(
 ) -> Execution:
     """Runs a case that is already in its variant. The backend gets copies, so it cannot change the case."""
     description = description or describe(case)
+    if not case.data_sets:
+        message = "bad case: it has no expected output"
+        return Execution(make_result(description, backend_name, variant, "error", phase="load", message=message), [])
     model = ModelProto()
     model.CopyFrom(case.model)
     outputs: list[Any] = []
@@ -85,7 +89,9 @@ def run_case(
             on_phase(phase := "compare")
             judging -= time.perf_counter()
             try:
-                verdicts.append(judge(case, data_set, outputs[-1]))
+                if random_verdict := judge_random(case, data_set, outputs[-1]):
+                    found["note"] = RANDOM_NOTE
+                verdicts.append(random_verdict or judge(case, data_set, outputs[-1]))
             finally:
                 judging += time.perf_counter()
             if not verdicts[-1].passed:
