@@ -23,8 +23,15 @@ def build_app() -> typer.Typer:
         except ModuleNotFoundError as error:
             if error.name != f"opcheck.cli.{name}":
                 raise
-    app.callback()(lambda: None)
+    app.callback()(_apply_config)
     return app
+
+
+def _apply_config(context: typer.Context) -> None:
+    from opcheck.config import defaults_for
+
+    if command := context.invoked_subcommand:
+        context.default_map = {command: defaults_for(command)}
 
 
 def main() -> None:

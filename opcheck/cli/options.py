@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from opcheck.errors import UsageError
+
 if TYPE_CHECKING:
     from opcheck.records import Variant
     from opcheck.runner.selection import Chosen
@@ -13,6 +15,26 @@ if TYPE_CHECKING:
 _CASES = "Cases"
 _VARIANTS = "Variants (each flag runs one, in place of the cases as they are)"
 
+
+def _positive(timeout: float) -> float:
+    if not timeout > 0:
+        raise UsageError(f"--timeout is {timeout:g}, and must be more than 0 seconds.")
+    return timeout
+
+
+Timeout = Annotated[
+    float, Option("--timeout", metavar="SECONDS", callback=_positive, help="For one case on one backend.")
+]
+Backends = Annotated[
+    list[str] | None,
+    Option(
+        "--backend",
+        "-b",
+        metavar="B,...",
+        help="numpy, c, cuda, onnxruntime, reference, openvino, py:MODULE or cmd:TEMPLATE.",
+        show_default="numpy",
+    ),
+]
 Suite = Annotated[
     str,
     Option(
@@ -87,6 +109,12 @@ AllVariants = Annotated[
     bool,
     Option("--all-variants", help="The cases as they are, and all four variants.", rich_help_panel=_VARIANTS),
 ]
+
+
+def backends_of(texts: list[str] | None) -> list[str]:
+    from opcheck.runner.backends import parse_backends
+
+    return list(dict.fromkeys(spec for text in texts or ["numpy"] for spec in parse_backends(text)))
 
 
 def variants_of(

@@ -6,23 +6,13 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from opcheck.cli import options
-from opcheck.errors import UsageError
+from opcheck.cli import gate, options
 
 INTERRUPTED = 130
 
 
 def command(
-    backend: Annotated[
-        list[str] | None,
-        Option(
-            "--backend",
-            "-b",
-            metavar="B,...",
-            help="numpy, c, cuda, onnxruntime, reference, openvino, py:MODULE or cmd:TEMPLATE.",
-            show_default="numpy",
-        ),
-    ] = None,
+    backend: options.Backends = None,
     suite: options.Suite = "onnx",
     ops: options.Ops = None,
     ops_file: options.OpsFile = None,
@@ -37,7 +27,7 @@ def command(
     constant: options.Constant = False,
     all_variants: options.AllVariants = False,
     jobs: options.Jobs = None,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="For one case on one backend.")] = 60,
+    timeout: options.Timeout = 60,
     out: Annotated[
         Path | None, Option(dir_okay=False, help="The run file.", show_default="in results/runs")
     ] = None,
@@ -45,15 +35,15 @@ def command(
         bool, Option("--nan-check", help="Name the first node that turns finite inputs into NaN or infinity.")
     ] = False,
     profile: Annotated[bool, Option("--profile", help="Record the time of each node or kernel.")] = False,
+    expect: gate.Expect = None,
+    update: gate.Update = False,
+    junit: gate.Junit = None,
 ) -> None:
     """Run cases on backends, judge the outputs, and store the run."""
     import signal
 
-    from opcheck.runner.backends import parse_backends
-
-    if not timeout > 0:
-        raise UsageError(f"--timeout is {timeout:g}, and must be more than 0 seconds.")
-    backends = list(dict.fromkeys(spec for text in backend or ["numpy"] for spec in parse_backends(text)))
+    backends = options.backends_of(backend)
+    gate.check_options(expect, update, junit, out)
     variants = options.variants_of(half, bfloat16, double, constant, all_variants)
     chosen = options.choose_cases(suite, ops, ops_file, patterns, opset, dtypes, shard, seed, jobs)
 
@@ -69,7 +59,8 @@ def command(
     with show_progress(len(chosen.cases) * len(variants) * len(backends), Console(stderr=True)) as advance:
         run = run_suite(chosen, backends, variants, run_options, advance)
     print_summary(run, Console())
+    verdict = gate.conclude(run, expect, update, junit)
     if not run.complete:
         raise typer.Exit(INTERRUPTED)
     trim_cache()
-    raise typer.Exit(0 if all_as_expected(run) else 1)
+    raise typer.Exit(0 if (verdict.passed if verdict else all_as_expected(run)) else 1)

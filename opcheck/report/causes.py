@@ -52,6 +52,11 @@ def _pieces(message: str, op: str) -> tuple[str, ...]:
     return tuple(piece.replace("\0", op) for piece in _VARYING.split(text))
 
 
+def short_message(result: Result) -> str:
+    """One result's message on one line, without the runtime's source positions."""
+    return one_line("".join(_pieces(result.message, result.op))) if result.message else ""
+
+
 def _key(result: Result) -> tuple[Status, Phase | None, str, tuple[str, ...]]:
     # Wrong answers and crashes read alike whatever went wrong, so the operator is the best sign of the cause.
     operator = operator_name(result) if result.status in ("fail", "crash", "timeout") else ""

@@ -68,6 +68,11 @@ def is_scored(result: Result) -> bool:
     return result.standing != "self-only" and is_onnx_domain(result.domain)
 
 
+def proves_cell(result: Result) -> bool:
+    """An expanded case belongs to its operator, but the backend never sees that operator's node."""
+    return not result.expanded and result.status != "skipped"
+
+
 def tally(results: Iterable[Result]) -> Tally:
     return Tally(Counter(result.status for result in results))
 
@@ -93,6 +98,10 @@ def partial_reason(run: Run) -> str:
 def operator_name(result: Result) -> str:
     """Outside ONNX's own domains the name carries the domain, since a vendor may reuse any name."""
     return result.op if is_onnx_domain(result.domain) else f"{result.domain}.{result.op}"
+
+
+def column_name(result: Result) -> str:
+    return result.backend if result.variant == "base" else f"{result.backend} ({result.variant})"
 
 
 def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:

@@ -102,7 +102,7 @@ def _cause(cause: Cause, header: Header) -> Iterator[Text]:
     first = min(cause.results, key=lambda result: (result.expanded, result.case))
     label = (cause.status.upper(), STYLES[cause.status])
     if len(cause.results) == 1:
-        yield Text.assemble(label, "  ", (plain(first.case), "bold"), "  ", _facts(first))
+        yield Text.assemble(label, "  ", (plain(first.case), "bold"), "  ", facts(first))
         yield Text(f"      {one_line(cause.text, 300)}")
     else:
         names = cause.operators
@@ -115,7 +115,7 @@ def _cause(cause: Cause, header: Header) -> Iterator[Text]:
     yield Text(f"      {reproduce_command(first, header)}", "dim")
 
 
-def _facts(result: Result) -> str:
+def facts(result: Result) -> str:
     operator = result.op if result.version is None else f"{result.op}-{result.version}"
     attributes = " ".join(f"{name}={value}" for name, value in result.attributes.items())
     return "  ".join(one_line(fact, 100) for fact in (operator, result.dtype, attributes) if fact)

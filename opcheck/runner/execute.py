@@ -9,9 +9,9 @@ from typing import Any
 
 from onnx import ModelProto
 
-from opcheck.errors import UnsupportedError
+from opcheck.errors import CrashError, UnsupportedError
 from opcheck.records import Phase, Result, Status, Variant
-from opcheck.runner.backends.protocol import Backend
+from opcheck.runner.backends.protocol import Backend, Prepared
 from opcheck.runner.case import Case
 from opcheck.runner.ir_version import stamp
 from opcheck.runner.judge import Verdict, combine, judge
@@ -31,6 +31,7 @@ class Execution:
     result: Result
     outputs: list[Any]  # what the backend returned for each data set, up to the first that did not pass
     error: BaseException | None = None
+    prepared: Prepared | None = None
 
     @property
     def poisoned(self) -> bool:
@@ -69,13 +70,15 @@ def run_case(
     description = description or describe(case)
     if not case.data_sets:
         message = "bad case: it has no expected output"
-        return Execution(make_result(description, backend_name, variant, "error", phase="load", message=message), [])
+        return Execution(
+            make_result(description, backend_name, variant, "error", phase="load", message=message), []
+        )
     model = ModelProto()
     model.CopyFrom(case.model)
     outputs: list[Any] = []
     verdicts: list[Verdict] = []
     found: dict[str, Any] = {}
-    failure = None
+    failure = prepared = None
     phase: Phase = "prepare"
     judging = 0.0
     started = time.perf_counter()
@@ -104,7 +107,8 @@ def run_case(
 
     status: Status
     if failure is not None:
-        status = "unsupported" if isinstance(failure, UnsupportedError) else "error"
+        status = "crash" if isinstance(failure, CrashError) else "error"
+        status = "unsupported" if isinstance(failure, UnsupportedError) else status
         found |= {"phase": phase, "message": error_message(failure)}
         if status == "error":
             found["stderr"] = "".join(traceback.format_tb(failure.__traceback__, limit=-3))
@@ -115,11 +119,13 @@ def run_case(
         if not verdict.passed:
             which = f"data set {len(verdicts) - 1}: " if len(case.data_sets) > 1 else ""
             found |= {"phase": phase, "message": (which + verdict.message)[:MAX_MESSAGE]}
-    return Execution(make_result(description, backend_name, variant, status, **found), outputs, failure)
+    return Execution(
+        make_result(description, backend_name, variant, status, **found), outputs, failure, prepared
+    )
 
 
 def error_message(error: BaseException) -> str:
     text = str(error).strip()
-    if not isinstance(error, UnsupportedError):
+    if not isinstance(error, UnsupportedError | CrashError):
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
     return text[:MAX_MESSAGE]

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from ctypes import Structure, c_double, c_int64
 from dataclasses import dataclass, fields, replace
@@ -20,7 +20,7 @@ from opcheck.records import Phase, Result, Variant
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import Backend, BackendOptions
 from opcheck.runner.case import Case
-from opcheck.runner.execute import error_message, in_variant, make_result, run_case
+from opcheck.runner.execute import Execution, error_message, in_variant, make_result, run_case
 from opcheck.runner.processes import leave_terminal_group
 from opcheck.runner.suites.protocol import BadCaseError, Description, Suite
 
@@ -40,6 +40,7 @@ class Plan:
     variants: Sequence[Variant]
     backends: Sequence[str]
     options: BackendOptions
+    observer: Callable[[Execution], None] | None = None  # called in the worker after each unit
 
     @property
     def units_per_case(self) -> int:
@@ -99,6 +100,7 @@ def _answer(plan: Plan, parent: Connection, activity: Activity, log: Path) -> No
     except UsageError as error:
         parent.send(error)
         return
+    activity.phase = 0
     parent.send(versions)
     loader = _Loader(plan.suite)
     log_handle = os.open(log, os.O_RDWR)
@@ -120,18 +122,21 @@ def _answer(plan: Plan, parent: Connection, activity: Activity, log: Path) -> No
             else:
                 execution = run_case(loaded[0], backends[name], name, variant, loaded[1], on_phase)
                 result, retiring = execution.result, execution.poisoned
+                if plan.observer:
+                    plan.observer(execution)
                 del execution  # a crash in the backend's destructors belongs to this case
             if result.status != "pass" and os.lseek(log_handle, 0, os.SEEK_END):
                 result = replace(result, stderr=read_log(log) + result.stderr)
-            parent.send((_result_values(result), retiring))
             activity.unit = IDLE
+            parent.send((_result_values(result), retiring))
             if retiring:
                 return
 
 
 def _open_backends(plan: Plan, activity: Activity) -> tuple[dict[str, Backend], dict[str, str]]:
     backends, versions = {}, {}
-    for activity.phase, name in enumerate(plan.backends):
+    for position, name in enumerate(plan.backends):
+        activity.phase = position
         try:
             backends[name] = open_backend(name, plan.options)
             versions.update(backends[name].versions())

@@ -23,6 +23,7 @@ _REFUSAL = re.compile(
     r"|Unsupported model IR version"
     r"|is not a registered function/op"
     r"|No Op registered for"
+    r"|MLDataType for: \S+ is not currently registered or supported"
     r"|fallback to CPU EP has been explicitly disabled"
 )
 
@@ -30,7 +31,7 @@ _REFUSAL = re.compile(
 class OnnxRuntimeBackend:
     def __init__(self, provider: str, options: BackendOptions) -> None:
         onnxruntime.disable_telemetry_events()
-        self._provider = _find_provider(provider)
+        self._provider = find_provider(provider)
         self._options = onnxruntime.SessionOptions()
         self._options.log_severity_level = _FATAL_ONLY
         self._options.intra_op_num_threads = options.threads or 0
@@ -97,7 +98,7 @@ class PreparedSession:
         return {}
 
 
-def _find_provider(name: str) -> str:
+def find_provider(name: str) -> str:
     available = onnxruntime.get_available_providers()
     for provider in available:
         if name.lower() in (provider.lower(), provider.removesuffix(_SUFFIX).lower()):

@@ -16,7 +16,7 @@ from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.case import Value, fed_inputs
 from opcheck.runner.values import as_array
 
-_TYPE_NAMES = {
+TYPE_NAMES = {
     dtypes.FLOAT16: "f16",
     dtypes.BFLOAT16: "bf16",
     dtypes.FLOAT32: "f32",
@@ -28,7 +28,7 @@ _TYPE_NAMES = {
     dtypes.FLOAT8E8M0: "f8e8m0",
     dtypes.FLOAT4E2M1: "f4e2m1",
 } | {dtype: f"{dtype.kind[0]}{dtype.bits}" for dtype in dtypes.ALL if dtype.is_integer}
-_DTYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()}
+_DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
 _REFUSAL = re.compile(
     r"No conversion rule found for operations|Unsupported (data |element )?type|Unsupported operation of type",
@@ -73,8 +73,7 @@ class OpenVinoBackend:
         return PreparedOpenVino(compiled, [value.name for value in fed_inputs(model.graph)])
 
     def versions(self) -> dict[str, str]:
-        device = self._core.get_property(self._device, "FULL_DEVICE_NAME")
-        return {"openvino": _openvino().__version__, f"openvino {self._device}": device}
+        return {"openvino": _openvino().__version__}
 
 
 class PreparedOpenVino:
@@ -107,9 +106,9 @@ def _to_tensor(value: Value) -> Any:
         raise UnsupportedError("OpenVINO's API takes no sequence, map or empty optional as an input")
     openvino = _openvino()
     dtype = dtypes.from_numpy(value.dtype)
-    if not hasattr(openvino.Type, _TYPE_NAMES.get(dtype, "")):
+    if not hasattr(openvino.Type, TYPE_NAMES.get(dtype, "")):
         raise UnsupportedError(f"OpenVINO has no {dtype} type")
-    tensor = openvino.Tensor(getattr(openvino.Type, _TYPE_NAMES[dtype]), list(value.shape))
+    tensor = openvino.Tensor(getattr(openvino.Type, TYPE_NAMES[dtype]), list(value.shape))
     if value.size and dtype is dtypes.STRING:
         tensor.str_data = value.astype(str)
     elif value.size:

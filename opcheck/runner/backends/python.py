@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from copy import deepcopy
+from dataclasses import dataclass
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
@@ -18,16 +18,30 @@ from opcheck.runner.case import Value
 _REFUSALS = {"BackendIsNotSupposedToImplementIt", "SkipTest", "NotImplementedError"}
 
 
+@dataclass(frozen=True)
+class Location:
+    folder: str  # to put first on the import path
+    module: str
+    attributes: list[str]
+
+
+def locate(target: str) -> Location:
+    """Reads `package.module[:attribute]` or `folder/module.py[:attribute]`."""
+    name, _, attribute = target.partition(":")
+    path = Path(name)
+    folder, module = (str(path.parent), path.stem) if path.suffix == ".py" else (".", name)
+    return Location(folder, module, attribute.split(".") if attribute else [])
+
+
 class PythonBackend:
     def __init__(self, target: str) -> None:
         self._name = f"py:{target}"
-        module_name, _, attribute = target.partition(":")
-        self._module = self._import(module_name)
-        self._backend = self._find(attribute)
+        location = locate(target)
+        self._module = self._import(location.module, Path(location.folder).resolve())
+        self._backend = self._find(location.attributes)
         self._device = self._choose_device()
 
     def prepare(self, model: ModelProto) -> "PreparedPython":
-        model = deepcopy(model)  # converters often edit the model that they are given
         output_names = [value.name for value in model.graph.output]
         with refusals(_is_refusal):
             is_compatible = getattr(self._backend, "is_compatible", None)
@@ -43,10 +57,7 @@ class PythonBackend:
         version = getattr(sys.modules[package], "__version__", None)
         return {package: str(version)} if version else {}
 
-    def _import(self, name: str) -> Any:
-        folder = Path.cwd()
-        if name.endswith(".py"):
-            folder, name = folder / Path(name).parent, Path(name).stem
+    def _import(self, name: str, folder: Path) -> Any:
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
         try:
@@ -57,11 +68,11 @@ class PythonBackend:
                 f"({type(error).__name__}: {error})."
             ) from error
 
-    def _find(self, attribute: str) -> Any:
+    def _find(self, attributes: list[str]) -> Any:
         try:
-            backend = reduce(getattr, attribute.split(".") if attribute else [], self._module)
+            backend = reduce(getattr, attributes, self._module)
         except AttributeError as error:
-            hint = did_you_mean(attribute, dir(self._module))
+            hint = did_you_mean(attributes[0], dir(self._module))
             raise UnavailableError(f"backend {self._name}: {error}.{hint}") from error
         if not callable(getattr(backend, "prepare", None)):
             raise UnavailableError(
@@ -85,7 +96,7 @@ class PreparedPython:
 
     def run(self, inputs: list[Value]) -> list[Value]:
         with refusals(_is_refusal):
-            outputs = self._representation.run(deepcopy(inputs))  # a copy: it may compute in place
+            outputs = self._representation.run(inputs)
         if isinstance(outputs, Mapping):
             outputs = [outputs[name] for name in self._output_names if name in outputs]
         return [] if outputs is None else [as_value(output) for output in outputs]

@@ -1,6 +1,5 @@
 """onnx.reference as a backend."""
 
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ class PreparedReference:
             self._evaluator = ReferenceEvaluator(model)
 
     def run(self, inputs: list[Value]) -> list[Value]:
-        feeds = dict(zip(self._names, deepcopy(inputs), strict=True))  # some operators write to their inputs
+        feeds = dict(zip(self._names, inputs, strict=True))
         with refusals(_is_refusal), np.errstate(all="ignore"):
             outputs = map(as_value, self._evaluator.run(None, feeds))
         return [_unwrapped(*pair) for pair in zip(outputs, self._output_types, strict=True)]

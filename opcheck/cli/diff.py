@@ -1,0 +1,200 @@
+"""`opcheck diff`."""
+
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from opcheck.cli import gate, options
+from opcheck.errors import UsageError
+
+if TYPE_CHECKING:
+    from opcheck.records import Header
+    from opcheck.report.diff import Diff
+    from opcheck.runner.revisions import Maker, Source, Wanted
+    from opcheck.store import StoredRun
+
+_NAME = "A run file, a run id or a git revision."
+_OUTPUT = "Output"
+_WHICH = "Which stored runs count, and what --run runs"
+
+
+def command(
+    old: Annotated[str | None, Argument(help=_NAME, show_default="the run before the latest")] = None,
+    new: Annotated[str | None, Argument(help=_NAME, show_default="the latest run")] = None,
+    backend: Annotated[
+        list[str] | None,
+        Option(
+            "--backend",
+            "-b",
+            metavar="B,...",
+            help="Only these. Without both OLD and NEW, two backends are compared with each other.",
+            rich_help_panel=_WHICH,
+        ),
+    ] = None,
+    suite: Annotated[str | None, Option("--suite", metavar="SUITE", rich_help_panel=_WHICH)] = None,
+    ops: Annotated[list[str] | None, Option("--ops", metavar="A,B", rich_help_panel=_WHICH)] = None,
+    patterns: Annotated[list[str] | None, Option("-k", metavar="GLOB", rich_help_panel=_WHICH)] = None,
+    run: Annotated[
+        bool, Option("--run", help="Make a revision's missing run in a temporary worktree.")
+    ] = False,
+    build: Annotated[
+        str | None, Option(metavar="CMD", help="A shell command for --run to start with.")
+    ] = None,
+    markdown: Annotated[
+        bool, Option("--markdown", help="For a pull request.", rich_help_panel=_OUTPUT)
+    ] = False,
+    json: Annotated[bool, Option("--json", help="For a program.", rich_help_panel=_OUTPUT)] = False,
+    html: Annotated[bool, Option("--html", help="A page.", rich_help_panel=_OUTPUT)] = False,
+    out: Annotated[
+        Path | None, Option(dir_okay=False, help="Write the report to this file.", rich_help_panel=_OUTPUT)
+    ] = None,
+    every: Annotated[bool, Option("--all", help="Shorten no list.", rich_help_panel=_OUTPUT)] = False,
+) -> None:
+    """Compare two runs, commits or backends. Exits 1 on a regression."""
+    from opcheck.runner.revisions import Wanted
+    from opcheck.runner.selection import parse_selection
+
+    forms = [name for name, given in {"markdown": markdown, "json": json, "html": html}.items() if given]
+    if len(forms) > 1:
+        raise UsageError("choose one of --markdown, --json and --html.")
+    if old and not new and ".." in old and not Path(old).exists() and "../" not in old:
+        old, new = _range_ends(old)
+    selection = parse_selection(ops or (), patterns=patterns or ()).filters()
+    wanted = Wanted(options.backends_of(backend) if backend else [], suite, selection)
+    diff = _compare(old, new, wanted, partial(_make, wanted=wanted, allowed=run, build=build))
+    _report(diff, forms[0] if forms else "text", out, every)
+    if diff.of_kind("regression"):
+        raise typer.Exit(1)
+    for side in (diff.old, diff.new):
+        if not side.run.complete:
+            raise UsageError(
+                f"{side.label} is incomplete, so a regression could be missing here. Run it again."
+            )
+
+
+def _range_ends(text: str) -> tuple[str, str]:
+    """As in git, `A..B` is the two revisions, and `A...B` starts where they parted."""
+    from opcheck.runner.revisions import git
+
+    dots = "..." if "..." in text else ".."
+    start, end = (name or "HEAD" for name in text.split(dots, 1))
+    return git("merge-base", "--end-of-options", start, end)[:12] if dots == "..." else start, end
+
+
+def _compare(old: str | None, new: str | None, wanted: "Wanted", make: "Maker") -> "Diff":
+    from opcheck.records import read_run
+    from opcheck.report.diff import compare
+    from opcheck.runner import revisions
+    from opcheck.store import stored_runs
+
+    pairs = [(name, name) for name in wanted.backends]
+    notes = []
+    if len(wanted.backends) == 2 and not new:
+        pairs = [(wanted.backends[0], wanted.backends[1])]
+        before, after = _runs_of_two_backends(old, wanted, make)
+    elif old:
+        source = revisions.resolve(old, wanted)
+        target = revisions.resolve(new, wanted) if new else _latest(source, wanted)
+        before, after = revisions.pair(source, target, make)
+        old, new = source.label, target.label
+    else:
+        before, after = revisions.latest_pair(wanted)
+        if (latest := stored_runs()[-1]) != after and wanted.accepts(latest.header):
+            notes = [
+                f"The latest run, {latest.header.id}, is partial or like no earlier one, so it is left out."
+            ]
+    old_run = read_run(before.path)
+    new_run = old_run if after.path == before.path else read_run(after.path)
+    labels = (old or before.header.id, new or old or after.header.id)
+    diff = compare(old_run, new_run, labels=labels, backends=pairs)
+    return replace(diff, notes=diff.notes + notes)
+
+
+def _latest(old: "Source", wanted: "Wanted") -> "Source":
+    """The newest stored run that is like `old`; for a revision, the newest of all that is not its own."""
+    from opcheck.runner.revisions import Source, counterpart, whole_runs
+
+    own = {run.path.resolve() for run in old.runs}
+    others = [run for run in whole_runs(wanted) if run.path.resolve() not in own]
+    found = next(iter(others), None) if old.commit else counterpart(old.runs[0], others)
+    if found is None:
+        raise UsageError(
+            f"no stored run to compare {old.label} with. Use `opcheck run` first, or name a second."
+        )
+    return Source(found.header.id, [found])
+
+
+def _runs_of_two_backends(name: str | None, wanted: "Wanted", make: "Maker") -> list["StoredRun"]:
+    from opcheck.runner.revisions import resolve, whole_runs
+
+    found = []
+    for backend in wanted.backends:
+        one = replace(wanted, backends=[backend])
+        if name:
+            source = resolve(name, one)
+            found.append(source.runs[0] if source.runs else make(source, None))
+        elif runs := whole_runs(one):
+            found.append(runs[0])
+        else:
+            raise UsageError(f"no stored run of {backend}. Make one with `opcheck run --backend`.")
+    return found
+
+
+def _make(
+    source: "Source", like: "Header | None", wanted: "Wanted", allowed: bool, build: str | None
+) -> "StoredRun":
+    import signal
+
+    from opcheck.config import defaults_for
+    from opcheck.report.text import shell_command
+    from opcheck.runner.worktree import Recipe, run_at
+
+    assert source.commit
+    if like:
+        recipe = replace(Recipe.of(like), backends=wanted.backends or like.backends)
+    else:
+        backends = wanted.backends or options.backends_of(defaults_for("run").get("backend"))
+        recipe = Recipe(backends, wanted.suite, wanted.selection)
+    making = shell_command(["opcheck", "run", *recipe.arguments()])
+    if not allowed:
+        raise UsageError(
+            f"no complete run{' with those options' if source.runs else ''} was stored at {source.label} "
+            f"(commit {source.commit[:10]}) with a clean tree. Make one in a temporary worktree:\n"
+            f"  {shell_command(['opcheck', *sys.argv[1:], '--run'])}\n"
+            f"or check out that commit and use:\n  {making}"
+        )
+    print(f"At {source.label} (commit {source.commit[:10]}): {making}", file=sys.stderr)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the worktree is removed
+    return run_at(source.commit, recipe, build)
+
+
+def _report(diff: "Diff", form: str, out: Path | None, every: bool) -> None:
+    from rich.console import Console
+
+    from opcheck import store
+    from opcheck.files import write_text
+    from opcheck.report.diff_text import diff_json, diff_markdown, diff_text
+
+    if out and out.resolve() in {side.run.path.resolve() for side in (diff.old, diff.new) if side.run.path}:
+        raise UsageError(f"--out {out} is one of the two runs, which the report would replace.")
+    gate.add_to_job_summary(diff_markdown(diff) + "\n")
+    if form == "html":
+        from opcheck.report.html import write_diff_page
+
+        out = out or store.results_dir() / "site" / "diff.html"
+        write_diff_page(diff, out)
+    elif form != "text" or out:
+        writers = {"json": lambda: diff_json(diff), "markdown": lambda: diff_markdown(diff, every)}
+        text = writers[form]() if form in writers else diff_text(diff, every).plain + "\n"
+        if not out:
+            print(text, end="")
+            return
+        write_text(out, text)
+    Console().print(diff_text(diff, every), soft_wrap=True)
+    if out:
+        print(f"Wrote {out}")

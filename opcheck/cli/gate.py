@@ -1,0 +1,95 @@
+"""What follows a run or a merge: the gate, the JUnit file and the GitHub job summary."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from opcheck.errors import UsageError
+
+if TYPE_CHECKING:
+    from opcheck.gate_record import Gate
+    from opcheck.records import Run
+
+_CI = "CI"
+
+Expect = Annotated[
+    Path | None,
+    Option(
+        "--expect",
+        dir_okay=False,
+        help="Known failures, in TOML. Any other result exits 1.",
+        rich_help_panel=_CI,
+    ),
+]
+Update = Annotated[
+    bool, Option("--update", help="Rewrite the --expect file to agree with this run.", rich_help_panel=_CI)
+]
+Junit = Annotated[
+    Path | None,
+    Option("--junit", dir_okay=False, help="Write the results as JUnit XML.", rich_help_panel=_CI),
+]
+
+
+def check_options(expect: Path | None, update: bool, junit: Path | None, out: Path | None) -> None:
+    """Finds a mistake before the run rather than after it."""
+    if update and not expect:
+        raise UsageError("--update rewrites an expectations file. Name it with --expect FILE.")
+    paths = [path.resolve() for path in (expect, junit, out) if path]
+    if len(set(paths)) < len(paths):
+        raise UsageError(
+            "--expect, --junit and --out must name different files, or one would replace another."
+        )
+    if expect and (expect.exists() or not update):
+        from opcheck.runner.expectations import read_expectations
+
+        read_expectations(expect)
+
+
+def conclude(run: "Run", expect: Path | None, update: bool, junit: Path | None) -> "Gate | None":
+    """Applies the gate, if there is one, and writes the reports that CI asks for."""
+    gate = _apply_gate(run, expect, update) if expect else None
+    if junit:
+        from opcheck.files import write_text
+        from opcheck.report.junit import junit_xml
+
+        write_text(junit, junit_xml(run, gate))
+    if os.environ.get("GITHUB_STEP_SUMMARY"):
+        from opcheck.report.gate import job_summary
+
+        add_to_job_summary(job_summary(run, gate))
+    return gate
+
+
+def add_to_job_summary(markdown: str) -> None:
+    """Under GitHub Actions, adds to the job's page. A failure to do so must not change the verdict."""
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with Path(path).open("a", encoding="utf-8") as file:
+                file.write(markdown)
+        except OSError as error:
+            print(f"note: cannot write the job summary {path}: {error.strerror}.", file=sys.stderr)
+
+
+def _apply_gate(run: "Run", expect: Path, update: bool) -> "Gate":
+    from rich.console import Console
+
+    from opcheck.report.causes import short_message
+    from opcheck.report.gate import gate_text
+    from opcheck.runner.expectations import Expectations, read_expectations
+    from opcheck.runner.gate import check
+
+    if update and run.complete:
+        from opcheck.runner.update import update_file
+
+        done = update_file(expect, run, short_message)
+        print(
+            f"\n{expect}: {len(done.added)} added, {len(done.changed)} changed, {len(done.removed)} removed."
+        )
+    elif update:
+        print(f"\n{expect} was not updated, since the run is incomplete.")
+    gate = check(run, read_expectations(expect) if expect.exists() else Expectations([]))
+    Console().print(gate_text(gate, run), soft_wrap=True)
+    return gate

@@ -1,0 +1,62 @@
+"""`opcheck merge`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from opcheck.cli import gate
+from opcheck.errors import UsageError
+
+
+def command(
+    runs: Annotated[
+        list[Path], Argument(metavar="RUN...", help="Every shard's run file, or a folder of them.")
+    ],
+    out: Annotated[
+        Path | None, Option(dir_okay=False, help="The merged run file.", show_default="in results/runs")
+    ] = None,
+    expect: gate.Expect = None,
+    update: gate.Update = False,
+    junit: gate.Junit = None,
+) -> None:
+    """Join the shards of a run, and refuse a missing, repeated or mismatched one."""
+    from rich.console import Console
+
+    from opcheck import store
+    from opcheck.records import read_run, write_run
+    from opcheck.report.terminal import print_summary
+    from opcheck.runner.merge import merge
+
+    gate.check_options(expect, update, junit, out)
+    targets = {path.resolve() for path in (out, junit) if path}
+    shards = [read_run(file) for path in runs for file in _run_files(path, out)]
+    if any(shard.path and shard.path.resolve() in targets for shard in shards):
+        raise UsageError(
+            "--out or --junit names one of the shards, which it would replace. Choose another file."
+        )
+    run = merge(shards)
+    path = out or store.new_run_path(run.header.id)
+    write_run(run, path)
+    if path.is_file():
+        store.write_lists(run, path)
+    print_summary(run, Console())
+    print(f"Merged {len(shards)} shards into {path}")
+    verdict = gate.conclude(run, expect, update, junit)
+    raise typer.Exit(1 if verdict and not verdict.passed else 0)
+
+
+def _run_files(path: Path, out: Path | None) -> list[Path]:
+    """A folder may also hold the result of an earlier merge."""
+    if not path.is_dir():
+        return [path]
+    from opcheck.records import read_header
+
+    files = sorted(path.rglob("*.jsonl"))
+    files = [
+        file for file in files if not (out and file.resolve() == out.resolve()) or read_header(file).shard
+    ]
+    if not files:
+        raise UsageError(f"{path} holds no .jsonl run file.")
+    return files

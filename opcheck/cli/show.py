@@ -1,0 +1,132 @@
+"""`opcheck show`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from opcheck.cli import options
+from opcheck.errors import UsageError
+
+if TYPE_CHECKING:
+    from opcheck.records import Variant
+    from opcheck.runner.case import Case
+    from opcheck.runner.observe import Observation
+    from opcheck.runner.suites.protocol import Description
+
+
+def command(
+    name: Annotated[str, Argument(metavar="CASE", help="A case's name, as `opcheck list` prints it.")],
+    backend: options.Backends = None,
+    suite: options.Suite = "onnx",
+    seed: options.Seed = None,
+    half: options.Half = False,
+    bfloat16: options.Bfloat16 = False,
+    double: options.Double = False,
+    constant: options.Constant = False,
+    timeout: options.Timeout = 60,
+    kernels: Annotated[bool, Option("--kernels", help="Print the generated C or CUDA.")] = False,
+    repro: Annotated[
+        Path | None,
+        Option(metavar="DIR", file_okay=False, help="Write the case and a script that needs no opcheck."),
+    ] = None,
+    full: Annotated[bool, Option("--full", help="Shorten neither the model nor the tensors.")] = False,
+) -> None:
+    """Run one case, and print its model, its inputs, and expected against actual."""
+    from opcheck.runner.observe import observe
+
+    backends = options.backends_of(backend)
+    variant, *other_variants = options.variants_of(half, bfloat16, double, constant)
+    if other_variants:
+        raise UsageError("show takes one variant at a time.")
+    if repro and len(backends) > 1:
+        raise UsageError("--repro writes a script for one backend. Name one with --backend.")
+    if kernels and not {"c", "cuda"} & set(backends):
+        raise UsageError("--kernels prints generated code, which needs --backend c or --backend cuda.")
+    case, description = _load(name, suite, seed, variant)
+    observations = [observe(case, description, spec, variant, timeout) for spec in backends]
+
+    _print_case(case, observations, full)
+    for observation in observations:
+        _print_observation(case, observation, full, kernels)
+    if repro:
+        from opcheck.report.text import shell_command
+        from opcheck.runner.repro import write_repro
+
+        script = write_repro(case, observations[0], repro)
+        print(f"\nWrote the case to {repro}. To run it: {shell_command(['python', str(script)])}")
+    raise typer.Exit(0 if all(seen.result.status in ("pass", "disputed") for seen in observations) else 1)
+
+
+def _load(name: str, suite: str, seed: int | None, variant: "Variant") -> tuple["Case", "Description"]:
+    from opcheck.runner.execute import in_variant
+    from opcheck.runner.machine import usable_cores
+    from opcheck.runner.selection import Selection, choose
+    from opcheck.runner.suites.protocol import BadCaseError
+
+    chosen = choose(suite, Selection(cases=(name,)), seed, usable_cores())
+    [description] = chosen.cases
+    try:
+        case = chosen.suite.load(description.name)
+    except BadCaseError as error:
+        raise UsageError(f"bad case: {error}") from error
+    if variant == "base":
+        return case, description
+    from opcheck.runner.variants import Skipped
+
+    try:
+        return in_variant(case, description, variant)
+    except Skipped as reason:
+        raise UsageError(f"{description.name} has no {variant} variant: {reason}") from reason
+
+
+def _print_case(case: "Case", observations: list["Observation"], full: bool) -> None:
+    from opcheck.report.terminal import facts
+    from opcheck.runner.explain import input_lines, model_lines
+
+    result = observations[0].result
+    variant = "" if result.variant == "base" else f" ({result.variant})"
+    _section(f"{result.case}{variant}  {facts(result)}", [f"expected values: {result.standing}"], first=True)
+    _section("Model", model_lines(case.model, full))
+    for number in sorted({_last_data_set(observation) for observation in observations}):
+        title = f"Inputs of data set {number}" if len(case.data_sets) > 1 else "Inputs"
+        _section(title, list(input_lines(case, case.data_sets[number], full)) or ["none"])
+
+
+def _print_observation(case: "Case", observation: "Observation", full: bool, kernels: bool) -> None:
+    from opcheck.report.terminal import STYLES
+    from opcheck.report.text import plain_lines
+    from opcheck.runner.explain import output_lines
+
+    result = observation.result
+    answered = observation.outputs and result.status in ("pass", "fail", "disputed")
+    actual = observation.outputs[-1] if answered else None
+    data_set = case.data_sets[_last_data_set(observation)]
+    _section(f"Outputs on {result.backend}", output_lines(case, data_set, actual, full))
+    if kernels and result.backend in ("c", "cuda"):
+        lines = [line for source in observation.sources for line in plain_lines(source)]
+        _section(f"Kernels on {result.backend}", lines or ["none: no kernel was launched"])
+    if result.stderr:
+        _section(f"What {result.backend} printed", plain_lines(result.stderr))
+    where = f", in {result.phase}" if result.phase in ("prepare", "run") else ""
+    lines = [line for text in (result.message, result.note) if text for line in plain_lines(text)]
+    _section(f"{result.status.upper()} on {result.backend}{where}", lines, STYLES[result.status])
+
+
+def _last_data_set(observation: "Observation") -> int:
+    """A run stops at the first data set that does not pass."""
+    answered = len(observation.outputs)
+    stopped_early = observation.result.phase in ("prepare", "run")
+    return answered if stopped_early else max(answered - 1, 0)
+
+
+def _section(title: str, lines: Iterable[str], style: str = "bold", first: bool = False) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    from opcheck.report.text import plain
+
+    Console().print(Text(("" if first else "\n") + plain(title), style), soft_wrap=True)
+    print("".join(f"  {plain(line)}\n" for line in lines), end="")

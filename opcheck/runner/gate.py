@@ -1,0 +1,36 @@
+"""Holds a run against its expectations."""
+
+from opcheck.gate_record import Gate, Judged
+from opcheck.records import Run
+from opcheck.runner.expectations import Entry, Expectations, allows
+
+
+def check(run: Run, expectations: Expectations) -> Gate:
+    surprises, known = [], []
+    used: set[Entry] = set()
+    for result in sorted(run.results, key=lambda r: (r.case, r.backend, r.variant)):
+        entries = expectations.matching(result)
+        used.update(entries)
+        entry = next(iter(entries), None)
+        judged = Judged(result, entry.statuses, entry.reason) if entry else Judged(result, ("pass",))
+        if not allows(entry, result.status):
+            surprises.append(judged)
+        elif result.status not in ("pass", "skipped"):
+            known.append(judged)
+    surprises.sort(key=lambda judged: (judged.result.status == "pass", "pass" not in judged.expected))
+    columns = {(result.backend, result.variant) for result in run.results} if is_whole_suite(run) else set()
+    unused = [e.case for e in expectations.entries if e not in used and any(e.covers(*c) for c in columns)]
+    return Gate(surprises, known, unused, _obstacle(run))
+
+
+def is_whole_suite(run: Run) -> bool:
+    return run.complete and not run.header.selection and not run.header.shard
+
+
+def _obstacle(run: Run) -> str:
+    if not run.complete:
+        return "the run is incomplete"
+    # One shard of many may well hold nothing but skipped cases.
+    if not run.header.shard and all(result.status == "skipped" for result in run.results):
+        return "no case ran"
+    return ""

@@ -1,0 +1,83 @@
+"""Joins the shards of a run."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from opcheck.errors import UsageError
+from opcheck.records import Run
+from opcheck.store import new_run_id
+
+# Hardware may differ from machine to machine; what was tested may not.
+_MUST_AGREE = ("suite", "suite_digest", "seed", "selection", "backends", "variants", "commit", "dirty")
+
+
+def merge(shards: list[Run]) -> Run:
+    """The whole run. Raises `UsageError` for a missing, repeated, incomplete or mismatched shard."""
+    by_number = _numbered(shards)
+    first = by_number[1]
+    for shard in shards:
+        _check_agreement(first, shard)
+    results = [result for _, shard in sorted(by_number.items()) for result in shard.results]
+    seen = set()
+    for result in results:
+        if (key := (result.case, result.backend, result.variant)) in seen:
+            raise UsageError(
+                f"{result.case} is in more than one shard. Run them again with one opcheck release."
+            )
+        seen.add(key)
+    time = min(shard.header.time for shard in shards)
+    header = replace(
+        first.header,
+        id=new_run_id(datetime.fromisoformat(time)),
+        time=time,
+        shard=None,
+        versions=_union([shard.header.versions for shard in shards]),
+        hardware=_union([shard.header.hardware for shard in shards]),
+    )
+    return Run(header, sorted(results, key=lambda r: (r.backend, r.variant, r.case)), complete=True)
+
+
+def _numbered(shards: list[Run]) -> dict[int, Run]:
+    by_number: dict[int, Run] = {}
+    count = _position(shards[0])[1]
+    for shard in shards:
+        number, own_count = _position(shard)
+        if own_count != count:
+            raise UsageError(
+                f"{shard.path} is shard {number}/{own_count}, but {shards[0].path} is one of {count}. "
+                "Split every shard the same way."
+            )
+        if number in by_number:
+            raise UsageError(
+                f"shard {number}/{count} is given twice: {by_number[number].path} and {shard.path}."
+            )
+        if not shard.complete:
+            raise UsageError(f"{shard.path} is incomplete. Run --shard {number}/{count} again.")
+        by_number[number] = shard
+    if missing := [f"{number}/{count}" for number in range(1, count + 1) if number not in by_number]:
+        raise UsageError(f"missing shard {', '.join(missing)}. Give the run files of all {count} shards.")
+    return by_number
+
+
+def _position(shard: Run) -> tuple[int, int]:
+    number, _, count = (shard.header.shard or "").partition("/")
+    if not (number.isdecimal() and count.isdecimal() and 1 <= int(number) <= int(count)):
+        raise UsageError(f"{shard.path} is not a shard. `opcheck run --shard I/N` makes one.")
+    return int(number), int(count)
+
+
+def _check_agreement(first: Run, shard: Run) -> None:
+    ours, theirs = first.header, shard.header
+    facts = [(name, getattr(ours, name), getattr(theirs, name)) for name in _MUST_AGREE]
+    facts += [(f"{name} version", v, theirs.versions.get(name, v)) for name, v in ours.versions.items()]
+    for name, wanted, found in facts:
+        if wanted != found:
+            raise UsageError(
+                f"{shard.path} and {first.path} are shards of different runs: their {name.replace('_', ' ')} "
+                f"differs ({found} and {wanted}). Run every shard with the same options, code and packages."
+            )
+
+
+def _union(tables: list[dict[str, str]]) -> dict[str, str]:
+    names = dict.fromkeys(name for table in tables for name in table)
+    return {name: "; ".join(sorted({table[name] for table in tables if name in table})) for name in names}

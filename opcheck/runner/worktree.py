@@ -1,0 +1,121 @@
+"""Makes a run at another commit, in a temporary git worktree. The user's checkout is never touched."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from opcheck import store
+from opcheck.errors import UsageError
+from opcheck.records import VARIANT_FLAGS, Header, Run, Variant, read_run, write_run
+from opcheck.runner.revisions import git
+from opcheck.store import StoredRun
+
+_SELECTION_OPTIONS = {"ops": "--ops", "cases": "--ops", "k": "-k", "opset": "--opset", "dtype": "--dtype"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The options of `opcheck run`. What is left empty comes from the config at that commit."""
+
+    backends: list[str]
+    suite: str | None = None
+    selection: dict[str, Any] = field(default_factory=dict)
+    variants: list[Variant] = field(default_factory=list)
+    seed: int | None = None
+
+    @staticmethod
+    def of(header: Header) -> "Recipe":
+        return Recipe(header.backends, header.suite, header.selection, header.variants, header.seed)
+
+    def arguments(self) -> list[str]:
+        words = [word for backend in self.backends for word in ("--backend", backend)]
+        if self.suite:
+            words += ["--suite", self.suite]
+        if self.seed is not None:
+            words += ["--seed", str(self.seed)]
+        for name, value in self.selection.items():
+            words += [_SELECTION_OPTIONS[name], ",".join(value) if isinstance(value, list) else value]
+        if "base" in self.variants and len(self.variants) > 1:
+            return [*words, "--all-variants"]
+        return words + [VARIANT_FLAGS[variant] for variant in self.variants if variant != "base"]
+
+
+def run_at(commit: str, recipe: Recipe, build: str | None) -> StoredRun:
+    """Builds and runs at a commit, and stores the run as if it had been made in the checkout."""
+    root = Path(git("rev-parse", "--show-toplevel"))
+    with _worktree(root, commit) as tree:
+        folder = tree / git("rev-parse", "--show-prefix")
+        folder.mkdir(parents=True, exist_ok=True)
+        environment = _environment(root, tree)
+        if build and (code := subprocess.call(build, shell=True, cwd=folder, env=environment, stdout=2)):
+            raise UsageError(f"--build exited with {code} at commit {commit[:10]}. Its output is above.")
+        names = {_moved(backend, root, tree): backend for backend in recipe.backends}
+        moved = replace(
+            recipe, backends=list(names), suite=recipe.suite and _suite(recipe.suite, root, folder)
+        )
+        out = tree.with_name("run.jsonl")
+        command = [sys.executable, "-m", "opcheck", "run", *moved.arguments(), "--out", str(out)]
+        subprocess.call(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+        if not (out.exists() and (run := read_run(out)).complete):
+            hint = "" if build else " If the runtime must be compiled there first, add --build CMD."
+            raise UsageError(f"the run at commit {commit[:10]} did not finish, for the reason above.{hint}")
+    # A build may touch tracked files, but the run still tests this commit.
+    header = replace(run.header, commit=commit, dirty=False, suite=recipe.suite or run.header.suite)
+    header = replace(header, backends=[names.get(name, name) for name in header.backends])
+    results = [replace(result, backend=names.get(result.backend, result.backend)) for result in run.results]
+    path = store.new_run_path(header.id)
+    write_run(renamed := Run(header, results, complete=True), path)
+    store.write_lists(renamed, path)
+    return StoredRun(path, header, complete=True)
+
+
+@contextmanager
+def _worktree(root: Path, commit: str) -> Iterator[Path]:
+    with TemporaryDirectory(prefix="opcheck-", ignore_cleanup_errors=True) as scratch:
+        tree = Path(scratch).resolve() / "tree" / root.name
+        try:
+            git("worktree", "add", "--quiet", "--detach", tree, commit)
+            if (tree / ".gitmodules").exists():
+                git("-C", tree, "submodule", "update", "--init", "--recursive")
+            yield tree
+        finally:
+            with suppress(UsageError):  # it was never added
+                git("worktree", "remove", "--force", "--force", tree)
+
+
+def _environment(root: Path, tree: Path) -> dict[str, str]:
+    """Sends imports and programs to the worktree, or an editable install would test the checkout again."""
+    environment = {name: value for name, value in os.environ.items() if name != "GITHUB_STEP_SUMMARY"}
+    imports = [_moved(os.path.abspath(entry), root, tree) for entry in sys.path]  # noqa: PTH100
+    first = [entry for entry in imports if Path(entry).is_relative_to(tree)]
+    for name in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):
+        if environment.get(name):
+            environment[name] = os.pathsep.join(
+                _moved(e, root, tree) for e in environment[name].split(os.pathsep)
+            )
+    paths = [*first, str(tree), str(tree / "src"), environment.get("PYTHONPATH", "")]
+    return environment | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+def _moved(text: str, root: Path, tree: Path) -> str:
+    """Points each path into the checkout at the worktree, bar those into a virtual environment kept there."""
+    prefix = Path(sys.prefix)
+    moved = f"{text}/".replace(f"{root}/", f"{tree}/")
+    if prefix != root and prefix.is_relative_to(root):
+        moved = moved.replace(f"{tree / prefix.relative_to(root)}/", f"{prefix}/")
+    return moved[:-1]
+
+
+def _suite(suite: str, root: Path, folder: Path) -> str:
+    """The commit's own copy of a suite that git tracks, and the checkout's copy of any other."""
+    if suite in ("onnx", "matrix"):
+        return suite
+    path = Path(suite).resolve()
+    there = folder / os.path.relpath(path)
+    return str(there if path.is_relative_to(root) and there.exists() else path)
