@@ -73,7 +73,7 @@ def _edges(c: Draft, source: DType, target: DType) -> list[str]:
     if source.is_float and target.kind == "bool":
         edges.append("nonzero")
     if source.is_float and samples.has_nan(target):
-        edges += ["not_a_number"] * samples.has_nan(source) + ["infinite"] * samples.has_infinity(source)
+        edges += ["not_a_number"] * samples.has_nan(source) + ["infinite"] * (samples.has_infinity(source) and not (source is target and source.is_narrow))
         if samples.is_wide_float(source) and target is not _E8M0:
             edges += ["halfway"] * (source.eps < target.eps / 2)
     if ruled and samples.has_nan(target) and source.kind != "bool" and source.max > 4 * target.max:

@@ -92,7 +92,7 @@ def flatten(c: Draft) -> None:
 @declare("Squeeze")
 def squeeze(c: Draft) -> None:
     shape = c.shape((1, 3, 1, 4, 1), ones=(1, 1, 1, 1, 1), empty=(1, 0, 1, 2, 1), large=(1, 15, 1, 71, 1))
-    c.option("axes", [[2], None, [4, 0], *([[-1], [0, -3]] if c.version >= 11 else [])])
+    c.option("axes", [[2], None, [0, 4], *([[4, 0], [-1], [0, -3]] if c.version >= 11 else [])])
     c.tensor(0, shape, edge=payload_edge(c))
 
 

@@ -12,7 +12,7 @@ from opcheck.runner.suites.matrix.families.movement import RANK6, axis_option
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 
-LONG = (2, 4099)  # a float16 running sum of values near 1 stalls at 2048
+LONG = (2, 8195)  # a float16 running sum of values under 1 stalls at 2048
 
 
 def _reduced_shape(c: Draft, edge: str) -> tuple[Shape, int]:
@@ -79,7 +79,7 @@ def summation(c: Draft) -> None:
         )
         c.tensor(0, shape, limit // 2, limit)
     elif edge == "long":
-        c.tensor(0, shape, 0.5, 1.5)
+        c.tensor(0, shape, 0.55, 0.95)
     else:
         c.tensor(0, shape, edge=edge)
 
@@ -130,7 +130,7 @@ def logarithmic(c: Draft) -> None:
     edge = c.edge("nan", "long", *(["offset", "minus_inf"] if c.op == "ReduceLogSumExp" else []))
     shape, _ = _reduced_shape(c, edge)
     if c.op == "ReduceLogSum":
-        c.tensor(0, shape, 0.25, 1.75, edge=edge)
+        c.tensor(0, shape, 0.25, 0.95, edge=edge)
     else:
         c.set(0, _logits(c, shape, edge))
 
@@ -147,15 +147,17 @@ def _whole_logarithm(c: Draft) -> None:
 
 def _logits(c: Draft, shape: Shape, edge: str) -> Array:
     if edge == "offset":  # exp of these overflows or vanishes, while the result is ordinary
+        # The function body of ReduceLogSumExp takes exp as it is, in float64.
+        offset = 600 if c.op == "ReduceLogSumExp" else 1000
         offsets = samples.from_pool(
-            c.rng, dtypes.FLOAT64, (shape[0],) + (1,) * (len(shape) - 1), [1000, -1000]
+            c.rng, dtypes.FLOAT64, (shape[0],) + (1,) * (len(shape) - 1), [offset, -offset]
         )
         return samples.as_array(c.draw(shape, -8, 8, dtype=dtypes.FLOAT64) + offsets, c.dtype)
     if edge == "minus_inf":  # a mask, under which every row keeps a finite value
         values = c.draw(shape)
         values[np.indices(shape).sum(axis=0) % 3 == 1] = -math.inf
         return values
-    return c.draw(shape, -0.5, 0.5) if edge == "long" else c.draw(shape, edge=edge)
+    return c.draw(shape, -0.5, 0) if edge == "long" else c.draw(shape, edge=edge)
 
 
 @declare("ArgMax", "ArgMin")
@@ -209,7 +211,7 @@ def running_total(c: Draft) -> None:
     elif edge == "big":
         c.set(0, samples.big_integers(c.rng, c.dtype, shape, shape[axis]))
     else:
-        c.tensor(0, shape, *((0.5, 1.5) if edge == "long" else (None, None)), edge=edge)
+        c.tensor(0, shape, *((0.55, 0.95) if edge == "long" else (None, None)), edge=edge)
 
 
 @declare("LogCumSumExp")
