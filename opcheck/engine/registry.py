@@ -8,7 +8,7 @@ It returns one value, or a tuple of them; outputs that the node does not name ar
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -17,6 +17,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from onnx import GraphProto
 
+from opcheck.dtypes import DType
 from opcheck.engine.tensor import Tensor
 
 Value: TypeAlias = "Tensor | list[Value] | dict[Any, Any] | None"
@@ -24,6 +25,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The newest opsets that the operators were written against. A later one may have changed any of them.
 KNOWN_OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
+
+
+class Map(dict[Any, Any]):
+    """A map fed to a model. Its Python values, or their absence, do not tell their ONNX type."""
+
+    def __init__(self, entries: Mapping[Any, Any], value_type: DType) -> None:
+        super().__init__(entries)
+        self.value_type = value_type
 
 
 class Subgraph(Protocol):

@@ -11,7 +11,7 @@ from opcheck import dtypes
 from opcheck.dtypes import Array
 from opcheck.engine.graph import Step, load_model, to_array
 from opcheck.engine.interpreter import Observer, evaluate, rounded, tensors_in
-from opcheck.engine.registry import Value
+from opcheck.engine.registry import Map, Value
 from opcheck.engine.target import Target
 from opcheck.engine.tensor import Tensor
 from opcheck.errors import InvalidModelError
@@ -104,7 +104,8 @@ def _reader(name: str, declared: TypeProto) -> Callable[[Any], Any]:
         element = _reader(name, element_type)
         return lambda value: [element(item) for item in _expect(name, value, (list, tuple), "a sequence")]
     if kind == "map_type":
-        return lambda value: dict(_expect(name, value, Mapping, "a map"))
+        value_type = dtypes.from_code(declared.map_type.value_type.tensor_type.elem_type or TensorProto.FLOAT)
+        return lambda value: Map(_expect(name, value, Mapping, "a map"), value_type)
 
     tensor = declared.tensor_type
     dtype = dtypes.from_code(tensor.elem_type) if tensor.elem_type else None

@@ -117,7 +117,8 @@ class Tensor:
             x = narrow.encode(x, stored) if stored.is_narrow else x
         return apply("cast", [x], (), x.shape, dtype, stored)
 
-    def _widened(self) -> Tensor:
+    def widened(self) -> Tensor:
+        """The same values, stored in the working type."""
         working = active_target().working_type(self.dtype)
         return self if working is self.stored else self._convert(self.dtype, working)
 
@@ -321,7 +322,7 @@ class Tensor:
         reduced = normalize_axes(axes, self.ndim)
         if not reduced:
             return self
-        x = self._widened()
+        x = self.widened()
         shape = tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape))
         result = apply("reduce", [x], (combiner, reduced), shape, x.dtype, x.stored)
         return result if keepdims else result.squeeze(reduced)
@@ -354,12 +355,12 @@ class Tensor:
 
     def scan(self, combiner: str, axis: int) -> Tensor:
         """The inclusive running add, mul, max, min or logaddexp."""
-        x = self._widened()
+        x = self.widened()
         return apply("scan", [x], (combiner, x.axis(axis)), x.shape, x.dtype, x.stored)
 
     def argsort(self, axis: int, descending: bool = False) -> Tensor:
         """Stable in both directions. NaN is the largest value."""
-        return apply("argsort", [self._widened()], (self.axis(axis), descending), self.shape, INT64, INT64)
+        return apply("argsort", [self.widened()], (self.axis(axis), descending), self.shape, INT64, INT64)
 
     def __matmul__(self, other: Tensor) -> Tensor:
         """NumPy's `matmul`, for integers too."""
@@ -403,7 +404,7 @@ def _alike(operands: Sequence[Operand], widen: bool = False) -> list[Tensor]:
     if widen:
         stored = active_target().working_type(dtype)
     return [
-        (x._widened() if widen else x) if isinstance(x, Tensor) else _filled((), x, dtype, stored)
+        (x.widened() if widen else x) if isinstance(x, Tensor) else _filled((), x, dtype, stored)
         for x in operands
     ]
 

@@ -11,6 +11,8 @@ from opcheck.errors import InvalidModelError
 
 Choice = TypeVar("Choice")
 
+Choice = TypeVar("Choice")
+
 
 def ints(values: Tensor | Iterable[int]) -> list[int]:
     """Sizes or axes, whether a version gives them as an input or as an attribute."""
@@ -52,3 +54,19 @@ def element_type(name: str, code: int) -> DType:
         return dtypes.from_code(code)
     except ValueError:
         raise InvalidModelError(f"{name} is {code}, which is not an element type") from None
+
+
+def check_choice(name: str, value: Choice, allowed: Collection[Choice]) -> Choice:
+    """The value of an enumerated attribute, if it is one of those allowed."""
+    if value not in allowed:
+        raise InvalidModelError(f"{name} is {value!r}, but must be one of {', '.join(map(str, allowed))}")
+    return value
+
+
+def check_shape(name: str, x: Tensor | None, sizes: Sequence[int | None]) -> None:
+    """An absent input passes, and a size of None allows any."""
+    if x is None:
+        return
+    if x.ndim != len(sizes) or any(size not in (None, got) for size, got in zip(sizes, x.shape, strict=True)):
+        wanted = ", ".join("?" if size is None else str(size) for size in sizes)
+        raise InvalidModelError(f"its input {name} has shape {x.shape}, but must have ({wanted})")
