@@ -1,6 +1,6 @@
 """Reads and checks the values that steer an operator."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
 from opcheck import dtypes
@@ -8,8 +8,6 @@ from opcheck.dtypes import INT64, DType
 from opcheck.engine.target import active_target
 from opcheck.engine.tensor import Tensor, where
 from opcheck.errors import InvalidModelError
-
-Choice = TypeVar("Choice")
 
 Choice = TypeVar("Choice")
 
@@ -54,13 +52,6 @@ def element_type(name: str, code: int) -> DType:
         return dtypes.from_code(code)
     except ValueError:
         raise InvalidModelError(f"{name} is {code}, which is not an element type") from None
-
-
-def check_choice(name: str, value: Choice, allowed: Collection[Choice]) -> Choice:
-    """The value of an enumerated attribute, if it is one of those allowed."""
-    if value not in allowed:
-        raise InvalidModelError(f"{name} is {value!r}, but must be one of {', '.join(map(str, allowed))}")
-    return value
 
 
 def check_shape(name: str, x: Tensor | None, sizes: Sequence[int | None]) -> None:

@@ -1,0 +1,146 @@
+"""Linear quantisation, and the products of quantised tensors."""
+
+from typing import Any
+
+from opcheck import dtypes
+from opcheck.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
+from opcheck.engine import narrow
+from opcheck.engine.ops.arguments import check_shape, one_of
+from opcheck.engine.ops.convolution import conv
+from opcheck.engine.registry import operator
+from opcheck.engine.tensor import Tensor, iota, where
+from opcheck.errors import InvalidModelError
+
+_FLOATS = {dtype.code: dtype for dtype in (FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16, FLOAT64)}
+_QUANTIZED = {d.code: d for d in dtypes.ALL if d.is_narrow or (d.is_integer and d.bits <= 16)}
+
+
+@operator("QuantizeLinear")
+def quantize_linear(
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    dtype = UINT8 if zero_point is None else zero_point.dtype
+    if output_dtype:
+        allowed = _QUANTIZED if zero_point is None else [dtype.code]
+        dtype = _QUANTIZED[one_of("output_dtype", output_dtype, allowed)]
+    # Neither int32 nor float8e8m0 can hold a quotient, so those scales divide in a float that holds them.
+    divided_in = {INT32: FLOAT64, dtypes.FLOAT8E8M0: FLOAT32}.get(scale.dtype, scale.dtype)
+    if precision:
+        divided_in = _FLOATS[one_of("precision", precision, _FLOATS)]
+    quotient = x.cast(divided_in) / _spread("y_scale", scale.cast(divided_in), x, axis, block_size)
+    if zero_point is not None:
+        zero_point = _spread("y_zero_point", zero_point, x, axis, block_size)
+    quotient = quotient.rounded().to(FLOAT64 if divided_in is FLOAT64 else FLOAT32)
+    return _onto_grid(quotient, zero_point, dtype, bool(saturate))
+
+
+def _onto_grid(quotient: Tensor, zero_point: Tensor | None, dtype: DType, saturate: bool = True) -> Tensor:
+    steps = quotient.rint() if dtype.is_integer else quotient
+    if zero_point is not None:
+        steps = steps + zero_point.to(steps.dtype)
+    if dtype.is_integer:
+        return steps.clip(dtype.min, dtype.max).cast(dtype)
+    return narrow.encode(steps.rounded(), dtype, saturate)
+
+
+@operator("DequantizeLinear")
+def dequantize_linear(
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    dtype = _FLOATS[one_of("the output type", output_dtype or scale.dtype.code, _FLOATS)]
+    exact = INT64 if x.dtype is INT32 else FLOAT32
+    steps = x.to(exact)
+    if zero_point is not None:
+        steps = steps - _spread("x_zero_point", zero_point.to(exact), x, axis, block_size)
+    return steps.to(dtype) * _spread("x_scale", scale.to(dtype), x, axis, block_size)
+
+
+def _spread(name: str, parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or zero point per tensor, per axis or per block, made to broadcast against `x`."""
+    if parameter.size == 1 and parameter.ndim <= 1:
+        return parameter.reshape(())
+    axis = 0 if x.ndim == 1 else x.axis(axis)
+    if not block_size:
+        check_shape(name, parameter, (x.shape[axis],))
+        return parameter.reshape((parameter.size,) + (1,) * (x.ndim - 1 - axis))
+    if block_size < 0:
+        raise InvalidModelError(f"block_size is {block_size}, but must be positive")
+    check_shape(name, parameter, (*x.shape[:axis], -(-x.shape[axis] // block_size), *x.shape[axis + 1 :]))
+    return parameter.take(iota(x.shape[axis]) // block_size, axis)
+
+
+@operator("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    lowest = x.min().minimum(0)
+    span = (x.max().maximum(0) - lowest).rounded()
+    scale = where(span.eq(0), 1, span / UINT8.max).rounded()
+    zero_point = _onto_grid((-lowest / scale).rounded(), None, UINT8)
+    return quantize_linear(x, scale, zero_point), scale, zero_point
+
+
+# The products below are taken in float64, where sums of 8-bit products are exact and BLAS does the work.
+
+
+@operator("QLinearMatMul")
+def qlinear_matmul(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero_point: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero_point: Tensor,
+    y_scale: Tensor,
+    y_zero_point: Tensor,
+) -> Tensor:
+    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    sums = (left.to(FLOAT64) - _per_line(a_zero_point, 1)) @ (right.to(FLOAT64) - _per_line(b_zero_point, 0))
+    quotient = sums * (_per_line(a_scale, 1) * _per_line(b_scale, 0)) / _per_line(y_scale, 1)
+    y = _onto_grid(quotient.broadcast_to(sums.shape), _per_line(y_zero_point, 1), y_zero_point.dtype)
+    return y.squeeze([axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1])
+
+
+def _per_line(parameter: Tensor, trailing_axes: int) -> Tensor:
+    """In float64. A vector runs along the axis that has `trailing_axes` after it."""
+    shape = (parameter.size,) + (1,) * trailing_axes if parameter.ndim == 1 else parameter.shape
+    return parameter.to(FLOAT64).reshape(() if parameter.size == 1 else shape)
+
+
+@operator("QLinearConv")
+def qlinear_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero_point: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero_point: Tensor,
+    y_scale: Tensor,
+    y_zero_point: Tensor,
+    bias: Tensor | None = None,
+    **geometry: Any,
+) -> Tensor:
+    def per_channel(name: str, parameter: Tensor, of: Tensor, axis: int) -> Tensor:
+        return _spread(name, parameter.to(FLOAT64), of, axis, 0)
+
+    sums = conv(
+        x.to(FLOAT64) - per_channel("x_zero_point", x_zero_point, x, 1),
+        w.to(FLOAT64) - per_channel("w_zero_point", w_zero_point, w, 0),
+        None if bias is None else bias.to(FLOAT64),
+        **geometry,
+    )
+    scale = x_scale.to(FLOAT64).reshape(()) * per_channel("w_scale", w_scale, sums, 1)
+    quotient = sums * scale / per_channel("y_scale", y_scale, sums, 1)
+    return _onto_grid(quotient, per_channel("y_zero_point", y_zero_point, sums, 1), y_zero_point.dtype)

@@ -1,0 +1,130 @@
+"""Operators on strings, which run on the host, and n-gram counting."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from opcheck.dtypes import BOOL, FLOAT32, INT64, STRING
+from opcheck.engine.ops.arguments import one_of
+from opcheck.engine.ops.lookup import find
+from opcheck.engine.registry import operator
+from opcheck.engine.shapes import broadcast_shapes
+from opcheck.engine.tensor import Tensor, constant, from_host, full, where
+from opcheck.errors import InvalidModelError
+
+
+@operator("StringConcat")
+def string_concat(x: Tensor, y: Tensor) -> Tensor:
+    shape = broadcast_shapes(x.shape, y.shape)
+    return from_host(x.to_host() + y.to_host(), STRING).reshape(shape)
+
+
+@operator("StringSplit")
+def string_split(x: Tensor, *, delimiter: str | None, maxsplit: int | None) -> tuple[Tensor, Tensor]:
+    limit = -1 if maxsplit is None else maxsplit
+    rows = [
+        text.split(delimiter, limit) if delimiter else text.strip().split(None, limit)
+        for text in x.to_host().flat
+    ]
+    width = max(map(len, rows), default=0)
+    pieces = from_host([row + [""] * (width - len(row)) for row in rows], STRING)
+    return pieces.reshape((*x.shape, width)), from_host(list(map(len, rows)), INT64).reshape(x.shape)
+
+
+@operator("StringNormalizer")
+def string_normalizer(
+    x: Tensor,
+    *,
+    case_change_action: str,
+    is_case_sensitive: int,
+    stopwords: list[str] | None,
+    locale: str | None,  # every locale gets Unicode's default case mapping
+) -> Tensor:
+    actions = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+    change: Any = actions[one_of("case_change_action", case_change_action, actions)]
+    if not x.ndim or x.shape[:-1] not in ((), (1,)):
+        raise InvalidModelError(f"its input has shape {x.shape}, but must have (C) or (1, C)")
+    fold: Any = str if is_case_sensitive else str.lower
+    dropped = {fold(word) for word in stopwords or ()}
+    kept = [change(word) for word in x.to_host().flat if fold(word) not in dropped] or [""]
+    return from_host(kept, STRING).reshape((*x.shape[:-1], len(kept)))
+
+
+@operator("RegexFullMatch")
+def regex_full_match(x: Tensor, *, pattern: str | None) -> Tensor:
+    import re2  # which only this operator needs
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        expression = re2.compile(pattern or "", options)
+    except re2.error as error:
+        raise InvalidModelError(f"the pattern {pattern!r} is not valid RE2 syntax") from error
+    return from_host([bool(expression.fullmatch(text)) for text in x.to_host().flat], BOOL).reshape(x.shape)
+
+
+@operator("TfIdfVectorizer")
+def tf_idf_vectorizer(
+    x: Tensor,
+    *,
+    mode: str,
+    min_gram_length: int,
+    max_gram_length: int,
+    max_skip_count: int,
+    ngram_counts: list[int],
+    ngram_indexes: list[int],
+    pool_int64s: list[int] | None,
+    pool_strings: list[str] | None,
+    weights: list[float] | None,
+) -> Tensor:
+    one_of("mode", mode, ("TF", "IDF", "TFIDF"))
+    pool: Sequence[Any] | None = pool_strings if x.dtype is STRING else pool_int64s
+    if pool is None or x.ndim not in (1, 2):
+        raise InvalidModelError("it needs an input of rank 1 or 2, and the pool attribute of that type")
+    vocabulary = {word: number for number, word in enumerate(dict.fromkeys(pool))}
+    grams_by_length = _pool_grams([vocabulary[word] for word in pool], ngram_counts)
+    total = sum(map(len, grams_by_length))
+    if (
+        len(ngram_indexes) != total
+        or len(weights or ngram_indexes) != total
+        or min(ngram_indexes, default=0) < 0
+    ):
+        raise InvalidModelError(f"ngram_indexes and weights must each suit the pool's {total} n-grams")
+
+    tokens = find(x.flatten(x.ndim - 1), list(vocabulary))
+    counts, first = full((tokens.shape[0], total), 0, FLOAT32), 0
+    for length, grams in enumerate(grams_by_length, 1):
+        if min_gram_length <= length <= max_gram_length and len(grams):
+            skips = 0 if length == 1 else min(max_skip_count, tokens.shape[1])
+            for skip in range(skips + 1):
+                found = _find_grams(tokens.window([length], [1], [skip + 1]), grams, len(vocabulary))
+                counts = counts.scatter(found + first, (found >= 0).to(FLOAT32), 1, "add")
+        first += len(grams)
+    counts = counts.minimum(1) if mode == "IDF" else counts
+    counts = counts * constant(weights, FLOAT32) if weights and mode != "TF" else counts
+    width = max(ngram_indexes, default=-1) + 1
+    y = full((tokens.shape[0], width), 0, FLOAT32).scatter(constant(ngram_indexes, INT64), counts, 1, "add")
+    return y.reshape((*x.shape[:-1], width))
+
+
+def _pool_grams(pool: list[int], starts: list[int]) -> list[Any]:
+    """For each length from 1 up, a matrix with one n-gram in each row."""
+    grams = []
+    for length, (start, end) in enumerate(pairwise([*starts, len(pool)]), 1):
+        if not 0 <= start <= end or (end - start) % length:
+            raise InvalidModelError(f"ngram_counts {starts} does not divide the pool into whole n-grams")
+        grams.append(np.array(pool[start:end], np.int64).reshape(-1, length))
+    return grams
+
+
+def _find_grams(windows: Tensor, grams: Any, vocabulary_size: int) -> Tensor:
+    """The row of `grams` that each window equals, or -1. A prefix is numbered by the last row that has it."""
+    found, prefixes = full(windows.shape[:-1], 0, INT64), np.zeros(len(grams), np.int64)
+    for position in range(grams.shape[1]):
+        keys, token = prefixes * vocabulary_size + grams[:, position], windows[..., position]
+        found = find(where(found.minimum(token) < 0, -1, found * vocabulary_size + token), keys)
+        last_row = {key: row for row, key in enumerate(keys.tolist())}
+        prefixes = np.array([last_row[key] for key in keys.tolist()], np.int64)
+    return found
