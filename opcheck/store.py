@@ -19,6 +19,7 @@ __all__ = [
     "new_run_path",
     "results_dir",
     "runs_dir",
+    "stored_run",
     "stored_runs",
     "write_lists",
     "write_text",
@@ -52,12 +53,16 @@ def new_run_path(run_id: str) -> Path:
     return runs_dir() / f"{run_id}.jsonl"
 
 
+def stored_run(path: Path) -> StoredRun:
+    return StoredRun(path, read_header(path), _ends_complete(path))
+
+
 def stored_runs(folder: Path | None = None) -> list[StoredRun]:
     """The readable runs in a folder, oldest first. Reads only the first and last line of each."""
     found = []
     for path in (folder or runs_dir()).glob("*.jsonl"):
         with suppress(UsageError, OSError):
-            found.append(StoredRun(path, read_header(path), _ends_complete(path)))
+            found.append(stored_run(path))
     return sorted(found, key=lambda run: (run.header.time, run.path))
 
 

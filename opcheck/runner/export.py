@@ -55,6 +55,8 @@ def _write(chosen: Chosen, variants: Sequence[Variant], folder: Path) -> Exporte
                 left_out.append({"name": base.name, "variant": variant, "reason": str(reason)})
                 continue
             path = f"{variant}/{case.name}" if len(variants) > 1 else case.name
+            while (folder / path).exists():  # names that differ only in letter case, where that is ignored
+                path += "_"
             files = case_files(case)
             write_files(files, folder / path)
             entry = asdict(replace(description, digest=case_digest(case)))

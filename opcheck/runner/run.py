@@ -27,7 +27,6 @@ class RunOptions:
     timeout: float = 60.0  # seconds for one case on one backend
     nan_check: bool = False
     profile: bool = False
-    start_method: str | None = None  # multiprocessing's; None is fork on Linux and spawn elsewhere
 
 
 def run_suite(
@@ -47,7 +46,7 @@ def run_suite(
     plan = Plan(chosen.suite, chosen.cases, variants, backends, backend_options)
     results: list[Result] = []
     complete = False
-    with Pool(plan, jobs, options.timeout, options.start_method) as pool:
+    with Pool(plan, jobs, options.timeout) as pool:
         header = _header(chosen, plan, pool.start())
         path = options.out or store.new_run_path(header.id)
         with RunWriter(path, header) as writer:

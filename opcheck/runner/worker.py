@@ -2,6 +2,7 @@
 
 import faulthandler
 import os
+import re
 import sys
 import tempfile
 import time
@@ -26,7 +27,11 @@ from opcheck.runner.suites.protocol import BadCaseError, Description, Suite
 
 PHASES: tuple[Phase, ...] = get_args(Phase)
 IDLE = -1
-MAX_STDERR = 4000  # bytes, from the end
+MAX_STDERR = 4000  # characters, from the end
+
+_LOG_WINDOW = 1 << 16
+# The part of a crash's stack dump below the backend, which would crowd out what the backend printed.
+_OUR_FRAMES = re.compile(r'  File "[^"]*", line \d+ in (run_case|_open_backends)\n.*', re.DOTALL)
 
 _result_values = attrgetter(*(field.name for field in fields(Result)))  # a tuple pickles ten times faster
 
@@ -88,10 +93,11 @@ def read_log(log: Path) -> str:
     """The end of what a worker printed since the last unit."""
     try:
         with log.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - MAX_STDERR))
-            return file.read(MAX_STDERR).decode(errors="replace")
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_WINDOW))
+            text = file.read(_LOG_WINDOW).decode(errors="replace")
     except OSError:
         return ""
+    return _OUR_FRAMES.sub("", text)[-MAX_STDERR:]
 
 
 def _answer(plan: Plan, parent: Connection, activity: Activity, log: Path) -> None:

@@ -3,11 +3,21 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, checker, helper, shape_inference
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    checker,
+    helper,
+    shape_inference,
+)
 from onnx.defs import OpSchema
 
 from opcheck import dtypes, schemas
@@ -25,6 +35,7 @@ _DTYPE_ATTRIBUTES = (
     "dtype",
     "output_dtype",
     "output_datatype",
+    "output_type",
     "stash_type",
     "softmax_precision",
     "precision",
@@ -34,11 +45,10 @@ _DTYPE_ATTRIBUTES = (
 def describe(case: Case) -> Description:
     node = node_under_test(case)
     domain = schemas.canonical_domain(node.domain)
-    imports = {schemas.canonical_domain(opset.domain): opset.version for opset in case.model.opset_import}
-    opset = imports.get(domain, 1)
-    schema = schemas.resolve(domain, node.op_type, opset)
+    opset = _opset(case.model, domain)
+    schema = schemas.resolve(domain, node.op_type, case.node_opset or opset)
     dtype, all_dtypes = case_dtypes(case)
-    defaults = _defaults(domain, node.op_type, opset)
+    defaults = _defaults(domain, node.op_type, case.node_opset or opset)
     attributes = {attribute.name: _summary(attribute) for attribute in node.attribute}
     return Description(
         name=case.name,
@@ -55,6 +65,17 @@ def describe(case: Case) -> Description:
         digest=case_digest(case),
         standing=case.standing,
     )
+
+
+def as_expansion(case: Case, plain: Case) -> Case:
+    """Marks `case` as the function body of the node that `plain` tests."""
+    node = node_under_test(plain)
+    opset = _opset(plain.model, schemas.canonical_domain(node.domain))
+    return replace(case, node=node, expanded=True, node_opset=opset)
+
+
+def _opset(model: ModelProto, domain: str) -> int:
+    return next((o.version for o in model.opset_import if schemas.canonical_domain(o.domain) == domain), 1)
 
 
 def unexpanded_name(name: str) -> str | None:

@@ -13,6 +13,7 @@ from opcheck import dtypes
 from opcheck.runner.case import Allowance, Case, DataSet, Value
 from opcheck.runner.values import as_array
 
+_PLAIN_FIELDS = ("name", "rtol", "atol", "standing", "expanded", "node_opset")
 _NOT_CONTENT: Any = [
     "ir_version",
     "producer_name",
@@ -53,19 +54,17 @@ def full_allowances(data_set: DataSet) -> list[Value] | None:
 def encode(case: Case) -> bytes:
     buffers = [case.model.SerializeToString(), case.node.SerializeToString() if case.node else b""]
     data = [_outline([d.inputs, d.outputs, d.allowances], buffers) for d in case.data_sets]
-    return _join([case.name, case.rtol, case.atol, case.standing, case.expanded, data], buffers)
+    return _join([{name: getattr(case, name) for name in _PLAIN_FIELDS}, data], buffers)
 
 
 def decode(blob: bytes) -> Case:
     """The case that `encode` wrote. Its arrays are read-only."""
     line, _, rest = blob.partition(b"\n")
-    (name, rtol, atol, standing, expanded, data), sizes = json.loads(line)
+    (plain, data), sizes = json.loads(line)
     buffers = (rest[start:end] for start, end in pairwise(accumulate(sizes, initial=0)))
     model, node = ModelProto.FromString(next(buffers)), next(buffers)
     data_sets = [DataSet(*_value(outline, buffers)) for outline in data]
-    return Case(
-        name, model, data_sets, rtol, atol, standing, NodeProto.FromString(node) if node else None, expanded
-    )
+    return Case(model=model, data_sets=data_sets, node=NodeProto.FromString(node) if node else None, **plain)
 
 
 def _join(outline: Any, buffers: list[bytes]) -> bytes:

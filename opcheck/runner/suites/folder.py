@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from opcheck.errors import UsageError, did_you_mean
 from opcheck.runner.case import Case
 from opcheck.runner.suites import MATRIX, OFFICIAL
-from opcheck.runner.suites.describe import describe, node_under_test, unexpanded_name
+from opcheck.runner.suites.describe import as_expansion, describe, unexpanded_name
 from opcheck.runner.suites.layout import DATA_SET, MODEL, read_case, read_model
 from opcheck.runner.suites.protocol import UNKNOWN_OP, BadCaseError, Description, index_digest
 from opcheck.runner.suites.trees import Archive, Folder, Tree
@@ -42,8 +42,7 @@ class FolderSuite:
             tree, place = Folder(tree.root.parent), tree.root.name
         if case.node is None and (plain := unexpanded_name(place)):
             with suppress(BadCaseError):
-                node = node_under_test(Case(plain, read_model(tree, plain), []))
-                return replace(case, node=node, expanded=True)
+                return as_expansion(case, Case(plain, read_model(tree, plain), []))
         return case
 
     def _describe(self, name: str) -> Description:
@@ -77,7 +76,9 @@ def open_path(spec: str) -> FolderSuite:
             f"{spec} holds no case. A case is a folder with {MODEL} and test_data_set_0/output_0.pb."
         )
     names = _distinct_names(places, path.name)
-    return FolderSuite(spec, tree, dict(sorted((names[place], (place, found[place])) for place in places)))
+    return FolderSuite(
+        spec.rstrip("/"), tree, dict(sorted((names[place], (place, found[place])) for place in places))
+    )
 
 
 def _find_cases(files: list[str]) -> dict[str, list[str]]:

@@ -30,7 +30,6 @@ DATA_SET = re.compile(r"test_data_set_(\d+)")
 MAX_NESTING = 30  # subgraphs; protobuf refuses to parse much deeper
 
 _DATA_FILE = re.compile(DATA_SET.pattern + r"/(input|output|allowance)_(\d+)\.pb")
-_SETTINGS_KEYS = ("rtol", "atol", "standing", "node", "expanded", "model_name", "url")
 
 
 def write_case(case: Case, folder: Path) -> None:
@@ -49,7 +48,11 @@ def case_files(case: Case) -> dict[str, bytes]:
     graph = case.model.graph
     settings: dict[str, Any] = {"rtol": case.rtol, "atol": case.atol, "standing": case.standing}
     if case.node is not None:
-        settings |= {"expanded": case.expanded, "node": json_format.MessageToDict(case.node)}
+        settings |= {
+            "expanded": case.expanded,
+            "node_opset": case.node_opset,
+            "node": json_format.MessageToDict(case.node),
+        }
     files = {MODEL: case.model.SerializeToString(), SETTINGS: json.dumps(settings, indent=1).encode() + b"\n"}
     for number, data_set in enumerate(case.data_sets):
         groups = [
@@ -201,7 +204,7 @@ def _parse_settings(data: bytes) -> dict[str, Any]:
         raise ValueError('not a JSON object such as {"rtol": 0.001, "atol": 1e-7}')
     for key in settings:
         # Other tools keep their own keys here, so only a near miss is a mistake.
-        if key not in _SETTINGS_KEYS and (hint := did_you_mean(key, ("rtol", "atol"))):
+        if key not in ("rtol", "atol") and (hint := did_you_mean(key, ("rtol", "atol"))):
             raise ValueError(f"unknown key {key!r}.{hint}")
     for key in ("rtol", "atol"):
         number = settings.get(key, 0)
@@ -213,6 +216,7 @@ def _parse_settings(data: bytes) -> dict[str, Any]:
     if isinstance(settings.get("node"), dict):
         fields["node"] = json_format.ParseDict(settings["node"], NodeProto())
         fields["expanded"] = bool(settings.get("expanded"))
+        fields["node_opset"] = int(str(settings.get("node_opset") or 0)) or None
     return fields
 
 

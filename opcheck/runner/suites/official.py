@@ -40,7 +40,7 @@ def _build() -> Iterator["Case"]:
     from onnx.backend.test.case.node import collect_testcases
 
     from opcheck.runner.case import Case, DataSet, fed_inputs
-    from opcheck.runner.suites.describe import unexpanded_name
+    from opcheck.runner.suites.describe import as_expansion, unexpanded_name
     from opcheck.runner.values import from_python
 
     with warnings.catch_warnings(action="ignore"):  # the cases overflow and divide by zero on purpose
@@ -54,6 +54,6 @@ def _build() -> Iterator["Case"]:
             )
             for inputs, outputs in test.data_sets
         ]
+        case = Case(name, test.model, data_sets, test.rtol, test.atol)
         plain = tests.get(unexpanded_name(name) or "")
-        node = plain.model.graph.node[0] if plain else None
-        yield Case(name, test.model, data_sets, test.rtol, test.atol, node=node, expanded=bool(plain))
+        yield as_expansion(case, Case(plain.name, plain.model, [])) if plain else case

@@ -23,7 +23,7 @@ from opcheck.runner.suites.protocol import BadCaseError, Description, index_dige
 if TYPE_CHECKING:
     from opcheck.runner.case import Case
 
-_LAYOUT = 1  # raise when the encoding, the digest or the descriptions change
+_LAYOUT = 2  # raise when the encoding, the digest or the descriptions change
 _TRAILER = struct.Struct("<QI")
 _description_values = attrgetter(*(field.name for field in fields(Description)))
 
