@@ -1,0 +1,98 @@
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from opcheck.errors import UsageError
+from opcheck.records import Header, Result, Run, RunWriter, read_run, write_run
+
+FORMAT_1 = Path(__file__).parent / "fixtures" / "run-format-1.jsonl"
+HEADER = Header("id", "2027-01-01T00:00:00+00:00", "onnx", "abc", ["numpy"], ["base"])
+PASSED = Result("test_é", "Abs", "numpy", "base", "pass", worst_error=0.0, kernels=0, host_ops=[])
+FAILED = replace(PASSED, status="fail", message="a\nb\u2028c", worst_error=math.inf, profile=[("Abs", 0.5)])
+
+
+@pytest.fixture
+def path(tmp_path):
+    write_run(Run(HEADER, [PASSED, FAILED], complete=True), tmp_path / "run.jsonl")
+    return tmp_path / "run.jsonl"
+
+
+def test_a_run_reads_back_as_written(path):
+    assert read_run(path) == Run(HEADER, [PASSED, FAILED], True, path)
+
+
+def test_every_line_is_strict_json_with_the_promised_fields(path):
+    rows = [json.loads(line, parse_constant=pytest.fail) for line in path.read_text().splitlines()]
+    assert rows[0]["format"] == 1
+    assert rows[1].keys() >= {"case", "op", "backend", "variant", "status"}
+    assert rows[-1] == {"complete": True, "results": 2}
+
+
+def test_a_streamed_run_is_complete_only_once_finished(path):
+    with RunWriter(path, HEADER) as writer:
+        writer.add([PASSED])
+        assert read_run(path) == Run(HEADER, [PASSED], False, path)
+        writer.finish()
+    assert read_run(path).complete
+
+
+def test_a_file_cut_anywhere_after_its_header_reads_as_incomplete(path):
+    data = path.read_bytes()
+    for size in range(data.index(b"\n"), len(data) - 1):
+        path.write_bytes(data[:size])
+        run = read_run(path)
+        assert not run.complete
+        assert run.results == [PASSED, FAILED][: len(run.results)]
+
+
+def test_a_file_that_lost_a_row_reads_as_incomplete(path):
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(lines[:2] + lines[3:]))
+    assert not read_run(path).complete
+
+
+def test_a_bom_crlf_blank_lines_and_unknown_fields_change_nothing(path):
+    text = path.read_text().replace('"op"', '"later": 1, "op"').replace("\n", "\r\n\r\n")
+    path.write_bytes(text.encode("utf-8-sig"))
+    assert read_run(path) == Run(HEADER, [PASSED, FAILED], True, path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format": 1', '"format": 2', "Upgrade opcheck"),
+        ('"format": 1', '"other": 1', "not a run file"),
+        ('"pass"', '"fine"', "line 2.*unknown status"),
+        ('"status": "pass"', "oops", "line 2"),
+        ('"op": "Abs", ', "", "line 2.*op"),
+    ],
+)
+def test_a_damaged_file_is_refused_with_the_cause(path, old, new, message):
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(UsageError, match=message):
+        read_run(path)
+
+
+@pytest.mark.parametrize("data", [b"", b"\x80\x04binary", b"[1]\n"])
+def test_another_kind_of_file_is_named(path, data):
+    path.write_bytes(data)
+    with pytest.raises(UsageError, match=r"run\.jsonl is not a run file"):
+        read_run(path)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_is_one_message():
+    with pytest.raises(UsageError, match="No space left"):
+        RunWriter(Path("/dev/full"), HEADER)
+
+
+def test_a_format_1_file_still_opens_whole():
+    run = read_run(FORMAT_1)
+    rows = [json.loads(line) for line in FORMAT_1.read_text().splitlines()]
+    assert run.complete
+    assert {name: getattr(run.header, name) for name in rows[0]} == rows[0]
+    for result, row in zip(run.results, rows[1:-1], strict=True):
+        assert json.loads(json.dumps({name: getattr(result, name) for name in row})) == row
