@@ -13,14 +13,10 @@ from opcheck.engine.graph import Graph, Signature, Step
 from opcheck.engine.registry import Node, Value
 from opcheck.engine.target import active_target
 from opcheck.engine.tensor import Tensor, constant
-from opcheck.errors import InvalidModelError
+from opcheck.errors import InvalidModelError, NodeError
 
 Scope = ChainMap[str, Value]
 Observer = Callable[[Step, list[Value], list[Value]], None]  # sees each node's inputs and outputs
-
-
-class NodeError(InvalidModelError):
-    """An invalid model, with the node already named."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +61,7 @@ def evaluate(graph: Graph, feeds: dict[str, Value], outer: Scope, observer: Obse
     caller = target.op, target.node
     for step in graph.steps:
         inputs = [values[name] if name in values else outer[name] for name in step.inputs]
-        target.op, target.node = step.op, step.label
+        target.op, target.node, target.attributes = step.op, step.label, step.attributes
         try:
             outputs = target.evaluate_node(partial(_call, step, inputs, graph, scope, observer))
         except NodeError:

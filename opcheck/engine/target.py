@@ -69,6 +69,7 @@ class Target(ABC):
     def __init__(self, profile: bool = False) -> None:
         self.op = ""  # the operator being evaluated
         self.node = ""  # and its node, as messages name it
+        self.attributes: dict[str, Any] = {}  # the node's, when `evaluate_node` is called
         self.declared = dtypes.FLOAT32  # the declared type of the result of the primitive being applied
         self.tape: list[Any] | None = None  # records primitives while a gradient is being taken
         self.launches = 0
@@ -99,6 +100,11 @@ class Target(ABC):
     def leave_to_host(self) -> None:
         """Notes that the current operator computes off the target, so that the run cannot be replayed."""
         self.host_ops.add(self.op)
+
+    def fetch(self, data: Any) -> Array:
+        """The value as the target computed it, for an operator that goes on with it off the target."""
+        self.leave_to_host()
+        return self.read(data)
 
     def versions(self) -> dict[str, str]:
         """The compilers and devices that results depend on."""

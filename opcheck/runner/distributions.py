@@ -77,10 +77,15 @@ def _normal(inputs: Tensors, outputs: Tensors, attributes: Attributes) -> str:
     return _unlikely_sample(y, lambda v: erfc((mean - v) / (scale * math.sqrt(2))) / 2, blur, name)
 
 
+def zero_or_one(inputs: Tensors, outputs: Tensors, attributes: Attributes) -> str:
+    values = outputs[0].astype(np.float64)
+    return _first((values != 0) & (values != 1), outputs[0], "0 or 1")
+
+
 def _bernoulli(inputs: Tensors, outputs: Tensors, attributes: Attributes) -> str:
     chance, y = inputs[0].astype(np.float64), outputs[0]
     values = y.astype(np.float64)
-    fault = _first((values != 0) & (values != 1), y, "0 or 1")
+    fault = zero_or_one(inputs, outputs, attributes)
     fault = fault or _first(
         ((chance == 0) | (chance == 1)) & (values != chance), y, "its probability, 0 or 1"
     )

@@ -13,6 +13,7 @@ from opcheck.errors import CrashError, UnsupportedError
 from opcheck.records import Phase, Result, Status, Variant
 from opcheck.runner.backends.protocol import Backend, Prepared
 from opcheck.runner.case import Case
+from opcheck.runner.errata import disputed
 from opcheck.runner.ir_version import stamp
 from opcheck.runner.judge import Verdict, combine, judge
 from opcheck.runner.randomness import RANDOM_NOTE, judge_random
@@ -119,6 +120,9 @@ def run_case(
         if not verdict.passed:
             which = f"data set {len(verdicts) - 1}: " if len(case.data_sets) > 1 else ""
             found |= {"phase": phase, "message": (which + verdict.message)[:MAX_MESSAGE]}
+            # The other variants take their expected values from the oracle.
+            if variant in ("base", "constant") and (proof := disputed(description.digest)):
+                status, found["note"] = "disputed", proof
     return Execution(
         make_result(description, backend_name, variant, status, **found), outputs, failure, prepared
     )

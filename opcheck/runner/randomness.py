@@ -45,8 +45,10 @@ def judge_random(case: Case, data_set: DataSet, actual: Any) -> Verdict | None:
     for node, inputs in checks:
         if node.output[0] in returned:
             outputs = [np.asarray(returned[name]) if name in returned else None for name in node.output]
+            # Bernoulli's function body gives 1 with probability 1 - p, against its text.
+            check = distributions.zero_or_one if case.expanded else distributions.CHECKS[node.op_type]
             with np.errstate(all="ignore"):
-                fault = distributions.CHECKS[node.op_type](inputs, outputs, _attributes(node, model))
+                fault = check(inputs, outputs, _attributes(node, model))
             if fault:
                 return Verdict(f"output {node.output[0]}: {fault}")
     return Verdict()

@@ -215,7 +215,9 @@ class _Walk:
         given = {attribute.name: attribute for attribute in node.attribute}
         name = next((name for name in (*_TYPE_ATTRIBUTES, "value", "type") if name in schema.attributes), "")
         edits = unbound[0].root().edits
-        if not name:
+        if not name and not schema.domain.endswith(".ml") and "stash_type" not in schema.attributes:
+            _tie(*unbound, *inputs[:1])
+        elif not name:
             for group in unbound if "values_tensor" not in given else ():
                 _pin(group, f"{schema.name}-{schema.since_version} gives float32 whatever its inputs are")
         elif schema.name == "Constant" or (name in given and (given[name].i or name != "output_dtype")):

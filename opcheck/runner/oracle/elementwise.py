@@ -10,12 +10,11 @@ import numpy as np
 from opcheck import dtypes
 from opcheck.dtypes import Array, DType
 from opcheck.engine.eager import evaluate
-from opcheck.engine.target import COMPARISONS, FLOAT_FUNCTIONS
+from opcheck.engine.target import FLOAT_FUNCTIONS
 from opcheck.runner.oracle.bounded import Bounded, Precision, distance, is_inexact, is_representable, wide
 from opcheck.runner.oracle.families import Family
 
 STAIRCASES = frozenset({"floor", "ceil", "rint", "trunc", "floordiv"})
-DECISIONS = STAIRCASES | COMPARISONS
 _NEVER_ROUND = STAIRCASES | {"neg", "abs", "max", "min", "copysign", "fmod", "real", "imag"}
 _FUNCTIONS = (FLOAT_FUNCTIONS | {"pow"}) - _NEVER_ROUND - {"sqrt"}
 
@@ -49,6 +48,10 @@ def float_error(
         error = np.where(np.isfinite(error), error, 0)
         if inexact:
             error = np.hypot(error, _carried(op, operands, result))
+        if inexact and op in ("add", "sub"):
+            # A term too small to change the sum is always lost, so along a chain these do not cancel.
+            term = np.minimum(np.abs(operands[0].value), np.abs(operands[1].value))
+            error = error + np.where(term < size * (costs.step / 3), term, 0)
         exact = is_representable(result, dtype)
     for inherited in inexact:
         exact = exact & (inherited <= 0)
@@ -89,16 +92,20 @@ def _carried(op: str, operands: list[Bounded], result: Array) -> Array:
     return total
 
 
-def comparison_doubt(op: str, x: Bounded, y: Bounded) -> Array:
+def comparison_doubt(op: str, x: Bounded, y: Bounded, open_ties: bool = False) -> Array:
     """1 where the operands are close enough for the answer to go either way."""
     reach = x.doubt() if x is y else x.doubt() + y.doubt()
     if x is y:  # a test for NaN
         return (reach == np.inf).astype(float)
-    near = (reach > 0) & (distance(x.value, y.value) <= reach)
-    if op == "eq" and y.source and y.source[0] == "reduce" and y.source[1][0] is x:
+    near = ((reach > 0) | open_ties) & (distance(x.value, y.value) <= reach)
+    if op == "eq" and y.source and y.source[0] == "reduce" and _same(y.source[1][0], x):
         # Looking for the extreme: an element without a rival is that extreme, whatever its error.
         near = near & (near.sum(y.source[2][1], keepdims=True) > 1)
     return np.asarray(near, float)
+
+
+def _same(x: Bounded, y: Bounded) -> bool:
+    return x is y or np.array_equal(x.value, y.value, equal_nan=True)
 
 
 def integer_doubt(op: str, operands: list[Bounded], result: Array) -> Array:
@@ -131,20 +138,12 @@ def selection_error(condition: Bounded, x: Bounded, y: Bounded, shape: tuple[int
 
 def cast_error(x: Bounded, result: Array, dtype: DType, prescribed: bool) -> Array | None:
     """`prescribed` says that the spec asks for this very rounding, so that no backend may leave it out."""
+    if dtype.is_integer and x.dtype.is_float:
+        return _truncation_doubt(x, dtype, prescribed)
+    if dtype is dtypes.BOOL and x.error is not None:
+        return np.asarray((x.error > 0) & (np.abs(wide(x.value)) <= x.error), float)
     if not is_inexact(dtype):
-        if x.error is None:
-            return None
-        doubt = x.doubt()
-        if dtype is dtypes.BOOL:
-            return np.asarray((doubt > 0) & (np.abs(wide(x.value)) <= doubt), float)
-        if not x.dtype.is_float:
-            return doubt
-        stored = dtypes.from_numpy(result.dtype)
-        low, high = (
-            distance(evaluate("cast", [np.asarray(end)], (), result.shape, stored), result)
-            for end in (wide(x.value) - doubt, wide(x.value) + doubt)
-        )
-        return np.where(doubt < np.inf, np.where(doubt > 0, np.maximum(low, high), 0), np.inf)
+        return x.error
     if x.dtype is dtype and result.dtype != dtype.numpy:  # only widened for arithmetic
         return x.error
     if x.error is None and prescribed:
@@ -156,6 +155,15 @@ def cast_error(x: Bounded, result: Array, dtype: DType, prescribed: bool) -> Arr
     if dtype.eps > (x.dtype.eps if x.dtype.is_float else 1):  # a neighbouring value may round the other way
         error = np.where(x.error > 0, np.hypot(error, _finite(np.abs(wide(result))) * dtype.eps), error)
     return np.where((x.error <= 0) & ((lost == 0) | prescribed), -error, error)
+
+
+def _truncation_doubt(x: Bounded, dtype: DType, prescribed: bool) -> Array | None:
+    """The spec gives no integer for NaN, nor for a Cast of a value that is out of range."""
+    value, doubt = wide(x.value), x.doubt()
+    low, middle, high = np.trunc(value - doubt), np.trunc(value), np.trunc(value + doubt)
+    defined = (low >= dtype.min) & (high < dtype.max + 1) if prescribed else low <= high
+    error = np.where(defined, np.fmax(np.fmax(high - middle, middle - low), 0), np.inf)
+    return error if error.any() else None
 
 
 def rounding_loss(value: Array, dtype: DType) -> Array:

@@ -67,7 +67,8 @@ class OracleTarget(NumpyTarget):
             return program([self.constant(array) for array in inputs])
 
     def evaluate_node(self, evaluate: Callable[[], Any]) -> Any:
-        enclosing, first = self._pass, _Pass(family_of(self.op))
+        family = family_of(self.op)
+        enclosing, first = self._pass, _Pass(family, family.coarsest(self.attributes))
 
         def attempt(settings: _Pass) -> Any:
             self._pass = settings
@@ -77,7 +78,7 @@ class OracleTarget(NumpyTarget):
             outputs = attempt(first)
             # A definition may work in a wider type than its result has, which a backend need not.
             result = next((x.dtype for x in tensors_in(outputs) if x.dtype.is_float), None)
-            if result and not result.is_narrow and result.eps > first.finest_eps:
+            if result and not result.is_narrow and result.eps > max(first.finest_eps, first.coarsest.eps):
                 outputs = attempt(first := replace(first, coarsest=result))
             # Errors cannot be followed through bit operations, so the node runs at both ends of them.
             for side in (-1, 1) if first.read_inexact_bits else ():
@@ -91,15 +92,21 @@ class OracleTarget(NumpyTarget):
 
     def widen_for_family(self, step: Step, inputs: list[Value], outputs: list[Value]) -> None:
         """An observer that adds what the operator's other honest formulas lose."""
-        magnitude = family_of(step.op).magnitude
-        x, y = inputs[0] if inputs else None, outputs[0]
-        if not (magnitude and isinstance(step.callee, Signature)):
+        family = family_of(step.op)
+        if family is ORDINARY or not isinstance(step.callee, Signature):
             return
-        if isinstance(x, Tensor) and isinstance(y, Tensor) and y.dtype.is_float and y.size:
-            value = wide(y.data.value)
-            extra = precision(y.dtype).step * np.asarray(magnitude(wide(x.data.value), value))
-            error = np.hypot(y.data.bound(), np.where(np.isfinite(value) & np.isfinite(extra), extra, 0))
-            outputs[0] = Tensor(y.shape, y.dtype, y.stored, replace(y.data, error=np.asarray(error)))
+        x = next(tensors_in(inputs))
+        for y in tensors_in(outputs):
+            if family.prescribes_rounding and x.dtype.is_float and y.dtype.is_integer and y.dtype.is_narrow:
+                # Whether these round or truncate, and wrap or saturate, the spec does not say.
+                kept = (wide(x.data.value) == wide(y.data.value)) & (x.data.doubt() == 0)
+                y.data = replace(y.data, error=np.where(kept, 0, np.inf))
+            elif family.floor and y.dtype.is_float and y.data.error is not None:
+                value, error = wide(y.data.value), y.data.bound()
+                costs = precision(_coarser(y.dtype, family.coarsest(step.attributes)))
+                extra = family.floor(np.abs(wide(x.data.value)), value, costs)
+                computed = ((error > 0) | (value == 0)) & np.isfinite(value) & np.isfinite(extra)
+                y.data = replace(y.data, error=np.where(computed, np.hypot(error, extra), error))
 
     def apply(self, op: str, operands: Sequence[Any], params: Params, shape: Shape, dtype: DType) -> Bounded:
         declared, data = self.declared, list(operands)
@@ -117,7 +124,7 @@ class OracleTarget(NumpyTarget):
         result.error = self._error(op, data, params, result.value, declared)
         if op in ("sub", "reduce"):
             result.source = op, [x if op == "reduce" else Bounded(x.value, x.dtype) for x in data], params
-        if declared.is_float and dtype is not declared and (result.error is not None or op == "full"):
+        if declared.is_float and dtype is not declared and op != "full" and _may_grow(op, result, data):
             result.overflows = _overflows(result.value, declared)
         if any(x.overflows for x in data):
             result.overflows = declared.is_float and _overflows(wide(result.value), declared)
@@ -131,7 +138,7 @@ class OracleTarget(NumpyTarget):
         if not dtype.is_float:
             return precision(dtype)
         self._pass.finest_eps = min(self._pass.finest_eps, dtype.eps)
-        return precision(dtype if dtype.eps >= self._pass.coarsest.eps else self._pass.coarsest)
+        return precision(_coarser(dtype, self._pass.coarsest))
 
     def _error(
         self, op: str, data: list[Bounded], params: Params, value: Array, dtype: DType
@@ -145,7 +152,9 @@ class OracleTarget(NumpyTarget):
         if op == "cast":
             return elementwise.cast_error(data[0], value, dtype, family.prescribes_rounding)
         exact = all(x.error is None for x in data)
-        if (exact and not inexact) or (family.seamless and op in elementwise.DECISIONS):
+        if family.leaves_ties_open and op == "eq":
+            return elementwise.comparison_doubt(op, data[0], data[1], open_ties=True)
+        if (exact and not inexact) or op in family.seams:
             return None
         costs = self._costs(dtype) if inexact else None
         if op == "matmul":
@@ -159,7 +168,7 @@ class OracleTarget(NumpyTarget):
         if costs:
             return elementwise.float_error(op, data, value, dtype, costs, family)
         if op in COMPARISONS:
-            doubt = elementwise.comparison_doubt(op, *data)
+            doubt = elementwise.comparison_doubt(op, data[0], data[1])
         else:
             doubt = elementwise.integer_doubt(op, data, value)
         return doubt if doubt.any() else None
@@ -176,8 +185,16 @@ class OracleTarget(NumpyTarget):
         return Bounded(value.view(dtype.numpy), dtype, np.where(doubt < np.inf, 0, np.inf))
 
 
+def _coarser(a: DType, b: DType) -> DType:
+    return a if a.eps >= b.eps else b
+
+
 def _signed(x: Bounded) -> Array:
     return np.zeros(x.value.shape) if x.error is None else x.error
+
+
+def _may_grow(op: str, result: Bounded, data: list[Bounded]) -> bool:
+    return result.error is not None or (op == "cast" and data[0].dtype is not result.dtype)
 
 
 def _overflows(value: Array, dtype: DType) -> bool:
