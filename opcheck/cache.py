@@ -1,4 +1,4 @@
-"""The folder that holds whatever opcheck can build again: suites and compiled kernels."""
+"""The folder that holds whatever opcheck can build again: suites, compiled kernels and summaries of runs."""
 
 import os
 import time
@@ -11,7 +11,7 @@ from platformdirs import user_cache_path
 from opcheck.errors import UsageError
 
 # Nothing outside these folders is counted or removed, since OPCHECK_CACHE may name a folder with other files.
-SECTIONS = ("suites", "kernels")
+SECTIONS = ("suites", "kernels", "trend")
 DEFAULT_LIMIT_MB = 2048
 
 _IN_USE_SECONDS = 3600  # a file used this recently may belong to a run that is still going

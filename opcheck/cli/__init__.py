@@ -16,6 +16,7 @@ def build_app() -> typer.Typer:
         help="Find out which ONNX operators, opsets and dtypes a runtime gets right.",
         no_args_is_help=True,
         pretty_exceptions_enable=False,
+        context_settings={"token_normalize_func": lambda word: word.replace("_", "-")},  # either spelling
     )
     for name in COMMANDS:
         try:

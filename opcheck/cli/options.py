@@ -83,24 +83,19 @@ Jobs = Annotated[
     Option("--jobs", "-j", min=1, metavar="N", help="Worker processes.", show_default="one a core"),
 ]
 
-Half = Annotated[
-    bool, Option("--float_as_half", "--float-as-half", help="float32 as float16.", rich_help_panel=_VARIANTS)
-]
+Half = Annotated[bool, Option("--float_as_half", help="float32 as float16.", rich_help_panel=_VARIANTS)]
 Bfloat16 = Annotated[
     bool,
-    Option(
-        "--float_as_bfloat16", "--float-as-bfloat16", help="float32 as bfloat16.", rich_help_panel=_VARIANTS
-    ),
+    Option("--float_as_bfloat16", help="float32 as bfloat16.", rich_help_panel=_VARIANTS),
 ]
 Double = Annotated[
     bool,
-    Option("--float_as_double", "--float-as-double", help="float32 as float64.", rich_help_panel=_VARIANTS),
+    Option("--float_as_double", help="float32 as float64.", rich_help_panel=_VARIANTS),
 ]
 Constant = Annotated[
     bool,
     Option(
         "--input_as_constant",
-        "--input-as-constant",
         help="Inputs as initializers.",
         rich_help_panel=_VARIANTS,
     ),

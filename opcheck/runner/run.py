@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 
@@ -81,6 +82,7 @@ def _header(chosen: Chosen, plan: Plan, backend_versions: dict[str, str]) -> Hea
     commit, dirty = store.git_state()
     shard = chosen.selection.shard
     versions = {"opcheck": __version__, "python": platform.python_version()}
+    versions |= {package.__name__: package.__version__ for package in (onnx, np, ml_dtypes)}
     return Header(
         id=store.new_run_id(now),
         time=now.isoformat(timespec="milliseconds"),
@@ -93,7 +95,7 @@ def _header(chosen: Chosen, plan: Plan, backend_versions: dict[str, str]) -> Hea
         shard=f"{shard[0]}/{shard[1]}" if shard else None,
         commit=commit,
         dirty=dirty,
-        versions=versions | {"onnx": onnx.__version__, "numpy": np.__version__} | backend_versions,
+        versions=versions | backend_versions,
         hardware=hardware(),
     )
 

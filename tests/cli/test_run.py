@@ -1,9 +1,13 @@
 import json
+import os
+import resource
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+from onnx import TensorProto
 
 from opcheck import store
 from opcheck.records import read_run
@@ -83,3 +87,18 @@ def test_cache_shows_and_clears(own_cache):
 def test_building_the_command_line_imports_nothing_heavy():
     code = "import sys, opcheck.cli; opcheck.cli.build_app(); print({'numpy', 'onnx'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a working address-space limit")
+def test_oversized_inputs_are_refused_under_a_memory_cap():
+    faulty_suite("file", "shape", "good")
+    with Path("suite/test_00_file/test_data_set_0/input_0.pb").open("wb") as file:
+        file.truncate(8 << 30)
+    huge = TensorProto(data_type=TensorProto.FLOAT, dims=[1 << 16, 1 << 16])
+    Path("suite/test_01_shape/test_data_set_0/input_0.pb").write_bytes(huge.SerializeToString())
+    cap = partial(resource.setrlimit, resource.RLIMIT_AS, (2 << 30, 2 << 30))
+    opcheck(*FAULTY, "--out", "run.jsonl", preexec_fn=cap, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
+    results = sorted(read_run(Path("run.jsonl")).results, key=lambda result: result.case)
+    assert [(r.status, "over the limit" in r.message) for r in results] == [("error", True)] * 2 + [
+        ("pass", False)
+    ]

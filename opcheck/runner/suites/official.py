@@ -26,11 +26,11 @@ def _source_digest() -> str:
     """Hashes the code that makes the cases, not their values.
 
     That code computes with NumPy, whose last bits vary with the CPU, and shards from unlike machines must
-    still count as one suite.
+    still count as one suite. The version of ml_dtypes counts, as it decides casts that are out of range.
     """
     package = find_spec("onnx")
     assert package and package.origin
-    digest = hashlib.sha256(version("onnx").encode())
+    digest = hashlib.sha256(f"{version('onnx')} {version('ml_dtypes')}".encode())
     for path in sorted(Path(package.origin).parent.glob("backend/test/case/node/**/*.py"), key=str):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
