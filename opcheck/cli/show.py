@@ -55,7 +55,10 @@ def command(
         from opcheck.report.text import shell_command
         from opcheck.runner.repro import write_repro
 
-        script = write_repro(case, observations[0], repro)
+        shown = (
+            _shrunk(case, observations[0], seed, timeout) if suite == "matrix" else (case, observations[0])
+        )
+        script = write_repro(*shown, repro)
         print(f"\nWrote the case to {repro}. To run it: {shell_command(['python', str(script)])}")
     raise typer.Exit(0 if all(seen.result.status in ("pass", "disputed") for seen in observations) else 1)
 
@@ -80,6 +83,28 @@ def _load(name: str, suite: str, seed: int | None, variant: "Variant") -> tuple[
         return in_variant(case, description, variant)
     except Skipped as reason:
         raise UsageError(f"{description.name} has no {variant} variant: {reason}") from reason
+
+
+def _shrunk(
+    case: "Case", seen: "Observation", seed: int | None, timeout: float
+) -> tuple["Case", "Observation"]:
+    from opcheck.runner.execute import in_variant
+    from opcheck.runner.observe import observe
+    from opcheck.runner.suites import DEFAULT_SEED
+    from opcheck.runner.suites.describe import describe
+    from opcheck.runner.suites.matrix.shrink import shrink
+
+    result = seen.result
+    base, _ = _load(result.case, "matrix", seed, "base")
+    small = shrink(base, result, DEFAULT_SEED if seed is None else seed, timeout)
+    if small is base:
+        return case, seen
+    small, description = in_variant(small, describe(small), result.variant)
+    seen = observe(small, description, result.backend, result.variant, timeout)
+    print("\nA smaller case fails the same way:\n")
+    _print_case(small, [seen], full=False)
+    _print_observation(small, seen, full=False, kernels=False)
+    return small, seen
 
 
 def _print_case(case: "Case", observations: list["Observation"], full: bool) -> None:

@@ -95,7 +95,7 @@ def _signature(domain: str, op: str, version: int) -> Signature:
     return Signature(
         formals(schema.inputs),
         formals(schema.outputs),
-        {name: int(attribute.type) for name, attribute in attributes.items()},
+        {name: attribute.type.value for name, attribute in attributes.items()},
         {name: value.decode() if isinstance(value, bytes) else value for name, value in defaults.items()},
     )
 

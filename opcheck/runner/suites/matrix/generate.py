@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 from onnx import ModelProto, checker
 
+from opcheck import dtypes
+from opcheck.dtypes import DType
 from opcheck.runner.case import SAME_SIGN, Allowance, Case, DataSet, Value
 from opcheck.runner.execute import error_message
 from opcheck.runner.oracle import UndecidedError, expect
@@ -16,7 +18,8 @@ from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declarations
 
 _REDRAWS = 4
-_WITNESS_ATTEMPTS = 3  # dtypes tried for one group
+_WIDELY_IMPLEMENTED = (dtypes.FLOAT32, dtypes.INT64, dtypes.FLOAT64, dtypes.INT32)
+_WITNESS_ATTEMPTS = 4  # dtypes tried for one group
 
 
 def generate(domain: str, op: str, seed: int) -> list[Case]:
@@ -97,8 +100,8 @@ def _group(draft: Draft) -> Hashable:
 def _representatives(members: list[tuple[Draft, Case]]) -> list[Case]:
     """A few cases in different dtypes. Special ones speak for a group only if it has no other."""
     usual = [member for member in members if not {"shape", "values"} & member[0].picks.keys()]
-    ranked = sorted(
-        usual or members, key=lambda member: (not member[0].cell.is_lead, not member[0].cell.is_main)
-    )
-    first_of_dtype = {draft.dtype: case for draft, case in reversed(ranked)}
-    return [case for draft, case in ranked if first_of_dtype[draft.dtype] is case][:_WITNESS_ATTEMPTS]
+    by_dtype: dict[DType, Case] = {}
+    for draft, case in sorted(usual or members, key=lambda member: len(member[0].picks)):
+        by_dtype.setdefault(draft.dtype, case)
+    order = [dtype for dtype in dict.fromkeys([*_WIDELY_IMPLEMENTED, *by_dtype]) if dtype in by_dtype]
+    return [by_dtype[dtype] for dtype in order[:_WITNESS_ATTEMPTS]]

@@ -80,6 +80,14 @@ def state_shapes(model: ModelProto, outputs: list[Value]) -> None:
             _state(declared.type, dtypes.from_code(declared.type.tensor_type.elem_type), np.shape(value))  # type: ignore[arg-type]
 
 
+def describe_inputs(model: ModelProto, inputs: list[Value]) -> None:
+    """Give the tensor inputs the types and shapes of these values."""
+    for declared, value in zip(model.graph.input, inputs, strict=True):
+        if isinstance(value, np.ndarray) and declared.type.HasField("tensor_type"):
+            declared.type.Clear()
+            _state(declared.type, dtypes.from_numpy(value.dtype), value.shape)
+
+
 def _state(kind: TypeProto, dtype: DType, shape: tuple[int, ...]) -> None:
     kind.tensor_type.elem_type = dtype.code
     kind.tensor_type.shape.SetInParent()

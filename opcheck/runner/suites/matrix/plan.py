@@ -2,13 +2,12 @@
 
 The full product is far too large, so effort goes where faults hide:
 
-| choice  | any dtype           | main dtypes                          | the lead dtype             |
-|---------|---------------------|--------------------------------------|----------------------------|
-| edge    | each                | each                                 | latest: with each option   |
-| crossed | each, with any edge | the same                             | also counts as an option   |
-| option  |                     | each, several to a case              | each alone, and every pair |
-| type    |                     | as options; long lists in the latest | each alone; short: in pairs|
-| shape   |                     | `large`; each in the latest version  | each; latest: with options |
+- Every dtype: each edge, with each value of the crossed choices.
+- Every dtype that has arithmetic, in the latest version: each option, several to a case.
+- Main dtypes, in every version: each option and the `large` shape. In the latest: every shape, every type of
+  each other variable, and every pair of options.
+- The lead dtype, in every version: each value of each choice alone, every pair of options, and each edge
+  with each option. In the latest: each shape with each option too.
 """
 
 from collections.abc import Callable, Iterator
@@ -50,13 +49,17 @@ def plan(declaration: Declaration, cell: Cell, seed: int) -> list[Draft]:
     if cell.is_lead:
         planner.each_alone(lambda choice, label: True)
         planner.pair(_is_option, _is_option)
-        if cell.is_latest:
-            planner.pair(lambda choice: choice.kind in ("shape", "edge"), _is_option)
+        special = ("edge", "shape") if cell.is_latest else ("edge",)
+        planner.pair(lambda choice: choice.kind in special, _is_option)
+    elif cell.is_main and cell.is_latest:
+        planner.pack(lambda choice: _is_option(choice) or choice.kind == "type")
+        planner.pair(_is_option, _is_option)
+        planner.each_alone(lambda choice, label: choice.kind == "shape")
     elif cell.is_main:
-        planner.pack(lambda choice: _is_option(choice) or (choice.kind == "type" and cell.is_latest))
-        planner.each_alone(
-            lambda choice, label: choice.kind == "shape" and (cell.is_latest or label == "large")
-        )
+        planner.pack(_is_option)
+        planner.each_alone(lambda choice, label: choice.kind == "shape" and label == "large")
+    elif cell.is_latest and not cell.dtype.is_narrow and cell.dtype.kind != "complex":
+        planner.pack(_is_option)
     return list(planner.cases.values())
 
 

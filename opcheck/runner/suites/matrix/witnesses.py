@@ -3,34 +3,29 @@
 import multiprocessing
 import os
 import warnings
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any
-
-from onnx import version_converter
 
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.case import Case
 from opcheck.runner.execute import run_case
-from opcheck.runner.ir_version import stamp
 from opcheck.runner.pool import start_method
 from opcheck.runner.suites.encoding import decode, encode
+from opcheck.runner.suites.matrix.restate import restatements
 from opcheck.runner.suites.protocol import Description
 
 # Both run an operator's function body where they have no kernel for it.
 WITNESSES = ("onnxruntime", "reference")
 
 _PATIENCE = 120  # seconds; far more than any answer takes, so that load does not change a standing
-_UPGRADES = (7, 13, 21)  # onnx's converter rewrites an old form, such as legacy broadcasting, as a newer one
 
 
 def agrees(case: Case) -> bool:
     """Whether a witness gives the case's expected values."""
-    return any(_ask(witness, case) for witness in WITNESSES) or _ask("upgraded", case)
+    return any(_ask(witness, case) for witness in WITNESSES) or _ask("restated", case)
 
 
 def _ask(witness: str, case: Case) -> bool:
@@ -66,17 +61,6 @@ def _serve(connection: Connection, other_end: Connection) -> None:
         witness, blob = connection.recv()
         case = decode(blob)
         backend = backends.get(witness, backends["onnxruntime"])
-        forms = [case] if witness in backends else _upgraded(case)
+        forms = [case] if witness in backends else restatements(case)
         runs = (run_case(form, backend, witness, description=Description(case.name, "")) for form in forms)
         connection.send(any(run.result.status == "pass" for run in runs))
-
-
-def _upgraded(case: Case) -> Iterator[Case]:
-    opset = max(
-        (entry.version for entry in case.model.opset_import if not entry.domain), default=_UPGRADES[-1]
-    )
-    for target in (target for target in _UPGRADES if target > opset):
-        with suppress(RuntimeError, version_converter.ConvertError):
-            model = version_converter.convert_version(case.model, target)
-            stamp(model)
-            yield replace(case, model=model)

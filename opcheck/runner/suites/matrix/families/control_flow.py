@@ -20,8 +20,8 @@ _FLAG, _COUNTER = tensor_type(dtypes.BOOL, ()), tensor_type(dtypes.INT64, ())
 def _graph(
     name: str, nodes: list[NodeProto], inputs: Mapping[str, TypeProto], outputs: Mapping[str, TypeProto]
 ) -> GraphProto:
-    declared = ([helper.make_value_info(*item) for item in side.items()] for side in (inputs, outputs))
-    return helper.make_graph(nodes, name, *declared)
+    given, made = ([helper.make_value_info(*item) for item in side.items()] for side in (inputs, outputs))
+    return helper.make_graph(nodes, name, given, made)
 
 
 def _copy(source: str, target: str) -> NodeProto:

@@ -1,6 +1,7 @@
 """Gathering, scattering, and the operators whose output size depends on values."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -153,7 +154,7 @@ def one_hot(c: Draft) -> None:
     signed = c.version >= 11 and c.dtype.kind != "uint"
     edge = c.edge("outside", *["from_back"] * signed, *["fractions"] * c.dtype.is_float)
     depth = 5
-    pools: dict[str, list[float]] = {
+    pools: dict[str, Sequence[float]] = {
         "": [0, 1, 2, 3, 4],
         "outside": [5, 9, 1, 100] + [-6, -9] * signed,
         "from_back": [-1, -5, -2, 3],

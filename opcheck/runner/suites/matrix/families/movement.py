@@ -167,7 +167,7 @@ def tile(c: Draft) -> None:
 def concat(c: Draft) -> None:
     edge, shape = payload_edge(c), cube_shape(c)
     axis = axis_option(c, len(shape), required=True) if c.version > 1 or c.flag("with_axis") else 1
-    lengths = c.choose(
+    lengths: list[int | None] = c.choose(
         "inputs",
         {
             "2": [0, 1],

@@ -42,8 +42,8 @@ def _reduced_shape(c: Draft, edge: str) -> tuple[Shape, int]:
         return shape, 1
     terms = math.prod(shape[axis] for axis in axes or range(rank))
     # Versions that speak of an empty set of values say so in their text.
-    c.require(terms or "empty set" in c.cell.schema.doc)
-    c.require(rank or "rank zero" in c.cell.schema.doc)
+    c.require(terms or "empty set" in str(c.cell.schema.doc))
+    c.require(rank or "rank zero" in str(c.cell.schema.doc))
     return shape, terms
 
 
@@ -52,7 +52,7 @@ def extremum(c: Draft) -> None:
     # The spec does not say whether NaN wins a maximum.
     edge = c.edge("negative", "close", "inf", "extremes" if c.dtype.is_integer else "vast", "empty_set")
     if edge == "empty_set":
-        c.require("empty set" in c.cell.schema.doc)
+        c.require("empty set" in str(c.cell.schema.doc))
         c.set("axes", [1])
         c.tensor(0, (2, 0, 3))
         return

@@ -114,7 +114,7 @@ def function(c: Draft) -> None:
     if c.op == "Erf" and c.dtype.is_integer:  # the spec does not say how any other result is rounded
         c.set(0, np.zeros(shape))
     elif edge == "threshold":
-        threshold = chosen.get("lambd", chosen.get("alpha"))
+        threshold = chosen["lambd" if c.op == "Shrink" else "alpha"]
         pool = [threshold, -threshold] if c.dtype.is_float else [int(threshold), 0]
         c.set(0, samples.sprinkled(c.rng, c.draw(shape), pool))
     else:

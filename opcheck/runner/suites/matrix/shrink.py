@@ -1,0 +1,148 @@
+"""Reduces a failing generated case for as long as it still fails the same way."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+from opcheck.records import Result
+from opcheck.runner.backends.protocol import BackendOptions
+from opcheck.runner.case import Case, Value
+from opcheck.runner.pool import Pool
+from opcheck.runner.suites.describe import describe
+from opcheck.runner.suites.matrix import generate, models, plan, witnesses
+from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.registry import declarations
+from opcheck.runner.suites.protocol import Description
+from opcheck.runner.worker import Plan
+
+_MOST_ROUNDS = 24
+
+
+def shrink(case: Case, failure: Result, seed: int, timeout: float = 60) -> Case:
+    """A case with fewer options, smaller shapes and simpler values, or the same one if none of those fails.
+
+    `case` is in its base form, and `failure` says on which backend and in which variant it failed, and how.
+    """
+    if failure.status not in ("fail", "error", "crash") or not case.data_sets:
+        return case
+    draft = next(d for d in generate.drafts(failure.domain, failure.op, seed) if d.name == case.name)
+    while plainer := {other.name: other for other in _with_one_default(draft, seed)}:
+        found = _first_alike([generate.case_of(other, seed) for other in plainer.values()], failure, timeout)
+        if found is None:
+            break
+        case, draft = replace(found, standing=case.standing), plainer[found.name]
+    for _ in range(_MOST_ROUNDS):
+        found = _first_alike([*_smaller(case, draft), *_simpler(case, draft)], failure, timeout)
+        if found is None:
+            break
+        case = replace(found, name=f"{draft.name}_shrunk")
+    return case
+
+
+def _with_one_default(draft: Draft, seed: int) -> Iterator[Draft]:
+    declaration = declarations()[draft.cell.schema.domain, draft.op]
+    for name in draft.picks:
+        picks = {other: label for other, label in draft.picks.items() if other != name}
+        if plainer := plan.draft(declaration, draft.cell, picks, seed):
+            yield plainer
+
+
+def _smaller(case: Case, draft: Draft) -> Iterator[Case]:
+    """Keeps a part of one axis, or of all the axes of one length, since those often belong together."""
+    inputs: list[Any] = case.data_sets[0].inputs
+    axes = [(i, axis) for i, x in enumerate(inputs) if isinstance(x, np.ndarray) for axis in range(x.ndim)]
+    for length in sorted({inputs[i].shape[axis] for i, axis in axes} - {0, 1}, reverse=True):
+        alike = [(i, axis) for i, axis in axes if inputs[i].shape[axis] == length]
+        last_axes = [(i, axis) for i, axis in alike if axis == inputs[i].ndim - 1]
+        groups = dict.fromkeys(map(tuple, [alike, last_axes, *([one] for one in alike)]))
+        parts = dict.fromkeys(
+            [(0, 1), (length - 1, length), (0, length // 2), (length // 2, length), (1, length)]
+        )
+        for start, stop in parts:
+            for group in filter(None, groups):
+                cut = list(inputs)
+                for i, axis in group:
+                    cut[i] = cut[i].take(range(start, stop), axis)
+                smaller = _with_inputs(case, draft, cut)
+                if smaller and (_is_part_of(smaller, case, start) or witnesses.agrees(smaller)):
+                    yield smaller
+
+
+def _simpler(case: Case, draft: Draft) -> Iterator[Case]:
+    """Rounds one input's values, unless that makes ties or zeros, which an operator may not decide."""
+    inputs = case.data_sets[0].inputs
+    for position, values in enumerate(inputs):
+        if not (isinstance(values, np.ndarray) and values.dtype.kind == "f"):
+            continue
+        for steps in (1, 4):
+            with np.errstate(all="ignore"):
+                rounded = np.asarray(np.round(values * steps) / steps)
+            as_varied = np.unique(np.append(rounded, 0)).size == np.unique(np.append(values, 0)).size
+            if as_varied and rounded.tobytes() != values.tobytes():
+                simpler = _with_inputs(case, draft, [*inputs[:position], rounded, *inputs[position + 1 :]])
+                if simpler and witnesses.agrees(simpler):
+                    yield simpler
+
+
+def _with_inputs(case: Case, draft: Draft, inputs: list[Value]) -> Case | None:
+    """None if these inputs are not valid."""
+    model = ModelProto()
+    model.CopyFrom(case.model)
+    models.describe_inputs(model, inputs)
+    for output in model.graph.output:
+        if output.type.HasField("tensor_type"):
+            output.type.tensor_type.ClearField("shape")
+    with suppress(Exception):
+        return replace(generate.with_expected_values(draft, model, inputs), standing=case.standing)
+    return None
+
+
+def _is_part_of(smaller: Case, case: Case, start: int) -> bool:
+    """Whether its expected values are a slice of the case's, and so as well decided as those."""
+    for part, whole in zip(smaller.data_sets[0].outputs, case.data_sets[0].outputs, strict=True):
+        if not (isinstance(part, np.ndarray) and isinstance(whole, np.ndarray) and part.ndim == whole.ndim):
+            return False
+        window = [
+            slice(None) if n == m else slice(start, start + n)
+            for n, m in zip(part.shape, whole.shape, strict=True)
+        ]
+        if whole[(*window, ...)].tobytes() != part.tobytes():
+            return False
+    return True
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """A `Suite` whose cases are named by their position."""
+
+    cases: Sequence[Case]
+    index: list[Description]
+    name: str = ""
+    digest: str = ""
+
+    def load(self, name: str) -> Case:
+        return self.cases[int(name)]
+
+
+def _first_alike(cases: list[Case], failure: Result, timeout: float) -> Case | None:
+    cases = [case for case in cases if case.data_sets]
+    if not cases:
+        return None
+    suite = _Candidates(cases, [replace(describe(case), name=str(i)) for i, case in enumerate(cases)])
+    with Pool(
+        Plan(suite, suite.index, [failure.variant], [failure.backend], BackendOptions()), 1, timeout
+    ) as pool:
+        pool.start()
+        alike = [int(r.case) for batch in pool.results() for r in batch if _manner(r) == _manner(failure)]
+    return cases[min(alike)] if alike else None
+
+
+def _manner(result: Result) -> tuple[object, ...]:
+    """How a case failed, without the counts, shapes and values that shrinking changes."""
+    what = result.message.partition(" of ")[0] if result.status == "fail" else result.message
+    return result.status, result.phase, re.sub(r"[^A-Za-z]+", " ", what)
