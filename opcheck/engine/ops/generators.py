@@ -24,8 +24,10 @@ def constant_value(**forms: Any) -> Tensor:
 
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Tensor, *, value: Tensor | None) -> Tensor:
-    fill = full((), 0, FLOAT32) if value is None else scalar("value", value)
-    return fill.broadcast_to(ints(shape))
+    sizes = ints(shape)
+    if min(sizes, default=0) < 0:
+        raise InvalidModelError(f"shape {sizes} has a negative size")
+    return full(sizes, 0, FLOAT32) if value is None else scalar("value", value).broadcast_to(sizes)
 
 
 def _range_length(start: Tensor, limit: Tensor, delta: Tensor) -> int:
