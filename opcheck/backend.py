@@ -27,7 +27,8 @@ class PreparedModel(BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list of values, a dict by name, or one array. Outputs index by position or by name."""
-        return self._outputs(*self.session.run([inputs] if isinstance(inputs, np.ndarray) else inputs))
+        alone = isinstance(inputs, np.ndarray | np.generic)
+        return self._outputs(*self.session.run([inputs] if alone else inputs))
 
 
 class Engine(Backend):

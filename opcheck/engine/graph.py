@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -33,6 +33,16 @@ MAX_NESTING = 64  # of subgraphs and function calls
 
 
 @dataclass(frozen=True)
+class Formal:
+    """One input of an operator's schema."""
+
+    name: str
+    variable: str | None  # the type variable that binds it to other inputs
+    tensor_types: frozenset[dtypes.DType]
+    kinds: frozenset[str]  # of tensor, sequence, map and nothing
+
+
+@dataclass(frozen=True)
 class Signature:
     """One version of an operator, with what is the same for all its nodes."""
 
@@ -44,8 +54,7 @@ class Signature:
     attribute_types: dict[str, int]
     required_attributes: frozenset[str]
     required_inputs: dict[int, str]
-    # For each formal input: its name, the type variable that binds it if any, and the tensor types allowed.
-    inputs: tuple[tuple[str, str | None, frozenset[dtypes.DType]], ...]
+    inputs: tuple[Formal, ...]
     takes_node: bool
 
 
@@ -77,6 +86,7 @@ class _Context:
     functions: dict[tuple[str, str, str], FunctionProto]
     arguments: Mapping[str, AttributeProto]  # of the function call being expanded
     depth: int
+    place: str = ""  # the nodes around, as a label's ending
 
 
 def load_model(model: ModelProto) -> Graph:
@@ -125,7 +135,7 @@ def _load_graph(proto: GraphProto, context: _Context) -> Graph:
 def _load_node(node: NodeProto, position: int, context: _Context) -> Step:
     op, domain = node.op_type, schemas.canonical_domain(node.domain)
     inputs, outputs = tuple(node.input), tuple(node.output)
-    label = f"{op} node '{node.name}'" if node.name else f"{op} node #{position}"
+    label = (f"{op} node '{node.name}'" if node.name else f"{op} node #{position}") + context.place
     given = {}
     for attribute in node.attribute:
         if not attribute.ref_attr_name:
@@ -133,7 +143,10 @@ def _load_node(node: NodeProto, position: int, context: _Context) -> Step:
         elif attribute.ref_attr_name in context.arguments:
             given[attribute.name] = context.arguments[attribute.ref_attr_name]
     if function := context.functions.get((node.domain, op, node.overload)):
-        return Step(op, label, inputs, outputs, _load_function(function, given, context))
+        if len(inputs) > len(function.input):
+            raise InvalidModelError(f"{label}: the function does not take {len(inputs)} inputs")
+        body = _load_function(function, given, replace(context, place=f" in {label}"))
+        return Step(op, label, inputs, outputs, body)
     if domain not in context.opsets:
         raise InvalidModelError(f"{label}: the model imports no opset for the domain '{domain or 'ai.onnx'}'")
 
@@ -145,7 +158,7 @@ def _load_node(node: NodeProto, position: int, context: _Context) -> Step:
     attributes = signature.defaults.copy()
     for name, attribute in given.items():
         if attribute.type == AttributeProto.GRAPH:
-            inner = _Context(context.opsets, context.functions, context.arguments, context.depth + 1)
+            inner = replace(context, depth=context.depth + 1, place=f" in {name} of {label}")
             attributes[name] = _load_graph(attribute.g, inner)
         elif name != "consumed_inputs":  # a memory hint of opset 1
             attributes[name] = _attribute_value(attribute)
@@ -159,7 +172,10 @@ def _misuse(
     for position, name in signature.required_inputs.items():
         if position >= len(inputs) or not inputs[position]:
             return f"its input {name} is missing"
-    if len(inputs) > signature.schema.max_input or len(outputs) > signature.schema.max_output:
+    schema = signature.schema
+    if not (schema.min_input <= len(inputs) <= schema.max_input) or not (
+        schema.min_output <= len(outputs) <= schema.max_output
+    ):
         return f"{signature.name} does not take {len(inputs)} inputs and {len(outputs)} outputs"
     for name in signature.required_attributes - given.keys():
         return f"its attribute {name} is missing"
@@ -178,7 +194,7 @@ def _load_function(function: FunctionProto, given: dict[str, AttributeProto], co
     body.output.extend(helper.make_empty_tensor_value_info(name) for name in function.output)
     arguments = {default.name: default for default in function.attribute_proto} | given
     opsets = context.opsets | _opsets(function.opset_import)
-    graph = _load_graph(body, _Context(opsets, context.functions, arguments, context.depth + 1))
+    graph = _load_graph(body, replace(context, opsets=opsets, arguments=arguments, depth=context.depth + 1))
     _refuse_captures(graph)
     return graph
 
@@ -216,11 +232,20 @@ def _signature(domain: str, op: str, opset: int) -> Signature:
         {key: int(attribute.type) for key, attribute in attributes.items()},
         frozenset(key for key, attribute in attributes.items() if attribute.required),
         {position: formal.name for position, formal in enumerate(schema.inputs) if formal.option == single},
-        tuple(
-            (f.name, f.type_str if f.is_homogeneous else None, frozenset(schemas.tensor_types(f.types)))
-            for f in schema.inputs
-        ),
+        tuple(map(_formal, schema.inputs)),
         "node" in parameters,
+    )
+
+
+def _formal(parameter: OpSchema.FormalParameter) -> Formal:
+    # A plain value also stands for an optional that holds it.
+    outermost = {text.removeprefix("optional(").partition("(")[0] for text in parameter.types}
+    kinds = {"sequence" if kind == "seq" else kind for kind in outermost}
+    if parameter.option == OpSchema.FormalParameterOption.Optional or "optional(" in "".join(parameter.types):
+        kinds.add("nothing")
+    variable = parameter.type_str if parameter.is_homogeneous else None
+    return Formal(
+        parameter.name, variable, frozenset(schemas.tensor_types(parameter.types)), frozenset(kinds)
     )
 
 

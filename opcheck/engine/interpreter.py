@@ -99,12 +99,21 @@ def _call(step: Step, inputs: list[Value], graph: Graph, scope: Scope, observer:
     return rounded(outputs) if active_target().rounds_node_outputs else outputs
 
 
+def _kind(value: Value) -> str:
+    if isinstance(value, Tensor):
+        return "tensor"
+    return "nothing" if value is None else "sequence" if isinstance(value, list) else "map"
+
+
 def _check_types(signature: Signature, inputs: Sequence[Value]) -> None:
     bound: dict[str, Tensor] = {}
     for position, value in enumerate(inputs):
+        formal = signature.inputs[min(position, len(signature.inputs) - 1)]
+        name, variable, allowed = formal.name, formal.variable, formal.tensor_types
+        if (kind := _kind(value)) not in formal.kinds:
+            given = "an absent value" if value is None else f"a {kind}"
+            raise InvalidModelError(f"{signature.name} does not take {given} as its input {name}")
         if isinstance(value, Tensor):
-            name, variable, allowed = signature.inputs[min(position, len(signature.inputs) - 1)]
-            # A plain tensor also stands for an optional that holds one.
             if allowed and value.dtype not in allowed:
                 raise InvalidModelError(f"{signature.name} does not take {value.dtype} as its input {name}")
             if variable and (first := bound.setdefault(variable, value)).dtype is not value.dtype:

@@ -114,11 +114,7 @@ def _reader(name: str, declared: TypeProto) -> Callable[[Any], Any]:
 
     def read(value: Any) -> Array:
         if type(value) is not np.ndarray:
-            if value is None:
-                raise InvalidModelError(f"the input '{name}' is missing")
-            typed = isinstance(value, np.generic | np.ndarray) or dtype is None
-            value = to_array(value) if isinstance(value, TensorProto) else value
-            value = np.asarray(value, None if typed or isinstance(value, np.ndarray) else dtype.numpy)  # type: ignore[union-attr]
+            value = _as_array(name, value, dtype)
         if value.dtype.kind in "OUST":
             texts = [text.decode() if isinstance(text, bytes) else text for text in value.ravel().tolist()]
             value = np.array(texts, object).reshape(value.shape)
@@ -130,6 +126,23 @@ def _reader(name: str, declared: TypeProto) -> Callable[[Any], Any]:
         return value
 
     return read
+
+
+def _as_array(name: str, value: Any, dtype: dtypes.DType | None) -> Array:
+    """Python numbers and lists take the declared type, unless that would change an integer's value."""
+    if value is None:
+        raise InvalidModelError(f"the input '{name}' is missing")
+    if isinstance(value, TensorProto):
+        return to_array(value)
+    if dtype is None or isinstance(value, np.generic | np.ndarray):
+        return np.asarray(value)
+    try:
+        array = np.asarray(value, dtype.numpy)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InvalidModelError(f"the input '{name}' is not a tensor of {dtype}: {error}") from error
+    if dtype.kind in ("int", "uint", "bool") and array.tolist() != np.asarray(value, object).tolist():
+        raise InvalidModelError(f"the input '{name}' has values that {dtype} cannot hold")
+    return array
 
 
 def _matches(shape: tuple[int, ...], sizes: list[int | None]) -> bool:
