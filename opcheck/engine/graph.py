@@ -229,7 +229,7 @@ def _signature(domain: str, op: str, opset: int) -> Signature:
         schema.since_version,
         function,
         defaults,
-        {key: int(attribute.type) for key, attribute in attributes.items()},
+        {key: int(attribute.type) for key, attribute in attributes.items()},  # type: ignore[call-overload]
         frozenset(key for key, attribute in attributes.items() if attribute.required),
         {position: formal.name for position, formal in enumerate(schema.inputs) if formal.option == single},
         tuple(map(_formal, schema.inputs)),
