@@ -49,7 +49,7 @@ def combined_error(
     if combiner == "add":
         linear = None if exact else combine("add", bounds)
         squares = None if exact else combine("add", [bound * bound for bound in bounds])
-        return _sum_error(result, combine("add", sizes), count, linear, squares, dtype, costs)
+        return _sum_error(terms, result, combine("add", sizes), count, linear, squares, dtype, costs)
     if combiner == "mul":
         error = _product_error(combine, sizes, bounds, result, count, dtype, costs)
     else:  # logaddexp, whose slopes add up to 1
@@ -74,10 +74,11 @@ def matmul_error(
     if costs is None:
         return linear
     count = a.value.shape[-1] + 1  # the products round too
-    return _sum_error(result, size_a @ size_b, count, linear, squares, dtype, costs)
+    return _sum_error([a, b], result, size_a @ size_b, count, linear, squares, dtype, costs)
 
 
 def _sum_error(
+    operands: list[Bounded],
     result: Array,
     magnitude: Array,
     count: Array | int,
@@ -99,7 +100,13 @@ def _sum_error(
         error = np.where(np.isfinite(error), error, 0)
         partial_sum_overflows = (magnitude > dtype.max) & (magnitude - total > magnitude * 1e-9)
         error = np.where(partial_sum_overflows, np.inf, error)
+    elif dtype.is_float and not (result % 1).any() and all(map(_holds_exact_integers, operands)):
+        return np.where(magnitude <= 2 / costs.dtype.eps, -error, error)  # no order of adding rounds these
     return np.asarray(error) if linear is None else np.where(linear < np.inf, error, np.inf)
+
+
+def _holds_exact_integers(x: Bounded) -> bool:
+    return not ((x.value % 1).any() or x.doubt().any())
 
 
 def _product_error(

@@ -42,6 +42,7 @@ class Bounded:
 class Precision:
     """What one step in a float type may cost."""
 
+    dtype: DType
     step: float  # relative, for an arithmetic operation
     function: float  # relative, for a transcendental function
     accumulator: float  # `step` in the type that long sums are usually kept in
@@ -57,7 +58,7 @@ def precision(dtype: DType) -> Precision:
     # Hardware that flushes denormals does so for the types with float32's range or more.
     underflow = info.smallest_normal if info.nexp >= 8 else info.smallest_subnormal
     accumulator = step * eps if info.bits >= 32 else precision(dtypes.FLOAT32).step
-    return Precision(step * eps, function * eps, accumulator, float(underflow))
+    return Precision(dtype, step * eps, function * eps, accumulator, float(underflow))
 
 
 def is_inexact(dtype: DType) -> bool:

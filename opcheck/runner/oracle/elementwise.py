@@ -30,7 +30,7 @@ _BREAKS: dict[str, Callable[..., Any]] = {
 
 
 def float_error(
-    op: str, operands: list[Bounded], result: Array, dtype: DType, costs: Precision, family: Family
+    op: str, operands: list[Bounded], result: Array, costs: Precision, family: Family
 ) -> Array | None:
     inexact = [x.error for x in operands if x.error is not None]
     if op in _NEVER_ROUND:
@@ -52,7 +52,7 @@ def float_error(
             # A term too small to change the sum is always lost, so along a chain these do not cancel.
             term = np.minimum(np.abs(operands[0].value), np.abs(operands[1].value))
             error = error + np.where(term < size * (costs.step / 3), term, 0)
-        exact = is_representable(result, dtype)
+        exact = is_representable(result, costs.dtype)
     for inherited in inexact:
         exact = exact & (inherited <= 0)
     return np.where(exact & (error < np.inf), -error, error)
@@ -82,7 +82,8 @@ def _carried(op: str, operands: list[Bounded], result: Array) -> Array:
             for end in (values[i] - error, values[i] + error)
         )
         shift = np.maximum(distance(low, result), distance(high, result))
-        shifts.append(np.where(error < np.inf, shift, np.inf))
+        shift = np.where(error < np.inf, shift, np.inf)
+        shifts.append(np.where((shift == np.inf) & (operands[i].doubt() == 0), 0, shift))
     total = reduce(np.maximum if op in ("max", "min") else np.hypot, shifts)
     if op == "mul" and len(inexact) == 2:
         both = inexact[0][1] * inexact[1][1]

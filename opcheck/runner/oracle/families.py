@@ -10,27 +10,23 @@ from opcheck.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
 from opcheck.engine.target import COMPARISONS
 from opcheck.runner.oracle.bounded import Precision
 
-_FLOATS = (FLOAT16, BFLOAT16, FLOAT32)
-
 Attributes = dict[str, Any]
-# From the sizes of a node's first input, and one of its outputs, the absolute error that another formula adds.
+# From the sizes of a node's first input, and one of its outputs: the absolute error that other formulas add.
 Floor = Callable[[Array, Array, Precision], Any]
 
 
 @dataclass(frozen=True)
 class Family:
     floor: Floor | None = None
+    works_in: DType = FLOAT64  # no step is held to a finer type than this
     regroups: bool = False  # `(x - m) * s` may be `x * s - m * s`, so sums round at their operands' size
     one_pass_variance: bool = False  # the variance may be `E[x^2] - E[x]^2`
     seams: frozenset[str] = frozenset()  # decisions that only choose between formulas that agree there
-    prescribes_rounding: bool = False
+    prescribes_rounding: bool = False  # of its casts and divisions
     leaves_ties_open: bool = False
-    # From a node's attributes, the code of a type that the spec itself computes in, whatever the data's is.
-    works_in: Callable[[Attributes], int | None] = lambda attributes: None
 
-    def coarsest(self, attributes: Attributes) -> DType:
-        code = self.works_in(attributes)
-        return next((dtype for dtype in _FLOATS if dtype.code == code), FLOAT64)
+
+ORDINARY = Family()
 
 
 def _largest(x: Array) -> float:
@@ -38,9 +34,9 @@ def _largest(x: Array) -> float:
     return float(size.max(initial=0, where=np.isfinite(size)))
 
 
-def _beside_one(x: Array, y: Array, costs: Precision) -> float:
-    """The plain formula adds 1 or takes it away, as in `log(1 + exp(x))` and `exp(x) - 1`."""
-    return costs.step
+def _steps(count: float) -> Floor:
+    """The plain formula adds 1 or takes it away, as in `log(1 + exp(x))`, and then multiplies by `count`."""
+    return lambda x, y, costs: costs.step * (abs(count) + np.abs(y) / 2)
 
 
 def _gated_input(x: Array, y: Array, costs: Precision) -> Array:
@@ -48,13 +44,29 @@ def _gated_input(x: Array, y: Array, costs: Precision) -> Array:
     return costs.step * x
 
 
+def _hard_swish(x: Array, y: Array, costs: Precision) -> Array:
+    """The function body holds 1/6 as a float32."""
+    return costs.step * x + np.where(x <= 3, x * x / 6 * FLOAT32.eps / 2, 0)
+
+
+def _tanh_gelu(x: Array, y: Array, costs: Precision) -> Array:
+    """The function body holds its coefficients as float32. They count only where the gate has a slope."""
+    return costs.step * x + x * x * (1 + x * x) * np.exp(-x * x / 2) * FLOAT32.eps / 2
+
+
+def _reduced_angle(x: Array, y: Array, costs: Precision) -> Array:
+    """Taking away multiples of pi leaves an absolute error, which shows near the zeros and the poles."""
+    return costs.accumulator * np.minimum(x, 1) * (1 + y * y) / 2
+
+
+def _gates(x: Array, y: Array, costs: Precision) -> Array:
+    """Fast sigmoids are good to a step of 1, however small they are."""
+    return 2 * costs.accumulator * np.maximum(np.abs(y), 1)
+
+
 def _spectrum(x: Array, y: Array, costs: Precision) -> float:
     """A fast transform spreads its errors over all bins. A direct one rounds angles as large as the length."""
     return (costs.step + costs.accumulator * max(y.shape)) * _largest(y)
-
-
-def _angles(x: Array, y: Array, costs: Precision) -> float:
-    return 2 * costs.step
 
 
 def _resampling(x: Array, y: Array, costs: Precision) -> float:
@@ -67,40 +79,56 @@ def _sampling(x: Array, y: Array, costs: Precision) -> float:
     return costs.step * max(x.shape[2:]) / 2 * _largest(x)
 
 
-def _stash_type(attributes: Attributes) -> int | None:
-    return attributes.get("stash_type")
+def _exponential_unit(attributes: Attributes) -> Family:
+    return Family(_steps(2 * attributes.get("alpha", 1) * attributes.get("gamma", 1)))
 
 
-def _float32(attributes: Attributes) -> int:
-    """The function body has float32 constants, or computes in float32 and then casts."""
-    return FLOAT32.code
+def _gelu(attributes: Attributes) -> Family:
+    return Family(_tanh_gelu if attributes.get("approximate") == "tanh" else _gated_input)
 
 
-def _float32_if_tanh(attributes: Attributes) -> int | None:
-    return FLOAT32.code if attributes["approximate"] == "tanh" else None
+def _resize(attributes: Attributes) -> Family:
+    return ORDINARY if attributes.get("mode") == "nearest" else Family(_resampling)
 
 
-_FAMILIES = {
+def _grid_sample(attributes: Attributes) -> Family:
+    return ORDINARY if attributes.get("mode") == "nearest" else Family(_sampling, seams=frozenset({"floor"}))
+
+
+def _normalization(attributes: Attributes) -> Family:
+    stash = next((t for t in (FLOAT16, BFLOAT16, FLOAT32) if t.code == attributes.get("stash_type")), FLOAT64)
+    return Family(works_in=stash, regroups=True, one_pass_variance=True)
+
+
+def _quantization(attributes: Attributes) -> Family:
+    return Family(prescribes_rounding=bool(attributes.get("precision")))
+
+
+# `works_in=FLOAT32` marks the operators whose function body has float32 constants or steps for every type.
+_FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "Cast CastLike": Family(prescribes_rounding=True),
-    "Sigmoid Softplus Elu Celu Selu": Family(_beside_one),
+    "QuantizeLinear": _quantization,
+    "Sigmoid Softplus": Family(_steps(1)),
+    "Elu Celu Selu": _exponential_unit,
     "Mish Swish": Family(_gated_input),
-    "Gelu": Family(_gated_input, works_in=_float32_if_tanh),
-    "HardSwish": Family(_gated_input, works_in=_float32),
-    "Attention": Family(works_in=_float32),
-    "RMSNormalization": Family(works_in=_stash_type),
-    "LogSoftmax SoftmaxCrossEntropyLoss ReduceLogSumExp": Family(_beside_one, seams=COMPARISONS),
-    "BatchNormalization InstanceNormalization GroupNormalization LayerNormalization "
-    "MeanVarianceNormalization": Family(regroups=True, one_pass_variance=True, works_in=_stash_type),
+    "Gelu": _gelu,
+    "HardSwish": Family(_hard_swish),
+    "Sin Cos Tan": Family(_reduced_angle),
+    "LogSoftmax SoftmaxCrossEntropyLoss ReduceLogSumExp": Family(_steps(1), seams=COMPARISONS),
+    "Attention FlexAttention": Family(works_in=FLOAT32),
+    "RNN GRU LSTM": Family(_gates),
+    "BatchNormalization InstanceNormalization GroupNormalization LayerNormalization RMSNormalization "
+    "MeanVarianceNormalization": _normalization,
     "DFT STFT": Family(_spectrum),
-    "HannWindow HammingWindow BlackmanWindow": Family(_angles, works_in=_float32),
-    "Resize Upsample": Family(_resampling),
-    "GridSample RoiAlign": Family(_sampling, seams=frozenset({"floor"})),
+    "HannWindow HammingWindow BlackmanWindow": Family(_steps(2), FLOAT32),
+    "Resize Upsample": _resize,
+    "GridSample RoiAlign": _grid_sample,
     "Det": Family(seams=COMPARISONS),
     "MaxPool": Family(leaves_ties_open=True),
 }
 _BY_OPERATOR = {op: family for names, family in _FAMILIES.items() for op in names.split()}
-ORDINARY = Family()
 
 
-def family_of(op: str) -> Family:
-    return _BY_OPERATOR.get(op, ORDINARY)
+def family_of(op: str, attributes: Attributes) -> Family:
+    family = _BY_OPERATOR.get(op, ORDINARY)
+    return family if isinstance(family, Family) else family(attributes)

@@ -17,7 +17,7 @@ from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.engine.tensor import Tensor
 from opcheck.errors import InvalidModelError
 from opcheck.runner.oracle import accumulation, elementwise
-from opcheck.runner.oracle.bounded import Bounded, Precision, distance, is_inexact, precision, saturate, wide
+from opcheck.runner.oracle.bounded import Bounded, distance, is_inexact, precision, saturate, wide
 from opcheck.runner.oracle.families import ORDINARY, Family, family_of
 
 _MOVES = VIEWS | {"concat", "materialize", "take", "scatter", "where"}
@@ -32,9 +32,9 @@ class _Pass:
     """One evaluation of one node."""
 
     family: Family = ORDINARY
-    coarsest: DType = dtypes.FLOAT64  # no step is held to a finer type than this
     side: int = 0  # reads the bits of an inexact value at this end of its range
     finest_eps: float = 1.0  # of the steps so far
+    widened_from: DType = dtypes.FLOAT64  # the coarsest float type that went on as float64
     read_inexact_bits: bool = False
 
 
@@ -67,8 +67,7 @@ class OracleTarget(NumpyTarget):
             return program([self.constant(array) for array in inputs])
 
     def evaluate_node(self, evaluate: Callable[[], Any]) -> Any:
-        family = family_of(self.op)
-        enclosing, first = self._pass, _Pass(family, family.coarsest(self.attributes))
+        enclosing, first = self._pass, _Pass(family_of(self.op, self.attributes))
 
         def attempt(settings: _Pass) -> Any:
             self._pass = settings
@@ -76,36 +75,39 @@ class OracleTarget(NumpyTarget):
 
         try:
             outputs = attempt(first)
-            # A definition may work in a wider type than its result has, which a backend need not.
-            result = next((x.dtype for x in tensors_in(outputs) if x.dtype.is_float), None)
-            if result and not result.is_narrow and result.eps > max(first.finest_eps, first.coarsest.eps):
-                outputs = attempt(first := replace(first, coarsest=result))
+            # A definition may work in a wider type than its node has, which a backend need not.
+            own = next((x.dtype for x in tensors_in(outputs) if x.dtype.is_float), first.widened_from)
+            if not own.is_narrow and own.eps > max(first.finest_eps, first.family.works_in.eps):
+                outputs = attempt(first := _Pass(replace(first.family, works_in=own)))
             # Errors cannot be followed through bit operations, so the node runs at both ends of them.
             for side in (-1, 1) if first.read_inexact_bits else ():
                 others = tensors_in(attempt(replace(first, side=side)))
                 for x, other in zip(tensors_in(outputs), others, strict=True):
                     gap = distance(x.data.value, other.data.value)
                     x.data = replace(x.data, error=np.maximum(x.data.bound(), gap))
+            for x in tensors_in(outputs):
+                if x.dtype is dtypes.FLOAT16 and x.stored is not x.dtype and x.size:
+                    x.data.overflows = _overflows(x.data.value, x.dtype)
             return outputs
         finally:
             self._pass = enclosing
 
     def widen_for_family(self, step: Step, inputs: list[Value], outputs: list[Value]) -> None:
         """An observer that adds what the operator's other honest formulas lose."""
-        family = family_of(step.op)
+        family = family_of(step.op, step.attributes)
         if family is ORDINARY or not isinstance(step.callee, Signature):
             return
         x = next(tensors_in(inputs))
         for y in tensors_in(outputs):
-            if family.prescribes_rounding and x.dtype.is_float and y.dtype.is_integer and y.dtype.is_narrow:
+            if step.op.startswith("Cast") and x.dtype.is_float and y.dtype.is_integer and y.dtype.is_narrow:
                 # Whether these round or truncate, and wrap or saturate, the spec does not say.
                 kept = (wide(x.data.value) == wide(y.data.value)) & (x.data.doubt() == 0)
                 y.data = replace(y.data, error=np.where(kept, 0, np.inf))
             elif family.floor and y.dtype.is_float and y.data.error is not None:
                 value, error = wide(y.data.value), y.data.bound()
-                costs = precision(_coarser(y.dtype, family.coarsest(step.attributes)))
+                costs = precision(_coarser(y.dtype, family.works_in))
                 extra = family.floor(np.abs(wide(x.data.value)), value, costs)
-                computed = ((error > 0) | (value == 0)) & np.isfinite(value) & np.isfinite(extra)
+                computed = np.isfinite(value) & np.isfinite(extra)
                 y.data = replace(y.data, error=np.where(computed, np.hypot(error, extra), error))
 
     def apply(self, op: str, operands: Sequence[Any], params: Params, shape: Shape, dtype: DType) -> Bounded:
@@ -125,7 +127,7 @@ class OracleTarget(NumpyTarget):
         if op in ("sub", "reduce"):
             result.source = op, [x if op == "reduce" else Bounded(x.value, x.dtype) for x in data], params
         if declared.is_float and dtype is not declared and op != "full" and _may_grow(op, result, data):
-            result.overflows = _overflows(result.value, declared)
+            result.overflows = _overflows(result.value, _range_within_node(declared))
         if any(x.overflows for x in data):
             result.overflows = declared.is_float and _overflows(wide(result.value), declared)
             # A backend may hold infinity there, or may have fused the steps in a wider type.
@@ -134,11 +136,12 @@ class OracleTarget(NumpyTarget):
             result.error = np.where(gap > 0, np.maximum(gap, result.bound()), _signed(result))
         return result
 
-    def _costs(self, dtype: DType) -> Precision:
+    def _held_to(self, dtype: DType) -> DType:
+        """The type whose rounding a step in `dtype` is allowed."""
         if not dtype.is_float:
-            return precision(dtype)
+            return dtype
         self._pass.finest_eps = min(self._pass.finest_eps, dtype.eps)
-        return precision(_coarser(dtype, self._pass.coarsest))
+        return _coarser(dtype, self._pass.family.works_in)
 
     def _error(
         self, op: str, data: list[Bounded], params: Params, value: Array, dtype: DType
@@ -150,23 +153,25 @@ class OracleTarget(NumpyTarget):
             lost = float(elementwise.rounding_loss(np.array(params[0]), dtype))
             return np.full(value.shape, 2 * lost) if lost else None
         if op == "cast":
+            if dtype is dtypes.FLOAT64 and data[0].dtype.is_float and not data[0].dtype.is_narrow:
+                self._pass.widened_from = _coarser(self._pass.widened_from, data[0].dtype)
             return elementwise.cast_error(data[0], value, dtype, family.prescribes_rounding)
         exact = all(x.error is None for x in data)
         if family.leaves_ties_open and op == "eq":
             return elementwise.comparison_doubt(op, data[0], data[1], open_ties=True)
-        if (exact and not inexact) or op in family.seams:
+        if op in family.seams or (exact and (not inexact or (op == "div" and family.prescribes_rounding))):
             return None
-        costs = self._costs(dtype) if inexact else None
+        costs = precision(self._held_to(dtype)) if inexact else None
         if op == "matmul":
-            return accumulation.matmul_error(data[0], data[1], value, dtype, costs)
+            return accumulation.matmul_error(data[0], data[1], value, _range_within_node(dtype), costs)
         if op == "scatter" and data[1].doubt().any():
             return np.full(value.shape, np.inf)
         if op in ("reduce", "scan", "scatter"):
-            return accumulation.combined_error(op, data, params, value, dtype, costs)
+            return accumulation.combined_error(op, data, params, value, _range_within_node(dtype), costs)
         if op == "argsort":
             return accumulation.order_doubt(data[0], value, params[0])
         if costs:
-            return elementwise.float_error(op, data, value, dtype, costs, family)
+            return elementwise.float_error(op, data, value, costs, family)
         if op in COMPARISONS:
             doubt = elementwise.comparison_doubt(op, data[0], data[1])
         else:
@@ -191,6 +196,11 @@ def _coarser(a: DType, b: DType) -> DType:
 
 def _signed(x: Bounded) -> Array:
     return np.zeros(x.value.shape) if x.error is None else x.error
+
+
+def _range_within_node(dtype: DType) -> DType:
+    """Overflowing float16 on the way to a result that fits it is a fault, as ONNX's own cases hold."""
+    return dtypes.FLOAT32 if dtype is dtypes.FLOAT16 else dtype
 
 
 def _may_grow(op: str, result: Bounded, data: list[Bounded]) -> bool:
