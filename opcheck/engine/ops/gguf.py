@@ -22,7 +22,7 @@ _OUTPUTS = {dtype.code: dtype for dtype in (FLOAT32, FLOAT16, dtypes.BFLOAT16, d
 @operator("DequantizePacked")
 def dequantize_packed(x: Tensor, *, format: str, shape: list[int], output_dtype: int) -> Tensor:
     dtype = _OUTPUTS[one_of("output_dtype", output_dtype, _OUTPUTS)]
-    elements, size, decode = _FORMATS[one_of("format", format, _FORMATS)]
+    elements, size, decode = FORMATS[one_of("format", format, _FORMATS)]
     if not shape or min(shape) < 0 or shape[-1] % elements:
         raise InvalidModelError(f"shape {shape} must end in a multiple of {elements}, the size of a block")
     blocks = prod(shape) // elements
@@ -198,7 +198,7 @@ def _q8(b: Tensor, start: int) -> Tensor:
 
 
 # For each format: the elements and the bytes of a block, and its decoder.
-_FORMATS: dict[str, tuple[int, int, Callable[[Tensor], Tensor]]] = {
+FORMATS: dict[str, tuple[int, int, Callable[[Tensor], Tensor]]] = {
     "gguf:q4_0": (32, 18, lambda b: _times(_half(b), _planes(b[:, 2:], 4, 16) - 8)),
     "gguf:q4_1": (32, 20, lambda b: _times(_half(b), _planes(b[:, 4:], 4, 16)) + _half(b, 2)),
     "gguf:q5_0": (32, 22, lambda b: _times(_half(b), _five_bits(b[:, 2:]) - 16)),

@@ -93,6 +93,7 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 # The products below are taken in float64, where sums of 8-bit products are exact and BLAS does the work.
+# `rint` changes no such sum, but tells the oracle that it carries no error.
 
 
 @operator("QLinearMatMul")
@@ -108,6 +109,7 @@ def qlinear_matmul(
 ) -> Tensor:
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     sums = (left.to(FLOAT64) - _per_line(a_zero_point, 1)) @ (right.to(FLOAT64) - _per_line(b_zero_point, 0))
+    sums = sums.rint() if a.dtype.is_integer and b.dtype.is_integer else sums
     quotient = sums * (_per_line(a_scale, 1) * _per_line(b_scale, 0)) / _per_line(y_scale, 1)
     y = _onto_grid(quotient.broadcast_to(sums.shape), _per_line(y_zero_point, 1), y_zero_point.dtype)
     return y.squeeze([axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1])
@@ -140,7 +142,7 @@ def qlinear_conv(
         w.to(FLOAT64) - per_channel("w_zero_point", w_zero_point, w, 0),
         None if bias is None else bias.to(FLOAT64),
         **geometry,
-    )
+    ).rint()
     scale = x_scale.to(FLOAT64).reshape(()) * per_channel("w_scale", w_scale, sums, 1)
     quotient = sums * scale / per_channel("y_scale", y_scale, sums, 1)
     return _onto_grid(quotient, per_channel("y_zero_point", y_zero_point, sums, 1), y_zero_point.dtype)

@@ -1,0 +1,184 @@
+"""The feature transformers of ai.onnx.ml."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from onnx import TypeProto, helper
+
+from opcheck.dtypes import FLOAT32, FLOAT64, INT64, STRING, DType
+from opcheck.runner.suites.matrix import samples
+from opcheck.runner.suites.matrix.draft import Draft, Typed
+from opcheck.runner.suites.matrix.models import tensor_type
+from opcheck.runner.suites.matrix.registry import declare
+
+declare_ml = partial(declare, domain="ai.onnx.ml")
+
+_SUFFIXES = {STRING: "strings", INT64: "int64s", FLOAT32: "floats"}
+
+
+def _any_shape(c: Draft) -> tuple[int, ...]:
+    return c.shape((3, 5), vector=(5,), rank3=(2, 3, 5), empty=(0, 5), large=(211, 5))
+
+
+@declare_ml("ArrayFeatureExtractor")
+def array_feature_extractor(c: Draft) -> None:
+    c.tensor("X", c.shape((3, 5), rank3=(2, 3, 5), large=(211, 5)), edge=c.edge("extremes"))
+    c.option(
+        "Y", {"some": [3, 0, 4], "one": [2], "repeated": [1, 4, 1, 1, 0, 2, 4], "matrix": [[4, 0], [1, 3]]}
+    )
+
+
+@declare_ml("Binarizer")
+def binarizer(c: Draft) -> None:
+    threshold = c.option("threshold", [None, 2.0, -1.5])
+    x = c.draw(_any_shape(c), edge=c.edge("inf", "big"))
+    at = threshold if c.dtype.is_float else math.floor(threshold)
+    just_above = np.nextafter(c.dtype.numpy.type(at or 2.0**-20), math.inf) if c.dtype.is_float else at + 1
+    c.feed("X", samples.sprinkled(c.rng, x, [at, just_above]) if x.size else x)
+
+
+@declare_ml("FeatureVectorizer")
+def feature_vectorizer(c: Draft) -> None:
+    rows = c.shape((3,), vectors=(), large=(211,))
+    widths = [2, 4, 1, 3, 2][: c.choose("inputs", [2, 1, 3, 4, 5])]
+    c.feed("X", *(c.draw((*rows, width)) for width in widths))
+    c.set("inputdimensions", widths)
+
+
+@declare_ml("Imputer")
+def imputer(c: Draft) -> None:
+    kind = "float" if c.dtype.is_float else "int64"
+    missing = c.option(f"replaced_value_{kind}", [None, -7, *([math.nan] if c.dtype.is_float else [])])
+    values = [11.5, -12.25, 13.0, 14.75, 15.5] if c.dtype.is_float else [111, -112, 113, 114, 115]
+    c.option(f"imputed_value_{kind}s", {"one": values[:1], "per_feature": values})
+    shape = c.shape((3, 5), vector=(5,), large=(211, 5))
+    c.feed("X", samples.sprinkled(c.rng, c.draw(shape, edge=c.edge("big", "inf")), [missing], 0.4))
+
+
+@declare_ml("Normalizer")
+def normalizer(c: Draft) -> None:
+    c.option("norm", [None, "L1", "L2"], crossed=True)
+    edge = c.edge("negative", "zero_row")
+    x = c.draw(c.shape((3, 5), vector=(5,), large=(17, 61)), edge=edge)
+    x[0] *= edge != "zero_row"
+    c.feed("X", x)
+
+
+@declare_ml("Scaler")
+def scaler(c: Draft) -> None:
+    count = c.choose("values", {"per_feature": 5, "one": 1})
+    c.set("offset", c.draw((count,), dtype=FLOAT32))
+    c.set("scale", c.draw((count,), 0.5, 3, dtype=FLOAT32))
+    c.tensor("X", c.shape((3, 5), vector=(5,), large=(211, 5)))
+
+
+@declare_ml("OneHotEncoder")
+def one_hot_encoder(c: Draft) -> None:
+    strict = c.option("zeros", [None, 0]) == 0
+    key_type = STRING if c.dtype is STRING else INT64
+    keys = c.draw((6,), dtype=key_type)
+    c.set(f"cats_{_SUFFIXES[key_type]}", keys[:4])
+    x = samples.from_pool(
+        c.rng, c.dtype, c.shape((3, 5), vector=(7,), large=(211, 5)), keys[:4] if strict else keys
+    )
+    c.feed("X", x + np.copysign(0.75, x).astype(x.dtype) if c.dtype.is_float and c.flag("fractions") else x)
+
+
+def _default(c: Draft, dtype: DType, required: bool = False) -> None:
+    name, value = {STRING: ("string", "other"), INT64: ("int64", 77), FLOAT32: ("float", 2.5)}[dtype]
+    c.option(f"default_{name}", [value] if required else [None, value])
+
+
+@declare_ml("CategoryMapper", "LabelEncoder")
+def label_mapping(c: Draft) -> None:
+    if c.version > 1:
+        _label_encoder(c)
+        return
+    result = INT64 if c.dtype is STRING else STRING
+    c.bind("Y", result)
+    _default(c, result, required=True)  # it says which way to convert
+    strings = c.draw((7,), dtype=STRING)
+    if c.op == "CategoryMapper":
+        integers = c.draw((7,), dtype=INT64, edge=c.edge("big"))
+        c.set("cats_strings", strings[:5])
+        c.set("cats_int64s", integers[:5])
+    else:
+        integers = np.arange(7)
+        c.set("classes_strings", strings[:5])
+    c.feed("X", samples.from_pool(c.rng, c.dtype, _any_shape(c), strings if c.dtype is STRING else integers))
+
+
+def _label_encoder(c: Draft) -> None:
+    result = c.choose("to", [INT64, *(dtype for dtype in c.allowed("Y") if dtype is not INT64)], crossed=True)
+    c.bind("Y", result)
+    edge = c.edge("nan", "close", *(["repeated_key"] if c.version >= 4 else []))
+    keys, values = c.draw((7,)), c.draw((5,), dtype=result)
+    if edge == "close":
+        steps = np.arange(7)
+        keys = samples.as_array(
+            c.dtype.max - steps if c.dtype.is_integer else 1 + steps * c.dtype.eps, c.dtype
+        )
+    keys[3] = {"nan": math.nan, "repeated_key": keys[1]}.get(edge, keys[3])
+    tensors = c.version >= 4 and c.flag("as_tensors")
+    for role, table, dtype in (("keys", keys[:5], c.dtype), ("values", values, result)):
+        c.set(f"{role}_{'tensor' if tensors else _SUFFIXES.get(dtype, 'tensor')}", table)
+    if "values_tensor" in c.attributes:
+        c.option("default_tensor", {"none": None, "given": c.draw((1,), 70, 90, dtype=result)})
+    else:
+        _default(c, result)
+    c.feed("X", samples.from_pool(c.rng, c.dtype, _any_shape(c), keys))
+
+
+def _map_type(key_type: DType, value_type: DType) -> TypeProto:
+    return helper.make_map_type_proto(key_type.code, tensor_type(value_type))
+
+
+def _feed_map(c: Draft, keys: list[Any], values: list[Any], key_type: DType, value_type: DType) -> None:
+    c.feed(0, Typed(dict(zip(keys, values, strict=True)), _map_type(key_type, value_type)))
+
+
+@declare_ml("CastMap")
+def cast_map(c: Draft) -> None:
+    """Numbers as text, and the filler of a sparse string tensor, are left open by the spec."""
+    casts = {
+        "float_to_float": (FLOAT32, FLOAT32, [1.5, -2.25, 7.0]),
+        "float_to_int64": (FLOAT32, INT64, [1.0, -2.0, 7.0]),
+        "string_to_float": (STRING, FLOAT32, ["1.5", "-2.25", "7"]),
+        "string_to_int64": (STRING, INT64, ["15", "-225", "9007199254740993"]),
+        "string_to_string": (STRING, STRING, ["ash", "", "naïve"]),
+    }
+    source, result, values = c.choose("cast", casts, crossed=True)
+    c.set("cast_to", {FLOAT32: None, INT64: "TO_INT64", STRING: "TO_STRING"}[result])
+    c.bind("Y", result)
+    if result is not STRING and c.option("map_form", [None, "SPARSE"], crossed=True) == "SPARSE":
+        c.set("max_map", 7)
+    _feed_map(c, [5, 1, 2], list(values), INT64, source)
+
+
+@declare_ml("DictVectorizer")
+def dict_vectorizer(c: Draft) -> None:
+    maps = [
+        (STRING, FLOAT32),
+        (STRING, FLOAT64),
+        (STRING, INT64),
+        (INT64, FLOAT32),
+        (INT64, FLOAT64),
+        (INT64, STRING),
+    ]
+    key_type, value_type = c.choose("map", {f"{k}_to_{v}": (k, v) for k, v in maps}, crossed=True)
+    vocabulary = c.draw((5,), dtype=key_type).tolist()
+    c.set("string_vocabulary" if key_type is STRING else "int64_vocabulary", vocabulary)
+    places = [3, 0, 4, 1, 2] if value_type is STRING else [3, 0, 4]  # there is no zero among strings
+    values = c.draw((len(places),), dtype=value_type).tolist()
+    _feed_map(c, [vocabulary[place] for place in places], values, key_type, value_type)
+    c.bind("Y", value_type)
+
+
+@declare_ml("ZipMap")
+def zip_map(c: Draft) -> None:
+    key_type = c.choose("keys", [INT64, STRING], crossed=True)
+    c.set(f"classlabels_{_SUFFIXES[key_type]}", c.draw((4,), dtype=key_type))
+    c.tensor("X", c.shape((3, 4), one_row=(1, 4), large=(211, 4)))
+    c.output("Z", helper.make_sequence_type_proto(_map_type(key_type, FLOAT32)))

@@ -1,0 +1,161 @@
+"""The predictors of ai.onnx.ml. Classifiers have three classes: the spec lacks the binary shorthand."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opcheck.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array
+from opcheck.engine.ops.ml_models import POST_TRANSFORMS
+from opcheck.runner.suites.matrix import samples
+from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.families.ml_features import declare_ml
+
+_FEATURES, _CLASSES, _TREES = 4, 3, 3
+_MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER")
+_AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
+# One lopsided tree: the true and the false child of inner nodes 0 to 3. Nodes 4 to 8 are leaves.
+_CHILDREN = ((1, 2), (4, 3), (5, 6), (7, 8))
+_INNER, _LEAVES = len(_CHILDREN), len(_CHILDREN) + 1
+
+
+def _examples(c: Draft) -> None:
+    c.tensor("X", (c.shape(6, one_row=1, large=211), _FEATURES), -3, 3)
+
+
+def _floats(c: Draft, name: str, count: int, low: float = -1, high: float = 1) -> None:
+    c.set(name, c.draw((count,), low, high, dtype=FLOAT32))
+
+
+def _labels(c: Draft, integers: str) -> None:
+    dtype = c.choose("labels", [INT64, STRING])
+    c.bind("Y", dtype)
+    c.set(integers if dtype is INT64 else "classlabels_strings", c.draw((_CLASSES,), dtype=dtype))
+
+
+def _post_transform(c: Draft, scores: int) -> str:
+    """The spec names SOFTMAX_ZERO without defining it. With no score of zero, every reading is a softmax."""
+    names = [name for name in POST_TRANSFORMS if scores > 1 or "SOFTMAX" not in name]
+    name = c.choose("post_transform", names)
+    if name != "NONE":
+        c.set("post_transform", POST_TRANSFORMS.index(name) if c.op == "TreeEnsemble" else name)
+    return name
+
+
+@declare_ml("LinearRegressor", "LinearClassifier")
+def linear_model(c: Draft) -> None:
+    _examples(c)
+    if c.op == "LinearClassifier":
+        count = _CLASSES
+        _labels(c, "classlabels_ints")
+        c.option("multi_class", [None, 1])
+    else:
+        count = c.option("targets", [3, None])
+    probit = _post_transform(c, count) == "PROBIT"  # whose scores must be probabilities
+    _floats(c, "coefficients", count * _FEATURES, *((-0.03, 0.03) if probit else (-1, 1)))
+    if probit or c.op == "LinearClassifier" or not c.flag("without_intercepts"):
+        _floats(c, "intercepts", count, *((0.4, 0.6) if probit else (-1, 1)))
+
+
+@declare_ml("SVMRegressor", "SVMClassifier")
+def support_vector_machine(c: Draft) -> None:
+    """The attributes are named after libsvm's model files, and are read as its converters write them."""
+    _examples(c)
+    kernels = {"POLY": [0.25, 0.5, 3], "RBF": [0.125, 0, 0], "SIGMOID": [0.25, -0.5, 0]}
+    kernel = c.option("kernel_type", [None, *kernels], crossed=True)
+    c.set("kernel_params", kernels.get(kernel, [0, 0, 0]))
+    vectors = 6
+    _floats(c, "support_vectors", vectors * _FEATURES)
+    if c.op == "SVMRegressor":
+        c.set("n_supports", vectors)
+        _floats(c, "coefficients", vectors)
+        _floats(c, "rho", 1)
+        if not c.option("one_class", [None, 1]):
+            c.option("post_transform", [None, "LOGISTIC"])
+    else:  # three classes make three pairs, so the scores have the shape that the spec gives them
+        _labels(c, "classlabels_ints")
+        c.set("vectors_per_class", [2, 3, 1])
+        _floats(c, "coefficients", (_CLASSES - 1) * vectors)
+        _floats(c, "rho", _CLASSES)
+        c.option("post_transform", [None, "SOFTMAX", "LOGISTIC"])
+
+
+def _branches(c: Draft, modes: tuple[str, ...]) -> tuple[list[str], Array, Array, Array | None]:
+    """Feeds examples that often fall exactly on a split. Gives modes, features, splits and missing flags."""
+    count = _TREES * _INNER
+    mode = c.choose("mode", ["mixed", *modes], crossed=True)
+    edge = c.edge("nan") if mode == "mixed" else ""
+    grid = np.arange(-2, 3) * (1.5 if c.dtype.is_float else 2)
+    x = samples.from_pool(c.rng, c.dtype, (c.shape(24, one_row=1, large=211), _FEATURES), grid)
+    c.feed("X", samples.sprinkled(c.rng, x, [math.nan]) if edge else x)
+    missing = c.rng.permutation(count) % 2 if edge and c.flag("missing_tracks_true", crossed=True) else None
+    chosen = [modes[node % len(modes)] if mode == "mixed" else mode for node in range(count)]
+    return chosen, c.draw((count,), 0, _FEATURES - 1, dtype=INT64), c.rng.choice(grid[1:-1], count), missing
+
+
+def _weights(c: Draft, count: int, transform: str) -> Array:
+    return c.draw((count,), *((0.05, 0.25) if transform == "PROBIT" else (-2, 2)), dtype=FLOAT64)
+
+
+@declare_ml("TreeEnsemble")
+def tree_ensemble(c: Draft) -> None:
+    modes, features, splits, missing = _branches(c, _MODES)
+    aggregate = c.choose("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
+    c.set("aggregate_function", None if aggregate == "SUM" else _AGGREGATES.index(aggregate))
+    # How a tree that does not vote for a target enters its average, least or greatest is open.
+    targets = c.choose("targets", [1, _TREES]) if aggregate == "SUM" else 1
+    c.set("n_targets", targets)
+    weights = _weights(c, _TREES * _LEAVES, _post_transform(c, targets))
+    c.set("leaf_weights", weights.astype(c.dtype.numpy))
+    c.set("leaf_targetids", np.arange(_TREES).repeat(_LEAVES)[::-1] % targets)
+    c.set("tree_roots", np.arange(_TREES) * _INNER)
+    c.set("nodes_modes", np.array([_MODES.index(mode) for mode in modes], np.uint8))
+    c.set("nodes_featureids", features)
+    c.set("nodes_splits", splits.astype(c.dtype.numpy))
+    c.set("nodes_missing_value_tracks_true", missing)
+    trees = np.arange(_TREES)[:, None]
+    for side, children in zip(("true", "false"), np.array(_CHILDREN).T, strict=True):
+        is_leaf = children >= _INNER
+        c.set(f"nodes_{side}leafs", np.tile(is_leaf, _TREES).astype(int))
+        ids = np.where(is_leaf, trees * _LEAVES + children - _INNER, trees * _INNER + children)
+        c.set(f"nodes_{side}nodeids", ids.ravel())
+    sets = [
+        [split, 3, math.nan] for mode, split in zip(modes, splits, strict=True) if mode == "BRANCH_MEMBER"
+    ]
+    c.set("membership_values", np.array(sets, c.dtype.numpy).ravel() if sets else None)
+
+
+@declare_ml("TreeEnsembleRegressor", "TreeEnsembleClassifier")
+def listed_tree_ensemble(c: Draft) -> None:
+    modes, features, splits, missing = _branches(c, _MODES[:-1])
+    if c.op == "TreeEnsembleClassifier":
+        role, targets = "class", _CLASSES
+        _labels(c, "classlabels_int64s")
+    else:
+        role, targets = "target", c.option("n_targets", [3, 1])
+        c.option("aggregate_function", [None, "AVERAGE", "MIN", "MAX"])
+    transform = _post_transform(c, targets)
+    as_tensors = c.version >= 3 and c.dtype is FLOAT64 and c.flag("as_tensors")
+
+    def set_floats(name: str, values: Array) -> None:
+        c.set(f"{name}_as_tensor" if as_tensors else name, values.astype(float if as_tensors else np.float32))
+
+    def per_node(inner: Any, leaf: Any) -> Array:
+        return np.hstack([np.reshape(inner, (_TREES, _INNER)), np.full((_TREES, _LEAVES), leaf)]).ravel()
+
+    trees, nodes = np.indices((_TREES, _INNER + _LEAVES)).reshape(2, -1)
+    c.set("nodes_treeids", trees)
+    c.set("nodes_nodeids", nodes)
+    c.set("nodes_modes", per_node(modes, "LEAF"))
+    c.set("nodes_featureids", per_node(features, 0))
+    set_floats("nodes_values", per_node(splits, 0))
+    c.set("nodes_missing_value_tracks_true", None if missing is None else per_node(missing, 0))
+    for side, children in zip(("true", "false"), np.array(_CHILDREN).T, strict=True):
+        c.set(f"nodes_{side}nodeids", per_node(np.tile(children, _TREES), 0))
+    trees, leaves, voted_for = np.indices((_TREES, _LEAVES, targets)).reshape(3, -1)
+    c.set(f"{role}_treeids", trees)
+    c.set(f"{role}_nodeids", leaves + _INNER)
+    c.set(f"{role}_ids", voted_for)
+    set_floats(f"{role}_weights", _weights(c, len(trees), transform))
+    if c.flag("with_base_values"):
+        set_floats("base_values", _weights(c, targets, transform) / 2)
