@@ -22,7 +22,7 @@ _OUTPUTS = {dtype.code: dtype for dtype in (FLOAT32, FLOAT16, dtypes.BFLOAT16, d
 @operator("DequantizePacked")
 def dequantize_packed(x: Tensor, *, format: str, shape: list[int], output_dtype: int) -> Tensor:
     dtype = _OUTPUTS[one_of("output_dtype", output_dtype, _OUTPUTS)]
-    elements, size, decode = FORMATS[one_of("format", format, _FORMATS)]
+    elements, size, decode = FORMATS[one_of("format", format, FORMATS)]
     if not shape or min(shape) < 0 or shape[-1] % elements:
         raise InvalidModelError(f"shape {shape} must end in a multiple of {elements}, the size of a block")
     blocks = prod(shape) // elements
