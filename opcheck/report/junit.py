@@ -12,7 +12,7 @@ _COUNTED = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": 
 
 
 def junit_xml(run: Run, gate: Gate | None = None) -> str:
-    """One suite for each backend and variant. Under a gate, a known failure is skipped and a surprise fails."""
+    """A suite per backend and variant. Under a gate, known failures are skipped and surprises fail."""
     known = {id(judged.result): judged for judged in gate.known} if gate else {}
     surprises = {id(judged.result): judged for judged in gate.surprises} if gate else {}
     root = Element("testsuites", name="opcheck")

@@ -59,7 +59,7 @@ class Expectations:
                 self._by_name[name].append(entry)
 
     def matching(self, result: Result) -> list[Entry]:
-        """The entries that fit a result. The first speaks for it: a name before a glob, then the narrowest."""
+        """The entries that fit a result. The first speaks for it: names come first, then the narrowest."""
         name = result.case.lower()
         named = self._by_name.get(name, [])
         globs = [entry for entry, pattern in self._globs if fnmatchcase(name, pattern) and entry not in named]

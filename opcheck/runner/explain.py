@@ -49,7 +49,7 @@ def output_lines(case: Case, data_set: DataSet, actual: list[Any] | None, whole:
 
 
 def _comparison(
-    name: str, actual: Any, expected: Any, limit: Allowance | Tolerance, whole: bool
+    name: str, actual: Any, expected: Any, limit: "Allowance | Tolerance", whole: bool
 ) -> Iterator[str]:
     if isinstance(actual, list) and isinstance(expected, list) and 0 < len(actual) == len(expected):
         limits = limit if isinstance(limit, list) else [limit] * len(expected)

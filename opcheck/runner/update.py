@@ -19,7 +19,7 @@ from opcheck.runner.expectations import ANY, FORMAT, Entry, Expectations, allows
 from opcheck.runner.gate import is_whole_suite
 from opcheck.settings_file import read_text
 
-_NEW_FILE = f"# Known failures, for `opcheck run --expect`. `--update` keeps comments and reasons.\nformat = {FORMAT}\n"
+_NEW_FILE = f"# Known failures, for `opcheck run --expect`. Comments are kept.\nformat = {FORMAT}\n"
 _TABLE_START = re.compile(r"""^(?=[ \t]*\[\[[ \t]*["']?known["']?[ \t]*\]\])""", re.MULTILINE | re.IGNORECASE)
 
 
@@ -81,6 +81,10 @@ def _revise(entries: list[Entry], run: Run) -> dict[Entry, Entry | None]:
             continue
         needless = allows(None, status) and not fallbacks[entry]
         revised[entry] = None if needless else replace(entry, statuses=(status,))
+    removed = {entry for entry, new in revised.items() if new is None}
+    for entry, wider in fallbacks.items():
+        if wider and wider <= removed and outcomes[entry] == {"pass"} == set(entry.statuses):
+            revised[entry] = None  # it was an exception to entries that are gone
     return revised
 
 
@@ -127,7 +131,7 @@ def _split(text: str, entries: list[Entry], path: Path) -> tuple[str, list[_Bloc
         raise UsageError(f"{path}: --update needs each entry as a [[known]] table, not in an inline array.")
     preamble, above = _cut_trailing_comments(head)
     if not preamble:
-        preamble, above = above, ""
+        preamble, _, above = above.rpartition("\n\n") if tables else (above, "", "")
     blocks = []
     for entry, piece in zip(entries, tables, strict=True):
         table, after = _cut_trailing_comments(piece)

@@ -105,10 +105,10 @@ def _environment(root: Path, tree: Path) -> dict[str, str]:
 
 def _moved(text: str, root: Path, tree: Path) -> str:
     """Points each path into the checkout at the worktree, bar those into a virtual environment kept there."""
-    prefix = Path(sys.prefix)
     moved = f"{text}/".replace(f"{root}/", f"{tree}/")
-    if prefix != root and prefix.is_relative_to(root):
-        moved = moved.replace(f"{tree / prefix.relative_to(root)}/", f"{prefix}/")
+    for prefix in {Path(sys.prefix), *(marker.parent for marker in root.glob("*/pyvenv.cfg"))}:
+        if root in prefix.parents:
+            moved = moved.replace(f"{tree / prefix.relative_to(root)}/", f"{prefix}/")
     return moved[:-1]
 
 

@@ -14,10 +14,7 @@ BUILT_IN = (*ENGINE_TARGETS, "onnxruntime", "reference", "openvino")
 
 _NEEDS_ARGUMENT = {"py": "py:my_backend", "cmd": "'cmd:./my_runtime {model} {inputs} {outputs}'"}
 _TAKES_ARGUMENT = ("onnxruntime", "openvino", *_NEEDS_ARGUMENT)
-_STARTS_A_SPEC = re.compile(
-    rf"\s*(({'|'.join(BUILT_IN)})\s*$|({'|'.join(_TAKES_ARGUMENT)}):|$)",
-    re.IGNORECASE,
-)
+_STARTS_A_SPEC = re.compile(rf"\s*(({'|'.join(BUILT_IN)})\s*$|({'|'.join(_TAKES_ARGUMENT)}):)", re.IGNORECASE)
 
 
 def parse_backends(text: str) -> list[str]:
@@ -26,7 +23,7 @@ def parse_backends(text: str) -> list[str]:
     A comma stays inside a `cmd:` template unless it is unquoted and a backend's name follows it.
     """
     specs: list[str] = []
-    for piece in text.split(","):
+    for piece in text.rstrip(", ").split(","):
         in_template = bool(specs) and specs[-1].lstrip().lower().startswith("cmd:")
         if in_template and not (_STARTS_A_SPEC.match(piece) and _quotes_are_closed(specs[-1])):
             specs[-1] += f",{piece}"

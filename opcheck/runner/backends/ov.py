@@ -31,8 +31,10 @@ TYPE_NAMES = {
 _DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
 _REFUSAL = re.compile(
-    r"No conversion rule found for operations|Unsupported (data |element )?type|Unsupported operation of type",
-    re.IGNORECASE,
+    r"No conversion rule found for operations"
+    r"|Loading input model\s+Unsupported type"
+    r"|Unsupported operation of type"
+    r"|plug-in doesn't support"
 )
 
 
