@@ -108,8 +108,10 @@ def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
 def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
     if x.dtype.is_float:
         return where(x < -lambd, x + bias, where(x > lambd, x - bias, 0))
+    if not math.isfinite(bias + lambd):
+        raise InvalidModelError(f"bias and lambd must be finite for {x.dtype}, but are {bias} and {lambd}")
     wide = x if x.dtype is UINT64 else x.to(INT64)
-    above, below = _exceeds(wide, lambd), ~_exceeds(wide, math.ceil(max(-lambd, -(2.0**64))) - 1)
+    above, below = _exceeds(wide, lambd), ~_exceeds(wide, math.ceil(-lambd) - 1)
     return where(below, _add_real(wide, bias), where(above, _add_real(wide, -bias), 0)).to(x.dtype)
 
 

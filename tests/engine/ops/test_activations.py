@@ -65,6 +65,11 @@ def test_shrink_is_exact_for_large_integers():
     assert run_op("Shrink", np.uint64([2**64 - 1, 0]), bias=1.0).tolist() == [2**64 - 2, 0]
 
 
+def test_shrink_refuses_to_add_infinity_to_integers():
+    with pytest.raises(InvalidModelError, match="must be finite"):
+        run_op("Shrink", np.int32([1]), bias=math.inf)
+
+
 @pytest.mark.parametrize("op", ["GeGLU", "SwiGLU", "PRelu"])
 def test_the_first_input_never_broadcasts(op):
     with pytest.raises(InvalidModelError, match="shape"):
