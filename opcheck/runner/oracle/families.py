@@ -24,6 +24,7 @@ class Family:
     seams: frozenset[str] = frozenset()  # decisions that only choose between formulas that agree there
     prescribes_rounding: bool = False  # of its casts and divisions
     leaves_ties_open: bool = False
+    draws: bool = False  # what it reads steers a random draw, which is not judged by value
 
 
 ORDINARY = Family()
@@ -100,6 +101,15 @@ def _normalization(attributes: Attributes) -> Family:
     return Family(works_in=stash, regroups=True, one_pass_variance=True)
 
 
+def _probit(x: Array, y: Array, costs: Precision) -> Array:
+    """The spec only names PROBIT. Runtimes use Winitzki's inverse of erf, good to 2 parts in 1,000."""
+    return 2e-3 * np.abs(y) + np.sqrt(costs.accumulator)
+
+
+def _predictor(attributes: Attributes) -> Family:
+    return Family(_probit if attributes.get("post_transform") in ("PROBIT", 4) else _gates)
+
+
 def _quantization(attributes: Attributes) -> Family:
     return Family(prescribes_rounding=bool(attributes.get("precision")))
 
@@ -108,6 +118,10 @@ def _quantization(attributes: Attributes) -> Family:
 _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "Cast CastLike": Family(prescribes_rounding=True),
     "QuantizeLinear": _quantization,
+    "QLinearMatMul QLinearConv": Family(works_in=FLOAT32),
+    "LinearClassifier LinearRegressor SVMClassifier SVMRegressor TreeEnsemble TreeEnsembleClassifier "
+    "TreeEnsembleRegressor": _predictor,
+    "DequantizePacked": Family(prescribes_rounding=True),
     "Sigmoid Softplus": Family(_steps(1)),
     "Elu Celu Selu": _exponential_unit,
     "Mish Swish": Family(_gated_input),
@@ -117,6 +131,7 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "LogSoftmax SoftmaxCrossEntropyLoss ReduceLogSumExp": Family(_steps(1), seams=COMPARISONS),
     "Attention FlexAttention": Family(works_in=FLOAT32),
     "RNN GRU LSTM": Family(_gates),
+    "Bernoulli Multinomial Dropout": Family(draws=True),
     "BatchNormalization InstanceNormalization GroupNormalization LayerNormalization RMSNormalization "
     "MeanVarianceNormalization": _normalization,
     "DFT STFT": Family(_spectrum),

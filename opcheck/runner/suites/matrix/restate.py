@@ -13,6 +13,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper, versi
 
 from opcheck.runner.case import Case
 from opcheck.runner.ir_version import stamp
+from opcheck.runner.suites.matrix.decompose import decompositions
 from opcheck.runner.suites.matrix.models import describe_inputs
 
 _CONVERTER_TARGETS = (7, 13, 21)
@@ -22,6 +23,7 @@ Rewrite = Callable[[dict[str, Any], list[Any]], tuple[dict[str, Any], list[Any]]
 
 
 def restatements(case: Case) -> Iterator[Case]:
+    yield from decompositions(case)
     opset = next((entry.version for entry in case.model.opset_import if not entry.domain), None)
     if opset is None:
         return

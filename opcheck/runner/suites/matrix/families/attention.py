@@ -21,6 +21,7 @@ def attention(c: Draft) -> None:
     edge = c.edge("sharp", "masked_row")
     q_heads, kv_heads = c.choose("heads", _HEADS)
     packed = c.flag("rank3")
+    c.bind("V", c.dtype)
     reach = 12 if edge == "sharp" else 1.5  # scores whose exponentials overflow, unless they are shifted
     for name, heads, length, width in (
         ("Q", q_heads, queries, size),
@@ -56,6 +57,10 @@ def attention(c: Draft) -> None:
     if mode is not None:
         c.output("qk_matmul_output")
         c.set("qk_matmul_output_mode", mode or None)
+    if not c.picks:  # few runtimes take values of another type, so that is kept from hiding any other option
+        others = [dtype for dtype in c.allowed("V") if dtype is not c.dtype]
+        value_type = c.choose("v", [c.dtype, *others])
+        c.feed("V", c.draw((batch, kv_heads, keys, value_size), dtype=value_type))
 
 
 def _mask(c: Draft, shape: tuple[int, ...], edge: str) -> None:

@@ -1,13 +1,14 @@
 """The feature transformers of ai.onnx.ml."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 from onnx import TypeProto, helper
 
-from opcheck.dtypes import FLOAT32, FLOAT64, INT64, STRING, DType
+from opcheck.dtypes import FLOAT32, INT64, STRING, DType
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft, Typed
 from opcheck.runner.suites.matrix.models import tensor_type
@@ -142,32 +143,25 @@ def _feed_map(c: Draft, keys: list[Any], values: list[Any], key_type: DType, val
 @declare_ml("CastMap")
 def cast_map(c: Draft) -> None:
     """Numbers as text, and the filler of a sparse string tensor, are left open by the spec."""
-    casts = {
-        "float_to_float": (FLOAT32, FLOAT32, [1.5, -2.25, 7.0]),
-        "float_to_int64": (FLOAT32, INT64, [1.0, -2.0, 7.0]),
-        "string_to_float": (STRING, FLOAT32, ["1.5", "-2.25", "7"]),
-        "string_to_int64": (STRING, INT64, ["15", "-225", "9007199254740993"]),
-        "string_to_string": (STRING, STRING, ["ash", "", "naïve"]),
+    texts = {
+        FLOAT32: ["1.5", "-2.25", "7"],
+        INT64: ["15", "-225", "9007199254740993"],
+        STRING: ["ash", "", "é"],
     }
-    source, result, values = c.choose("cast", casts, crossed=True)
+    numbers = {FLOAT32: [1.5, -2.25, 7.0], INT64: [1.0, -2.0, 7.0]}
+    sources: Mapping[DType, list[Any]] = texts if c.dtype is STRING else numbers
+    result = c.choose("to", list(sources), crossed=True)
     c.set("cast_to", {FLOAT32: None, INT64: "TO_INT64", STRING: "TO_STRING"}[result])
     c.bind("Y", result)
     if result is not STRING and c.option("map_form", [None, "SPARSE"], crossed=True) == "SPARSE":
         c.set("max_map", 7)
-    _feed_map(c, [5, 1, 2], list(values), INT64, source)
+    _feed_map(c, [5, 1, 2], sources[result], INT64, c.dtype)
 
 
 @declare_ml("DictVectorizer")
 def dict_vectorizer(c: Draft) -> None:
-    maps = [
-        (STRING, FLOAT32),
-        (STRING, FLOAT64),
-        (STRING, INT64),
-        (INT64, FLOAT32),
-        (INT64, FLOAT64),
-        (INT64, STRING),
-    ]
-    key_type, value_type = c.choose("map", {f"{k}_to_{v}": (k, v) for k, v in maps}, crossed=True)
+    key_types = [dtype for dtype in (STRING, INT64) if dtype is not c.dtype]
+    key_type, value_type = c.choose("keys", key_types, crossed=True), c.dtype
     vocabulary = c.draw((5,), dtype=key_type).tolist()
     c.set("string_vocabulary" if key_type is STRING else "int64_vocabulary", vocabulary)
     places = [3, 0, 4, 1, 2] if value_type is STRING else [3, 0, 4]  # there is no zero among strings

@@ -84,11 +84,13 @@ def _branches(c: Draft, modes: tuple[str, ...]) -> tuple[list[str], Array, Array
     """Feeds examples that often fall exactly on a split. Gives modes, features, splits and missing flags."""
     count = _TREES * _INNER
     mode = c.choose("mode", ["mixed", *modes], crossed=True)
-    edge = c.edge("nan") if mode == "mixed" else ""
+    edge = c.edge("nan") if mode in ("mixed", "BRANCH_NEQ") else ""
     grid = np.arange(-2, 3) * (1.5 if c.dtype.is_float else 2)
     x = samples.from_pool(c.rng, c.dtype, (c.shape(24, one_row=1, large=211), _FEATURES), grid)
     c.feed("X", samples.sprinkled(c.rng, x, [math.nan]) if edge else x)
     missing = c.rng.permutation(count) % 2 if edge and c.flag("missing_tracks_true", crossed=True) else None
+    # IEEE 754 makes NaN unequal to any split, against the rule for missing values, so that has its own cases.
+    modes = tuple(name for name in modes if not (edge and name == "BRANCH_NEQ"))
     chosen = [modes[node % len(modes)] if mode == "mixed" else mode for node in range(count)]
     return chosen, c.draw((count,), 0, _FEATURES - 1, dtype=INT64), c.rng.choice(grid[1:-1], count), missing
 
@@ -120,7 +122,7 @@ def tree_ensemble(c: Draft) -> None:
         ids = np.where(is_leaf, trees * _LEAVES + children - _INNER, trees * _INNER + children)
         c.set(f"nodes_{side}nodeids", ids.ravel())
     sets = [
-        [split, 3, math.nan] for mode, split in zip(modes, splits, strict=True) if mode == "BRANCH_MEMBER"
+        [*c.rng.choice([-3, 0, 3], 2, replace=False), math.nan] for _ in range(modes.count("BRANCH_MEMBER"))
     ]
     c.set("membership_values", np.array(sets, c.dtype.numpy).ravel() if sets else None)
 

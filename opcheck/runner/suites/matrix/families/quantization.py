@@ -186,8 +186,10 @@ def _quantized(c: Draft, name: str, shape: Shape, parameter_shape: Shape, edge: 
 
 
 def _requantized(c: Draft, edge: str) -> None:
+    """QLinearConv does not say where a tie goes, so its scale is one that leaves no quotient exact."""
     dtype = c.dtype_of("y")
-    c.set("y_scale", {"halfway": 2.0**-5, "saturating": 0.125, "full_range": 256}.get(edge, 8))
+    scale = {"halfway": 2.0**-5, "saturating": 0.125, "full_range": 256}.get(edge, 8)
+    c.set("y_scale", scale * (0.91 if c.op == "QLinearConv" else 1))
     c.feed("y_zero_point", _zero_points(c, dtype, ()))
 
 
@@ -219,7 +221,7 @@ def qlinear_conv(c: Draft) -> None:
     image, kernel = c.shape(
         ((5, 6), (2, 3)), line=((9,), (3,)), volume=((4, 5, 5), (2, 2, 3)), large=((13, 17), (3, 3))
     )
-    edge, rank = c.edge("halfway", "saturating", "full_range"), len(image)
+    edge, rank = c.edge("saturating", "full_range"), len(image)
     groups = c.option("group", [None, 2, 4])
     _quantized(c, "x", (2, 4, *image), (), edge)
     _quantized(c, "w", (4, 4 // groups, *kernel), (), edge)
