@@ -36,6 +36,8 @@ def _apply_config(context: typer.Context) -> None:
 
 
 def main() -> None:
+    # A name or a message must not end a command on a terminal that cannot spell it.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         build_app()(prog_name="opcheck")
     except UsageError as error:

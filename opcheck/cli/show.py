@@ -124,12 +124,15 @@ def _print_observation(case: "Case", observation: "Observation", full: bool, ker
     from opcheck.report.terminal import STYLES
     from opcheck.report.text import plain_lines
     from opcheck.runner.explain import output_lines
+    from opcheck.runner.randomness import RANDOM_NOTE
 
     result = observation.result
     answered = observation.outputs and result.status in ("pass", "fail", "disputed")
-    actual = observation.outputs[-1] if answered else None
+    actual = observation.outputs[-1] if answered and isinstance(observation.outputs[-1], list) else []
     data_set = case.data_sets[_last_data_set(observation)]
-    _section(f"Outputs on {result.backend}", output_lines(case, data_set, actual, full))
+    _section(
+        f"Outputs on {result.backend}", output_lines(case, data_set, actual, full, result.note == RANDOM_NOTE)
+    )
     if kernels and result.backend in ("c", "cuda"):
         lines = [line for source in observation.sources for line in plain_lines(source)]
         _section(f"Kernels on {result.backend}", lines or ["none: no kernel was launched"])

@@ -1,7 +1,7 @@
 """A case and a backend's answer as text to read: the model, the inputs, the worst elements."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ from onnx import ModelProto, printer
 
 from opcheck import dtypes
 from opcheck.dtypes import Array
-from opcheck.runner.case import Allowance, Case, DataSet, fed_inputs
-from opcheck.runner.judge import Tolerance, element_errors
+from opcheck.runner.case import Case, DataSet, fed_inputs
+from opcheck.runner.judge import Limit, Tolerance, element_errors
 
 WORST_ELEMENTS = 8
 
@@ -38,19 +38,22 @@ def input_lines(case: Case, data_set: DataSet, whole: bool) -> Iterator[str]:
         yield from _value_lines(info.name, value, whole)
 
 
-def output_lines(case: Case, data_set: DataSet, actual: list[Any] | None, whole: bool) -> Iterator[str]:
+def output_lines(
+    case: Case, data_set: DataSet, actual: list[Any], whole: bool, is_random: bool
+) -> Iterator[str]:
     """Expected against actual, or the expected values alone where the backend gave no answer."""
+    limits: Sequence[Limit]
     limits = data_set.allowances or [Tolerance(case.rtol, case.atol)] * len(data_set.outputs)
     for k, (info, expected) in enumerate(zip(case.model.graph.output, data_set.outputs, strict=True)):
-        if actual is None or k >= len(actual):
+        if k >= len(actual):
             yield from _value_lines(f"{info.name}, expected", expected, whole)
+        elif is_random:
+            yield from _value_lines(f"{info.name}, drawn", actual[k], whole)
         else:
             yield from _comparison(info.name, actual[k], expected, limits[k], whole)
 
 
-def _comparison(
-    name: str, actual: Any, expected: Any, limit: "Allowance | Tolerance", whole: bool
-) -> Iterator[str]:
+def _comparison(name: str, actual: Any, expected: Any, limit: Limit, whole: bool) -> Iterator[str]:
     if isinstance(actual, list) and isinstance(expected, list) and 0 < len(actual) == len(expected):
         limits = limit if isinstance(limit, list) else [limit] * len(expected)
         for k, item in enumerate(expected):

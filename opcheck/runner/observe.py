@@ -56,6 +56,6 @@ def observe(
 
 def _keep(path: Path, execution: Execution) -> None:
     """Runs in the worker."""
-    sources = getattr(execution.prepared, "sources", list)()
+    sources: list[str] = getattr(execution.prepared, "sources", list)()
     with suppress(pickle.PicklingError, TypeError, AttributeError):  # a backend may return anything at all
         path.write_bytes(pickle.dumps((execution.outputs, sources)))

@@ -14,8 +14,10 @@ from opcheck.runner.backends.ov import TYPE_NAMES
 from opcheck.runner.backends.python import locate
 from opcheck.runner.case import Case, fed_inputs
 from opcheck.runner.observe import Observation
+from opcheck.runner.randomness import RANDOM_NOTE
 from opcheck.runner.suites.describe import case_dtypes
 from opcheck.runner.suites.layout import DATA_SET, case_files
+from opcheck.runner.values import type_name
 
 SCRIPT = "repro.py"
 
@@ -50,6 +52,7 @@ def _script(case: Case, observation: Observation) -> str:
     kind, _, argument = result.backend.partition(":")
     names = case_dtypes(case)[1]
     values = [*case.model.graph.input, *case.model.graph.output]
+    optionals = {node.output[0] for node in case.model.graph.node if node.op_type == "Optional"}
     versions = ", ".join(f"{name} {version}" for name, version in observation.versions.items())
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"repr": repr, "comment": _comment}
@@ -62,6 +65,9 @@ def _script(case: Case, observation: Observation) -> str:
         argument=argument,
         provider=_provider(argument) if kind == "onnxruntime" else "",
         python=locate(argument),
+        is_random=result.note == RANDOM_NOTE,
+        has_maps=any("map(" in type_name(info.type) for info in values),
+        wrapped=[k for k, info in enumerate(case.model.graph.output) if info.name in optionals],
         dtypes=names,
         containers=[form for form in _CONTAINERS if any(info.type.HasField(form[0]) for info in values)],
         words=shlex.split(argument) if kind == "cmd" else [],

@@ -103,6 +103,13 @@ def test_with_no_arguments_the_last_two_comparable_runs_are_compared():
     assert "no git revision" in opcheck("diff", "2026-1", "nonsense")[1]
 
 
+def test_a_terminal_that_cannot_spell_a_name_still_gets_the_report():
+    stored(1, "é:pass")
+    stored(2, "é:fail")
+    code, output = opcheck("diff", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert code == 1 and "\\xe9  pass -> fail" in output
+
+
 def test_a_diff_needs_neither_onnx_nor_numpy_and_writes_each_form():
     stored(1, "a:pass")
     stored(2, "a:fail")

@@ -52,6 +52,12 @@ def test_show_survives_its_backend(fault, words):
     assert code == 1 and words in output and "y, expected" in output
 
 
+def test_kernels_prints_the_generated_code():
+    faulty_suite("fine")
+    code, output = opcheck("show", "test_00_fine", "--suite", "suite", "--backend", "c", "--kernels")
+    assert code == 0 and "void " in output[output.index("Kernels on c") :]
+
+
 @pytest.mark.parametrize(
     ("backend", "dtype"),
     [

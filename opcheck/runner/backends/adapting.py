@@ -30,4 +30,6 @@ def as_value(output: Any) -> Value:
         return [as_value(element) for element in output]
     if isinstance(output, Mapping):
         return dict(output)
-    return as_array(numpy_helper.to_array(output) if isinstance(output, TensorProto) else output)
+    array = as_array(numpy_helper.to_array(output) if isinstance(output, TensorProto) else output)
+    is_no_tensor = array.dtype == object and not array.shape and not isinstance(array.item(), str)
+    return output if is_no_tensor else array

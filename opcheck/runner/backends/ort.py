@@ -47,6 +47,9 @@ class OnnxRuntimeBackend:
             used = {part.ep_name for part in session.get_provider_graph_assignment_info()}
             if used != {self._provider}:
                 raise UnsupportedError(f"{self._provider} left the graph to the CPU")
+        for value in (*session.get_inputs(), *session.get_outputs()):
+            if not ort_values.can_cross(value.type):
+                raise UnsupportedError(f"onnxruntime's Python API cannot carry a {value.type}")
         return PreparedSession(session, [value.name for value in fed_inputs(model.graph)])
 
     def versions(self) -> dict[str, str]:

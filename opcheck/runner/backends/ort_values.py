@@ -19,6 +19,13 @@ def is_beyond_numpy(type_string: str) -> bool:
     return dtype is not None and _is_raw(dtype)
 
 
+def can_cross(type_string: str) -> bool:
+    """The Python API has no form for a sequence of narrow tensors, or for a map to anything but float32."""
+    if type_string.startswith("map("):
+        return _element_type(type_string) is dtypes.FLOAT32
+    return not ("seq(" in type_string and is_beyond_numpy(type_string))
+
+
 def to_feed(value: Value) -> Any:
     """A value as `InferenceSession.run` takes it."""
     if isinstance(value, np.ndarray) and _is_raw(dtypes.from_numpy(value.dtype)):
@@ -43,6 +50,8 @@ def to_ort_value(value: Value, type_string: str) -> OrtValue:
 def from_ort_value(value: OrtValue) -> Value:
     if not value.has_value():
         return None
+    if value.is_sparse_tensor():
+        return value.as_sparse_tensor()
     if not value.is_tensor():
         return _session(identity_model(value.data_type())).run(None, {"x": value})[0]
     if not _is_raw(dtypes.from_code(value.element_type())):

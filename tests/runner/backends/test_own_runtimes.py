@@ -75,9 +75,10 @@ def test_each_misbehaviour_of_a_python_backend_gets_its_status_and_the_run_compl
     wrong = ("nothing", "nones", "bare_scalar", "truncated", "emptied", "wrong_dtype", "off_by_one")
     expected |= dict.fromkeys(wrong, "fail")
     Path("mine.py").write_text(MISBEHAVING)
+    graph = "(int64[1] x, seq(float[3]) s) => (int64[1] a, seq(float[3]) b)"
+    graph += "{ a = Identity(x) b = Identity(s) }"
     values = [np.array([2**60], np.int64), [X, X]]
     for name in expected:
-        graph = "(int64[1] x, seq(float[3]) s) => (int64[1] a, seq(float[3]) b) { a = Identity(x) b = Identity(s) }"
         model = parser.parse_model(f'<ir_version: 8, opset_import: ["": 16]> {name} {graph}')
         write_case(Case(name, model, [DataSet(values, values)]), Path("suite", name))
     code, _ = opcheck(

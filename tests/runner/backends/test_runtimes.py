@@ -21,7 +21,9 @@ TEXTS = np.array(["é", ""], object)
 
 
 def run(backend, graph, *inputs, opset=21):
-    model = parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "mine": 1]> g {graph}')
+    model = parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": {opset}, "ai.onnx.ml": 1, "mine": 1]> g {graph}'
+    )
     return open_backend(backend, BackendOptions(threads=1)).prepare(model).run(list(inputs))
 
 
@@ -54,7 +56,8 @@ def test_small_types_cross_in_both_directions(backend, name):
     ],
 )
 def test_onnxruntime_carries_any_value_beside_a_bfloat16_output(declared, value):
-    graph = f"({declared} a, bfloat16[2] b) => ({declared} y, bfloat16[2] z) {{ y = Identity(a) z = Identity(b) }}"
+    graph = f"({declared} a, bfloat16[2] b) => ({declared} y, bfloat16[2] z)"
+    graph += "{ y = Identity(a) z = Identity(b) }"
     assert_same(
         run("onnxruntime", graph, np.asarray(value) if "bf" in declared else value, BFLOAT), [value, BFLOAT]
     )
@@ -100,6 +103,14 @@ def test_onnxruntime_refuses_a_future_opset_and_a_missing_kernel():
 def test_a_provider_that_leaves_the_work_to_the_cpu_does_not_pass(graph, inputs):
     with pytest.raises(UnsupportedError):  # this provider has no kernels of its own
         run("onnxruntime:azure", graph, *inputs)
+
+
+def test_onnxruntime_is_fed_the_maps_that_it_can_take_and_is_not_blamed_for_the_rest():
+    graph = "(map(string, {0}) x) => ({0}[1,1] y)"
+    graph += '{{ y = ai.onnx.ml.DictVectorizer<string_vocabulary=["a"]>(x) }}'
+    assert_same(run("onnxruntime", graph.format("float"), {"a": ONE.reshape(())}), [ONE.reshape(1, 1)])
+    with pytest.raises(UnsupportedError, match="Python API cannot carry"):
+        run("onnxruntime", graph.format("double"), {"a": np.array(1.0)})
 
 
 def test_openvino_computes_float32_in_float32():
