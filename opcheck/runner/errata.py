@@ -1,16 +1,20 @@
-"""Official cases whose expected values are provably wrong. They are known by content, never by name."""
+"""Official cases that their own graph or the spec contradicts. They are known by content, never by name."""
 
 import tomllib
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 
 @cache
-def _proofs() -> dict[str, str]:
-    errata = tomllib.loads(files(__package__).joinpath("errata.toml").read_text(encoding="utf-8"))
-    return {digest: entry["proof"] for entry in errata.values() for digest in entry["cases"]}
+def entries() -> dict[str, dict[str, Any]]:
+    """By kind of mistake: its `proof`, and its `cases` by digest."""
+    return tomllib.loads(files(__package__).joinpath("errata.toml").read_text(encoding="utf-8"))
 
 
-def disputed(case_digest: str) -> str | None:
-    """Why the case's expected values are wrong, or None if nothing is known against them."""
-    return _proofs().get(case_digest)
+def disputed(case_digest: str, *, raised: bool = False) -> str | None:
+    """Why a mismatch is the case's own fault, or None. With `raised`, why an error in running it is."""
+    for entry in entries().values():
+        if case_digest in entry["cases"] and (not raised or entry.get("invalid_inputs")):
+            return entry["proof"]
+    return None

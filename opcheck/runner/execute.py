@@ -120,9 +120,10 @@ def run_case(
         if not verdict.passed:
             which = f"data set {len(verdicts) - 1}: " if len(case.data_sets) > 1 else ""
             found |= {"phase": phase, "message": (which + verdict.message)[:MAX_MESSAGE]}
-            # The other variants take their expected values from the oracle.
-            if variant in ("base", "constant") and (proof := disputed(description.digest)):
-                status, found["note"] = "disputed", proof
+    # The other variants take their expected values from the oracle.
+    may_be_disputed = status in ("fail", "error") and variant in ("base", "constant")
+    if may_be_disputed and (proof := disputed(description.digest, raised=status == "error")):
+        status, found["note"] = "disputed", proof
     return Execution(
         make_result(description, backend_name, variant, status, **found), outputs, failure, prepared
     )

@@ -83,7 +83,7 @@ def _in_type(case: Case, original: Case, dtype: DType) -> Case:
             expected = expect(model, inputs)
         except (InvalidModelError, UndecidedError) as error:
             raise Skipped(f"with its inputs rounded to {dtype}, {error}") from error
-        data_sets.append(_leave_open(expected, data_set, before))
+        data_sets.append(_keep_marks(expected, data_set, before))
     if all(_is_unscored(allowance) for data_set in data_sets for allowance in data_set.allowances or ()):
         raise Skipped(f"in {dtype}, rounding or overflow leaves no output element decided")
     _free_changed_sizes(model, data_sets)
@@ -113,27 +113,29 @@ def _rounded(value: Value, declared: TypeProto, dtype: DType) -> Value:
     return value
 
 
-def _leave_open(expected: DataSet, original: DataSet, before: DataSet) -> DataSet:
-    """Keeps unscored the elements that the original case leaves to the backend, though the oracle does not."""
+def _keep_marks(expected: DataSet, original: DataSet, before: DataSet) -> DataSet:
+    """Keeps what the original case says beyond the oracle: undecided elements, and zeros that have a sign."""
     if not (original.allowances and before.allowances and expected.allowances):
         return expected
     parts = zip(expected.outputs, expected.allowances, original.allowances, before.allowances, strict=True)
-    return replace(expected, allowances=[_opened(*part) for part in parts])
+    return replace(expected, allowances=[_marked(*part) for part in parts])
 
 
-def _opened(value: Value, allowance: Allowance, original: Allowance, before: Allowance) -> Allowance:
+def _marked(value: Value, allowance: Allowance, original: Allowance, before: Allowance) -> Allowance:
     if isinstance(value, list):
         if not (isinstance(allowance, list) and isinstance(original, list) and isinstance(before, list)):
             return allowance
-        return [_opened(*part) for part in zip(value, allowance, original, before, strict=True)]
+        return [_marked(*part) for part in zip(value, allowance, original, before, strict=True)]
     if not isinstance(value, np.ndarray) or not isinstance(original, np.ndarray):
         return allowance
     left_open = np.isinf(original) & (True if before is None else np.isfinite(np.asarray(before)))
-    if not left_open.any():
+    signed = np.signbit(original)
+    if not (left_open.any() or signed.any()):
         return allowance
-    if left_open.ndim and left_open.shape != value.shape:
+    if original.ndim and original.shape != value.shape:
         raise Skipped("rounding changes the shape of an output that the spec decides only in part")
-    return np.where(left_open, np.inf, np.zeros(value.shape) if allowance is None else np.asarray(allowance))
+    own = np.zeros(value.shape) if allowance is None else np.asarray(allowance)
+    return np.where(left_open | (signed & (value == 0)), original, own)
 
 
 def _is_unscored(allowance: Allowance) -> bool:

@@ -89,8 +89,9 @@ def _sum_error(
 ) -> Array:
     """`magnitude` sums the terms' sizes, `linear` their errors, and `squares` their errors' squares."""
     total = np.abs(result)
-    drift = np.minimum(costs.step * np.sqrt(count / 3), _MOST_DRIFT)
-    error = np.hypot(magnitude * np.maximum(costs.step, costs.accumulator * np.sqrt(count)), drift * total)
+    growth = np.sqrt(count)
+    drift = np.maximum(np.minimum(costs.step * growth / 3**0.5, _MOST_DRIFT), costs.accumulator * growth)
+    error = np.hypot(magnitude * np.maximum(costs.step, costs.accumulator * growth / 4), drift * total)
     error = (error + np.minimum(magnitude * 1e30, costs.underflow * count)) * (count > 1)
     if linear is not None and squares is not None:
         # Independent errors partly cancel. One that the terms share cancels only as far as they do.

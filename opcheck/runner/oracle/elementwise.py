@@ -95,9 +95,9 @@ def _carried(op: str, operands: list[Bounded], result: Array) -> Array:
 
 def comparison_doubt(op: str, x: Bounded, y: Bounded, open_ties: bool = False) -> Array:
     """1 where the operands are close enough for the answer to go either way."""
-    reach = x.doubt() if x is y else x.doubt() + y.doubt()
-    if x is y:  # a test for NaN
-        return (reach == np.inf).astype(float)
+    reach = x.doubt() + y.doubt()
+    if x.error is y.error and op == "ne":  # one tensor against itself is a test for NaN
+        return np.asarray(reach == np.inf, float)
     near = ((reach > 0) | open_ties) & (distance(x.value, y.value) <= reach)
     if op == "eq" and y.source and y.source[0] == "reduce" and _same(y.source[1][0], x):
         # Looking for the extreme: an element without a rival is that extreme, whatever its error.

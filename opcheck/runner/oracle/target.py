@@ -53,7 +53,7 @@ class OracleTarget(NumpyTarget):
         return Bounded(array, dtypes.from_numpy(array.dtype))
 
     def read(self, data: Bounded) -> Array:
-        if data.error is not None and (data.error > 0).any():
+        if data.error is not None and (data.error > 0).any() and not self._pass.family.draws:
             raise UndecidedError(f"what {self.node} does depends on how its operands were rounded")
         return data.value
 
