@@ -125,6 +125,8 @@ def _reevaluate(graph: Graph, scope: Scope, feeds: dict[str, Value], output: str
     for step in reversed(graph.steps):
         if not (needed - feeds.keys()).isdisjoint(filter(None, step.outputs)):
             needed |= {*step.inputs, *step.captures}
+            if step.op == "Gradient":  # which goes back over the steps that make its `y`
+                needed.add(step.attributes["y"])
             steps.append(replace(step, outputs=tuple("" if n in feeds else n for n in step.outputs)))
     if output not in scope and not steps:
         raise InvalidModelError(f"the graph has no value named '{output}'")

@@ -77,7 +77,11 @@ def scan(
 
 @operator("Scan", until=9)
 def scan_batches(
-    sequence_lens: Tensor | None, *inputs: Tensor, body: Subgraph, num_scan_inputs: int, directions: list[int]
+    sequence_lens: Tensor | None,
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: list[int] | None,
 ) -> tuple[Tensor, ...]:
     """Version 8 scans axis 1 of each batch entry on its own, and pads short outputs."""
     if not 0 < num_scan_inputs <= len(inputs):

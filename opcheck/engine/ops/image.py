@@ -21,7 +21,7 @@ def image_decoder(stream: Tensor, *, pixel_format: str) -> Tensor:
         image: Image.Image = Image.open(BytesIO(stream.to_host().tobytes()), formats=_FORMATS)
         if image.mode.startswith("I"):  # 16 bits a sample, which `convert` would clip and not scale
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        pixels = np.atleast_3d(image.convert("L" if gray else "RGB"))
+        pixels = np.atleast_3d(np.asarray(image.convert("L" if gray else "RGB")))
     except (OSError, ValueError, SyntaxError):  # the spec wants an empty matrix, whatever the reason
         return full((0, 0, 1 if gray else 3), 0, UINT8)
     return from_host(pixels[..., ::-1] if pixel_format == "BGR" else pixels, UINT8)

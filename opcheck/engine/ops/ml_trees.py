@@ -134,15 +134,18 @@ def tree_ensemble(
         exists = (ids >= 0) & (ids < np.where(is_leaf, len(leaves), len(features)))
         return np.concatenate([np.where(exists, ids + (is_leaf != 0) * len(features), -1), leaves])
 
+    def padded(column: Array) -> Array:
+        return np.pad(column, (0, len(leaves)))
+
     forest = _Forest(
-        np.array(tree_roots, np.int64),
-        *(
-            np.pad(column, (0, len(leaves)))
-            for column in (features, splits, modes, _missing_is_true(attributes))
-        ),
-        children(*branches[:2]),
-        children(*branches[2:]),
-        _members(modes, *_columns(attributes, "membership_values")),
+        roots=np.array(tree_roots, np.int64),
+        features=padded(features),
+        splits=padded(splits),
+        modes=padded(modes),
+        missing_is_true=padded(_missing_is_true(attributes)),
+        true_children=children(*branches[:2]),
+        false_children=children(*branches[2:]),
+        members=_members(modes, *_columns(attributes, "membership_values")),
     )
     aggregate = list(_AGGREGATES)[one_of("aggregate_function", aggregate_function, range(4))]
     count = int(targets.max(initial=0)) + 1 if n_targets is None else n_targets

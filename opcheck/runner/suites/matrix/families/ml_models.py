@@ -88,7 +88,8 @@ def _branches(c: Draft, modes: tuple[str, ...]) -> tuple[list[str], Array, Array
     grid = np.arange(-2, 3) * (1.5 if c.dtype.is_float else 2)
     x = samples.from_pool(c.rng, c.dtype, (c.shape(24, one_row=1, large=211), _FEATURES), grid)
     c.feed("X", samples.sprinkled(c.rng, x, [math.nan]) if edge else x)
-    missing = c.rng.permutation(count) % 2 if edge and c.flag("missing_tracks_true", crossed=True) else None
+    tracked = edge and mode == "mixed" and c.flag("missing_tracks_true", crossed=True)
+    missing = c.rng.permutation(count) % 2 if tracked else None
     # IEEE 754 makes NaN unequal to any split, against the rule for missing values, so that has its own cases.
     modes = tuple(name for name in modes if not (edge and name == "BRANCH_NEQ"))
     chosen = [modes[node % len(modes)] if mode == "mixed" else mode for node in range(count)]

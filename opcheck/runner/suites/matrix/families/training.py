@@ -28,8 +28,8 @@ def optimizer(c: Draft) -> None:
         c.option("norm_coefficient_post", [None, 0.125])
     shape = c.shape((3, 4), vector=(1,), large=(17, 61))
     shapes = [shape, (5,), (2, 1, 3)][: c.choose("tensors", [1, 2, 3])]
-    # The tensors and their gradients, then the histories: those of squares are positive.
-    lows = {"Adagrad": [-2, -2, 0.1], "Adam": [-2, -2, -2, 0.1], "Momentum": [-2, -2, -2]}[c.op]
+    # The tensors and their gradients, then any momentum, then any sum of squares.
+    lows = [-2.0] * (2 + (c.op != "Adagrad")) + [0.1] * (c.op != "Momentum")
     dtype = c.dtype_of("inputs")
     c.feed("inputs", *(c.draw(each, low, 2, dtype=dtype) for low in lows for each in shapes))
     c.output("outputs", *[dtype] * (len(shapes) * (len(lows) - 1)))
