@@ -24,6 +24,10 @@ class InvalidModelError(ValueError):
     """A model, or the values fed to it, break a rule of the spec."""
 
 
+class NodeError(InvalidModelError):
+    """An invalid model, with the node already named."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to a message about an unknown name, or nothing if no name is near."""
     by_lower = {candidate.lower(): candidate for candidate in known}

@@ -79,8 +79,7 @@ class Tensor:
 
     def to_host(self) -> Array:
         """The data, for an operator that computes off the target. It then shows in `host_ops`."""
-        active_target().leave_to_host()
-        return active_target().read(self.rounded().data)
+        return active_target().fetch(self.rounded().data)
 
     def materialize(self) -> Tensor:
         """The same values, kept in memory and not fused further. For state that a loop carries."""

@@ -1,0 +1,167 @@
+"""Decides which recorded primitives get a buffer, and fuses the rest into the kernels that use them.
+
+Nodes are visited from the results backwards. Each knows by then every element that is asked of it, so it
+can tell whether computing it in place would repeat work.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from heapq import heappop, heappush
+from typing import Protocol
+
+from opcheck.engine.compiler.access import Index
+from opcheck.engine.compiler.group import Group, Tuning
+from opcheck.engine.compiler.kernel import Call, Kernel, Local, load, store
+from opcheck.engine.compiler.nodes import CHEAP, Buffer, Node
+from opcheck.engine.target import VIEWS
+
+_MAX_DEPTH = 64
+_MAX_SELECTED_PIECES = 4
+
+# Who asks for an element, and which. None is an element that data chooses, or one of very many.
+Asker = tuple[Group, Index] | None
+
+
+class Scheduler(Protocol):
+    """Turns kernels into code for one kind of machine."""
+
+    tuning: Tuning
+
+    def schedule(self, kernel: Kernel) -> Call: ...
+
+    def matmul(self, node: Node, ask: Callable[[Node, Asker], None]) -> Callable[[], Call]:
+        """Asks for a large product's operands, and returns what makes its call once they are placed."""
+
+
+def fuse(results: list[Node], scheduler: Scheduler) -> list[Call]:
+    """Gives each result a buffer, and returns the calls that fill them, in order."""
+    return _Fusion(scheduler).run(results)
+
+
+class _Fusion:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
+        self.askers: dict[Node, dict[Asker, int]] = defaultdict(dict)  # with the depth of fusion so far
+        self.queue: list[tuple[int, Node]] = []
+
+    def run(self, results: list[Node]) -> list[Call]:
+        for node in results:
+            node.pinned = True
+            self.ask(node, None)
+        placed: list[tuple[Node, list[Callable[[], Call]]]] = []
+        while self.queue:
+            node = heappop(self.queue)[1]
+            askers = self.askers.pop(node)
+            if node.pinned or not self.fuses(node, askers):
+                node.pinned, node.buffer = True, Buffer(node)
+                placed.append((node, list(self.start_kernels(node, node.buffer))))
+            else:
+                for asker, depth in askers.items():
+                    self.ask_operands(node, asker, depth + 1)
+        calls = []
+        for node, makers in reversed(placed):
+            for make in makers:
+                calls.append(make())
+                calls[-1].label = calls[-1].label or node.label
+        for node, _ in placed:
+            node.operands, node.foldable = (), node.folded is not None
+        return calls
+
+    def ask(self, node: Node, asker: Asker, depth: int = 0) -> None:
+        if node.buffer is None:
+            if node not in self.askers:
+                heappush(self.queue, (-node.serial, node))
+            self.askers[node][asker] = max(depth, self.askers[node].get(asker, 0))
+
+    def ask_operands(self, node: Node, asker: Asker, depth: int) -> None:
+        if asker is None or node.op == "take":
+            for operand in node.operands[: None if asker is None else 1]:
+                self.ask(operand, None, depth)
+        if asker is not None:
+            group, index = asker
+            for operand, operand_index in group.operands(node, index):
+                self.ask(operand, (group, operand_index), depth)
+
+    def fuses(self, node: Node, askers: dict[Asker, int]) -> bool:
+        if not node.operands:
+            return True
+        if node.op == "concat" and self.copies_pieces(node):
+            return False
+        if max(askers.values()) > (2 * _MAX_DEPTH if node.op in VIEWS else _MAX_DEPTH):
+            return False
+        if node.op in VIEWS or node.weight <= CHEAP:
+            return True
+        asker = next(iter(askers))
+        if asker is None or len(askers) > 1:
+            return False
+        group, index = asker
+        if node.op == "reduce":
+            return group.is_short(node, index) or group.fits_row(node, index)
+        if not group.tuned or not group.repeats(node, index):
+            return True
+        return bool(node.summarises) and group.fits_row(node, index)
+
+    def copies_pieces(self, concat: Node) -> bool:
+        """Selecting among pieces computes all of them for each element, which only small tensors afford."""
+        return len(concat.operands) > _MAX_SELECTED_PIECES or concat.size >= self.scheduler.tuning.tuned_from
+
+    def start_kernels(self, node: Node, buffer: Buffer) -> Iterator[Callable[[], Call]]:
+        if node.op == "matmul":
+            yield self.scheduler.matmul(node, self.ask)
+        elif node.op == "concat" and self.copies_pieces(node):
+            start = 0
+            for piece in node.operands:
+                group = self.group_over(piece)
+                yield partial(self.copy, group, piece, node, buffer, node.params[0], start)
+                start += piece.shape[node.params[0]]
+        elif node.op == "scatter":
+            original, indices, updates = node.operands
+            yield partial(self.copy, self.group_over(original), original, node, buffer, 0, 0)
+            group = self.group_over(updates, flat=True)
+            self.ask(indices, (group, group.index))
+            yield partial(self.scatter, group, node, buffer)
+        elif node.op == "scan":
+            yield partial(self.scan, self.group_over(node.operands[0], flat=True), node, buffer)
+        else:
+            group = Group(node.shape, 0, self.scheduler.tuning)
+            self.ask_operands(node, (group, group.index), 1)
+            yield partial(self.fill, group, node, buffer)
+
+    def group_over(self, source: Node, flat: bool = False) -> Group:
+        group = Group(source.shape, 0, self.scheduler.tuning, flat)
+        self.ask(source, (group, group.index))
+        return group
+
+    def finish(self, group: Group, kernel: Kernel) -> Call:
+        call = self.scheduler.schedule(kernel)
+        call.label = " + ".join(label for label in reversed(group.labels) if label)
+        return call
+
+    def fill(self, group: Group, node: Node, buffer: Buffer) -> Call:
+        place = group.address(buffer, group.exprs.flatten(group.index, node.shape))
+        effect = store(group.exprs, *place, group.compute(node, group.index))
+        return self.finish(group, group.kernel([effect]))
+
+    def copy(self, group: Group, source: Node, node: Node, buffer: Buffer, axis: int, start: int) -> Call:
+        exprs, index = group.exprs, list(group.index)
+        index[axis] = exprs.index(index[axis], start)
+        place = group.address(buffer, exprs.flatten(index, node.shape))
+        return self.finish(group, group.kernel([store(exprs, *place, group.value(source, group.index))]))
+
+    def scatter(self, group: Group, node: Node, buffer: Buffer) -> Call:
+        exprs, index, (axis, combiner) = group.exprs, list(group.index), node.params
+        index[axis] = exprs.pick(group.value(node.operands[1], group.index), node.shape[axis])
+        place = group.address(buffer, exprs.flatten(index, node.shape))
+        effect = store(exprs, *place, group.value(node.operands[2], group.index), combiner)
+        return self.finish(group, group.kernel([effect], in_order=group.axes[axis]))
+
+    def scan(self, group: Group, node: Node, buffer: Buffer) -> Call:
+        exprs, (combiner, axis) = group.exprs, node.params
+        total = Local(node.dtype, 1, exprs.anchor(), combiner)
+        place = group.address(buffer, exprs.flatten(group.index, node.shape))
+        effects = [
+            store(exprs, total, exprs.zero, group.value(node.operands[0], group.index), combiner),
+            store(exprs, *place, load(exprs, total, exprs.zero, group.axes[axis])),
+        ]
+        return self.finish(group, group.kernel(effects, in_order=group.axes[axis]))

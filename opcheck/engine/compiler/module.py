@@ -1,0 +1,44 @@
+"""Joins the kernels of one flush into a source file, with the parts of the prelude that they use."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+from opcheck.engine.compiler.kernel import Call
+
+_CALLED = re.compile(r"(\w+)\(")
+
+
+@dataclass(frozen=True)
+class Module:
+    source: str
+    names: dict[str, str]  # each kernel's function, by the kernel's own source
+    tuned: bool
+
+
+@cache
+def _prelude() -> tuple[str, dict[str, str]]:
+    head, *blocks = files(__package__).joinpath("prelude.h").read_text().split("\n\n")
+    functions = {}
+    for block in blocks:
+        for bits, suffix in ((32, "f"), (64, "")):
+            text = Template(block).substitute(T=f"f{bits}", f=suffix, bits=bits)
+            functions[_CALLED.findall(text[text.index("INLINE") :])[0]] = text
+    return re.sub(r"//.*\n", "", head), functions
+
+
+def assemble(dialect: str, calls: list[Call]) -> Module:
+    """`dialect` defines INLINE, LIBM and BITCAST, and whatever else its kernels use."""
+    sources = dict.fromkeys(call.source for call in calls if call.source)
+    names = {source: f"kernel{position}" for position, source in enumerate(sources)}
+    kernels = "\n\n".join(source.replace("KERNEL", name) for source, name in names.items())
+    head, functions = _prelude()
+    called, used = set(_CALLED.findall(kernels)), []
+    for name in reversed(functions):  # a function calls only those above it
+        if name in called:
+            used.append(functions[name])
+            called.update(_CALLED.findall(functions[name]))
+    source = "\n\n".join([head, dialect, *reversed(used), kernels]) + "\n"
+    return Module(source, names, any(call.tuned for call in calls))

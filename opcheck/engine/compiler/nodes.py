@@ -1,0 +1,99 @@
+"""The record of primitives that a compiled target has yet to run, and the buffers that hold their results."""
+
+from __future__ import annotations
+
+import weakref
+from itertools import count
+from math import prod
+from typing import Any
+
+from opcheck.dtypes import Array, DType
+from opcheck.engine.target import ELEMENTWISE, FLOAT_FUNCTIONS, VIEWS, Params, Shape
+
+CHEAP = 4  # up to this weight, computing a value again beats a trip through memory
+_COSTLY = (FLOAT_FUNCTIONS | {"div", "floordiv", "mod", "fmod", "pow"}) - {"floor", "ceil", "rint", "trunc"}
+_NEVER_FUSED = frozenset({"scan", "scatter", "matmul"})
+_FOLDABLE_SIZE = 4096
+_serials = count()
+
+
+def weight_of(op: str) -> int:
+    """Roughly, instructions for each element."""
+    return 2 * CHEAP if op in _COSTLY else 0 if op in VIEWS or op in ("full", "iota") else 1
+
+
+class Buffer:
+    """Row-major elements in the target's memory."""
+
+    __slots__ = ("array", "dtype", "fixed", "memory", "owner", "size")
+
+    def __init__(self, owner: Node, array: Array | None = None) -> None:
+        self.size, self.dtype = owner.size, owner.dtype
+        self.owner = weakref.ref(owner)  # while it lives, a later flush may need the contents
+        self.fixed = not owner.varies
+        self.array = array  # the contents of an input or a constant, on the host
+        self.memory: Any = None  # None until it is uploaded or computed, and for a temporary
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.numpy.itemsize
+
+
+class Node:
+    """One primitive's result. Once it has a buffer, it forgets its operands."""
+
+    __slots__ = (
+        *("__weakref__", "buffer", "dtype", "foldable", "folded", "label", "op", "operands", "packed"),
+        *("params", "pinned", "products", "serial", "shape", "size", "sources", "summarises", "varies"),
+        *("weight", "windowed"),
+    )
+
+    def __init__(
+        self, op: str, operands: tuple[Node, ...], params: Params, shape: Shape, dtype: DType, label: str = ""
+    ) -> None:
+        self.op, self.operands, self.params, self.shape, self.dtype = op, operands, params, shape, dtype
+        self.size = size = prod(shape)
+        self.label = label
+        self.serial = next(_serials)
+        self.buffer: Buffer | None = None
+        self.pinned = op in _NEVER_FUSED  # whether it must get a buffer
+        self.folded: Array | None = None  # its value on the host, if known
+        self.sources: frozenset[int] = frozenset()  # the inputs that `folded` came from
+        self.products = 0  # how many matrix products have it on their right
+        self.packed: Node | None = None
+
+        varies, foldable, weight = False, size <= _FOLDABLE_SIZE and op != "matmul", weight_of(op)
+        windowed, summarises = op == "window", 0
+        for operand in operands:
+            varies = varies or operand.varies
+            # Arithmetic on float inputs is tensor data, whatever it is used for.
+            data = operand.varies and operand.dtype.is_float and op not in VIEWS
+            foldable = foldable and operand.foldable and not data
+            if not operand.pinned:
+                weight += operand.weight
+                windowed = windowed or operand.windowed
+                if operand.summarises and operand.size == size and (op in ELEMENTWISE or op == "reshape"):
+                    summarises = operand.summarises
+        if op == "reduce":
+            weight, windowed, summarises = weight + 4 * CHEAP, False, operands[0].size // size
+        self.varies: bool = varies  # whether it depends on the model's inputs
+        self.foldable: bool = foldable  # whether it could be shape arithmetic
+        self.weight: int = min(weight, 1000)  # of all that is fused into it
+        self.windowed: bool = windowed
+        self.summarises: int = summarises  # for a reduction and what follows from it: the elements reduced
+
+    @classmethod
+    def from_host(cls, array: Array, dtype: DType, input_position: int | None = None) -> Node:
+        node = cls("host", (), (), array.shape, dtype)
+        node.pinned, node.folded = True, array
+        if input_position is not None:
+            node.varies, node.sources = True, frozenset([input_position])
+        node.buffer = Buffer(node, array)
+        return node
+
+    def under_reshapes(self) -> Node:
+        """The node that has the same elements in the same order."""
+        node = self
+        while node.op == "reshape" and not node.pinned:
+            node = node.operands[0]
+        return node

@@ -1,0 +1,74 @@
+"""Primitives that a compiled target builds from simpler ones, to gain parallel work or to spare a kernel."""
+
+from math import isqrt
+
+from opcheck.dtypes import INT64
+from opcheck.engine.target import identity_of
+from opcheck.engine.tensor import Tensor, constant, elementwise, full, iota, where
+
+_RANKED_UP_TO = 64
+SCAN_BLOCK = 256
+
+
+def multiply_and_sum(a: Tensor, b: Tensor) -> Tensor:
+    return (a[..., None] * b[..., None, :, :]).sum(-2)
+
+
+def reduce_in_parts(x: Tensor, combiner: str, axes: tuple[int, ...], parts: int) -> Tensor:
+    """Reduces about `parts` stretches apart and then their results, which also keeps a long sum accurate."""
+    axis = max(axes, key=lambda axis: x.shape[axis])
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    length = max(size // parts, 1)
+    length -= length % 64 if length > 64 else 0  # so that vectors stay aligned
+    whole = size - size % length
+    split = x.along(axis, slice(whole)).reshape((*before, whole // length, length, *after))
+    partial = split.reduce(combiner, [a + (a >= axis) for a in axes], keepdims=True).materialize()
+    total = partial.reduce(combiner, axis)
+    if whole == size:
+        return total
+    rest = x.along(axis, slice(whole, None)).reduce(combiner, axes, keepdims=True).materialize()
+    return elementwise(combiner, total, rest)
+
+
+def scan_in_blocks(x: Tensor, combiner: str, axis: int) -> Tensor:
+    rows = x.moveaxis(axis, -1)
+    *lead, size = rows.shape
+    identity, length = identity_of(combiner, x.dtype), min(SCAN_BLOCK, isqrt(size))
+    blocks = rows.pad([(0, -size % length)], identity).reshape((*lead, -1, length)).scan(combiner, -1)
+    carried = blocks[..., :-1, -1].scan(combiner, -1).pad([(1, 0)], identity)
+    joined = elementwise(combiner, carried[..., None], blocks)
+    return joined.reshape((*lead, -1))[..., :size].moveaxis(-1, axis)
+
+
+def argsort(x: Tensor, axis: int, descending: bool) -> Tensor:
+    keys = x.moveaxis(axis, -1)
+    size = keys.shape[-1]
+    if size > _RANKED_UP_TO:
+        return _bitonic_order(keys, descending).moveaxis(-1, axis)
+    places = iota(size)
+    earlier = _precedes(keys[..., None, :], places, keys[..., None], places[:, None], descending)
+    ranks = earlier.to(INT64).sum(-1)
+    return full(keys.shape, 0, INT64).scatter(ranks, places.broadcast_to(keys.shape), -1).moveaxis(-1, axis)
+
+
+def _precedes(a: Tensor, a_place: Tensor, b: Tensor, b_place: Tensor, descending: bool) -> Tensor:
+    low, high = (b, a) if descending else (a, b)
+    if not a.dtype.is_float:
+        return (low < high) | (a.eq(b) & (a_place < b_place))
+    tied = a.eq(b) | (a.isnan() & b.isnan())
+    return (low < high) | (high.isnan() & ~low.isnan()) | (tied & (a_place < b_place))
+
+
+def _bitonic_order(keys: Tensor, descending: bool) -> Tensor:
+    """A sorting network whose exchanges all point one way, so that it needs no padding to a power of two."""
+    size = keys.shape[-1]
+    places = iota(size)
+    keys, order = keys.materialize(), places.broadcast_to(keys.shape).materialize()
+    for level in range((size - 1).bit_length()):
+        for flipped in ((2 << level) - 1, *(1 << bit for bit in reversed(range(level)))):
+            partner = places ^ constant(flipped, INT64)  # not a literal, so that all passes share a kernel
+            other_keys, other_order = keys.take(partner, -1), order.take(partner, -1)
+            in_order = _precedes(keys, order, other_keys, other_order, descending).eq(places < partner)
+            stays = in_order | (partner >= size)
+            keys, order = where(stays, keys, other_keys).materialize(), where(stays, order, other_order).materialize()
+    return order

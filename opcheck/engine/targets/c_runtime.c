@@ -1,0 +1,93 @@
+// What every generated C module runs on: a thread pool and a launch loop. It is compiled once for each machine.
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+typedef long long i64;
+typedef void Kernel(void **args, i64 begin, i64 end, char *scratch);
+
+enum { MAX_THREADS = 256, SPINS = 40000 };
+
+static struct { Kernel *kernel; void **args; char *scratch; i64 scratch_size, chunk; int threads; } job;
+static struct { _Alignas(128) atomic_llong next; i64 end; } shares[MAX_THREADS];
+static atomic_uint generation;  // odd while a job is open
+static atomic_int working, sleeping, owned;
+static int started = 1;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+
+static void relax(int spins) {
+  if (spins % 256 == 255) sched_yield();
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
+// Each thread starts on its own share, which keeps its cache warm from one launch to the next.
+static void work(int thread) {
+  for (int k = 0; k < job.threads; k++) {
+    int share = (thread + k) % job.threads;
+    for (i64 begin, end = shares[share].end; (begin = atomic_fetch_add(&shares[share].next, job.chunk)) < end;)
+      job.kernel(job.args, begin, begin + job.chunk < end ? begin + job.chunk : end,
+                 job.scratch + thread * job.scratch_size);
+  }
+}
+
+static void *serve(void *argument) {
+  int thread = (int)(size_t)argument;
+  for (unsigned seen = 0;;) {
+    for (int spins = 0; generation == seen && spins < SPINS; spins++) relax(spins);
+    if (generation == seen) {
+      pthread_mutex_lock(&mutex);
+      for (sleeping++; generation == seen;) pthread_cond_wait(&wake, &mutex);
+      sleeping--;
+      pthread_mutex_unlock(&mutex);
+    }
+    seen = generation;
+    if (seen & 1) {
+      working++;
+      if (generation == seen && thread < job.threads) work(thread);
+      working--;
+    }
+  }
+  return 0;
+}
+
+static void forget_threads(void) {
+  started = 1, generation = 0, working = 0, sleeping = 0, owned = 0;
+  mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER, wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+}
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0, forget_threads); }
+
+static void launch(Kernel *kernel, void **args, i64 tasks, int threads, char *scratch, i64 scratch_size) {
+  if (threads > MAX_THREADS) threads = MAX_THREADS;
+  if (threads < 2 || atomic_exchange(&owned, 1)) {
+    kernel(args, 0, tasks, scratch);
+    return;
+  }
+  // If a thread cannot start, the others take its share.
+  for (pthread_t id; started < threads && !pthread_create(&id, 0, serve, (void *)(size_t)started);) started++;
+  job.kernel = kernel, job.args = args, job.scratch = scratch, job.scratch_size = scratch_size;
+  job.threads = threads, job.chunk = (tasks + 8 * threads - 1) / (8 * threads);
+  for (int k = 0; k < threads; k++) shares[k].next = tasks * k / threads, shares[k].end = tasks * (k + 1) / threads;
+  generation++;
+  if (sleeping) {
+    pthread_mutex_lock(&mutex);
+    pthread_cond_broadcast(&wake);
+    pthread_mutex_unlock(&mutex);
+  }
+  work(0);
+  generation++;
+  for (int spins = 0; working; spins++) relax(spins);
+  owned = 0;
+}
+
+// Each call is a kernel, its tasks, its threads, its number of arguments, and a (slot, offset) pair for each.
+void opcheck_run(const i64 *calls, i64 count, char **addresses, char *scratch, i64 scratch_size) {
+  for (; count--; calls += 4 + 2 * calls[3]) {
+    void *args[calls[3]];
+    for (int k = 0; k < calls[3]; k++) args[k] = addresses[calls[4 + 2 * k]] + calls[5 + 2 * k];
+    launch((Kernel *)calls[0], args, calls[1], calls[2], scratch, scratch_size);
+  }
+}

@@ -1,0 +1,127 @@
+"""An NVIDIA GPU as a device for generated CUDA."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from opcheck.dtypes import Array, DType
+from opcheck.engine.compiler import gpu, gpu_matmul
+from opcheck.engine.compiler.fuse import Asker
+from opcheck.engine.compiler.group import Tuning
+from opcheck.engine.compiler.kernel import Call, Kernel
+from opcheck.engine.compiler.module import Module
+from opcheck.engine.compiler.nodes import Node
+from opcheck.engine.target import Shape
+from opcheck.engine.targets.device import Argument, Memory
+from opcheck.engine.tensor import Tensor
+
+_DIALECT = """\
+#define INLINE static __device__ __forceinline__
+#define LIBM(function) function
+#define BITCAST(From, To, x) bitcast<From, To>(x)
+template <class From, class To> INLINE To bitcast(From from) { To to; memcpy(&to, &from, sizeof to); return to; }
+template <class T, int N> struct alignas(sizeof(T) * N) Pack { T lanes[N]; };"""
+
+Launch = Callable[[], None]
+
+
+class Driver(Protocol):
+    """One GPU with one stream, on which everything happens in order."""
+
+    def versions(self) -> dict[str, str]: ...
+
+    def allocate(self, nbytes: int) -> Memory: ...
+
+    def copy_in(self, address: int, array: Array) -> None: ...
+
+    def copy_out(self, array: Array, address: int) -> None: ...
+
+    def load(self, source: str, tuned: bool) -> Any: ...
+
+    def launch(self, module: Any, name: str, blocks: int, threads: int, pointers: list[int]) -> None: ...
+
+    def multiply(self, product: gpu_matmul.Product, result_type: DType, pointers: list[int]) -> None: ...
+
+    def record(self, launch: Launch) -> Launch:
+        """Something that repeats the launches at less cost."""
+
+    def seconds(self, launch: Launch) -> float:
+        """By the GPU's own clock."""
+
+
+class GpuDevice:
+    dialect = _DIALECT
+
+    def __init__(self, driver: Driver, tuned_from: int = 8192) -> None:
+        self.driver = driver
+        self.tuning = Tuning(tuned_from, 128, 128 * tuned_from, stages_windows=False)
+
+    def versions(self) -> dict[str, str]:
+        return self.driver.versions()
+
+    def schedule(self, kernel: Kernel) -> Call:
+        return gpu.schedule(kernel)
+
+    def product(self, a: Tensor, b: Tensor, shape: Shape) -> Node | None:
+        return gpu_matmul.product(a.data, b.data, shape) if a.dtype.is_float else None
+
+    def narrowed(self, node: Node, dtype: DType) -> Node | None:
+        return gpu_matmul.narrowed(node, dtype)
+
+    def matmul(self, node: Node, ask: Callable[[Node, Asker], None]) -> Callable[[], Call]:
+        return gpu_matmul.plan(node, ask)
+
+    def allocate(self, nbytes: int, previous: Any = None) -> Memory:
+        return previous or self.driver.allocate(nbytes)
+
+    def upload(self, array: Array, previous: Any = None) -> Memory:
+        memory = self.allocate(array.nbytes, previous)
+        self.driver.copy_in(memory.address, np.ascontiguousarray(array))
+        return memory
+
+    def download(self, memory: Memory, shape: Shape, dtype: DType) -> Array:
+        array = np.empty(shape, dtype.numpy)
+        self.driver.copy_out(array, memory.address)
+        return array
+
+    def link(self, module: Module, calls: list[Call], arguments: list[list[Argument]]) -> "GpuExecutable":
+        return GpuExecutable(self.driver, module, calls, arguments)
+
+
+class GpuExecutable:
+    def __init__(self, driver: Driver, module: Module, calls: list[Call], arguments: list[list[Argument]]) -> None:
+        self._driver = driver
+        self._arguments = arguments
+        loaded = driver.load(module.source, module.tuned) if module.names else None
+        self._launchers = [
+            partial(driver.launch, loaded, module.names[c.source], c.settings["blocks"], c.settings["threads"])
+            if c.source
+            else partial(driver.multiply, c.settings["product"], c.pointers[0].dtype)
+            for c in calls
+        ]
+        self._addresses: list[int] = []
+        self._recorded: Launch | None = None
+
+    def _launches(self, addresses: list[int]) -> list[Launch]:
+        return [
+            partial(launcher, [addresses[slot] + offset for slot, offset in arguments])
+            for launcher, arguments in zip(self._launchers, self._arguments, strict=True)
+        ]
+
+    def _launch_all(self) -> None:
+        for launch in self._launches(self._addresses):
+            launch()
+
+    def run(self, addresses: list[int]) -> None:
+        """From the second run on, all launches go as one graph."""
+        if addresses != self._addresses:
+            self._addresses, self._recorded = addresses, None
+            self._launch_all()
+        else:
+            self._recorded = self._recorded or self._driver.record(self._launch_all)
+            self._recorded()
+
+    def time_calls(self, addresses: list[int]) -> list[float]:
+        return [self._driver.seconds(launch) for launch in self._launches(addresses)]

@@ -1,0 +1,133 @@
+"""The real GPU, through the CUDA driver."""
+
+import weakref
+from array import array as packed_array
+from collections import deque
+from collections.abc import Callable
+from functools import cache, cached_property, lru_cache
+from threading import RLock
+from typing import Any
+
+from opcheck.dtypes import Array, DType
+from opcheck.engine.compiler.gpu_matmul import Product
+from opcheck.engine.targets import nvrtc
+from opcheck.engine.targets.cublas import Cublas
+from opcheck.engine.targets.cuda import Launch
+from opcheck.engine.targets.nvrtc import INSTALL_HINT, CudaError, checked
+from opcheck.errors import UnavailableError
+
+_POOL_BYTES = 1 << 28  # freed memory that the driver keeps for the next allocation
+
+
+class _Resource:
+    """Something that the driver holds for as long as this object lives."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+        self.address = int(handle)
+
+
+class CudaDriver:
+    def __init__(self) -> None:
+        try:
+            from cuda.bindings import driver
+        except ImportError as error:
+            raise UnavailableError(f"the cuda target needs cuda-bindings. {INSTALL_HINT}") from error
+        self._cu = cu = driver
+        try:
+            checked(cu.cuInit(0))
+            device = checked(cu.cuDeviceGet(0))
+            self._context = checked(cu.cuDevicePrimaryCtxRetain(device))
+        except CudaError as error:
+            raise UnavailableError(f"the cuda target needs an NVIDIA GPU, and none can be used: {error}") from error
+        except RuntimeError as error:
+            raise UnavailableError("the cuda target needs an NVIDIA GPU, and its driver is not installed") from error
+        checked(cu.cuCtxSetCurrent(self._context))
+        attribute = cu.CUdevice_attribute
+        major = checked(cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))
+        minor = checked(cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
+        self._architecture = f"sm_{major}{minor}"
+        name = checked(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
+        self._versions = {"gpu": name, "cuda driver": str(checked(cu.cuDriverGetVersion())), "nvrtc": nvrtc.version()}
+        self._stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        pool = checked(cu.cuDeviceGetDefaultMemPool(device))
+        checked(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(_POOL_BYTES)))
+        # A finalizer may run while a graph is being recorded, when nothing else may touch the stream.
+        self._unused: deque[tuple[Callable[..., Any], tuple[Any, ...]]] = deque()
+        self._lock = RLock()
+        self.load = lru_cache(maxsize=256)(self._load)
+
+    def versions(self) -> dict[str, str]:
+        return self._versions
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with self._lock:
+            self._cu.cuCtxSetCurrent(self._context)
+            return checked(function(*arguments))
+
+    def _own(self, handle: Any, release: Callable[..., Any], *arguments: Any) -> _Resource:
+        resource = _Resource(handle)
+        weakref.finalize(resource, self._unused.append, (release, (handle, *arguments))).atexit = False
+        return resource
+
+    def allocate(self, nbytes: int) -> _Resource:
+        with self._lock:
+            while self._unused:
+                release, arguments = self._unused.popleft()
+                self._call(release, *arguments)
+        pointer = self._call(self._cu.cuMemAllocAsync, max(nbytes, 1), self._stream)
+        return self._own(pointer, self._cu.cuMemFreeAsync, self._stream)
+
+    def copy_in(self, address: int, array: Array) -> None:
+        self._call(self._cu.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes, self._stream)
+
+    def copy_out(self, array: Array, address: int) -> None:
+        self._call(self._cu.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, self._stream)
+        self._call(self._cu.cuStreamSynchronize, self._stream)
+
+    def _load(self, source: str, tuned: bool) -> _Resource:
+        cubin = nvrtc.compile_cubin(source, self._architecture, tuned)
+        return self._own(self._call(self._cu.cuModuleLoadData, cubin), self._cu.cuModuleUnload)
+
+    def launch(self, module: _Resource, name: str, blocks: int, threads: int, pointers: list[int]) -> None:
+        function = self._call(self._cu.cuModuleGetFunction, module.handle, name.encode())
+        values = packed_array("Q", pointers)
+        first = values.buffer_info()[0]
+        table = packed_array("Q", range(first, first + values.itemsize * len(values), values.itemsize))
+        shape = (blocks, 1, 1, threads, 1, 1)
+        self._call(self._cu.cuLaunchKernel, function, *shape, 0, self._stream, table.buffer_info()[0], 0)
+
+    @cached_property
+    def _cublas(self) -> Cublas:
+        return Cublas(int(self._stream), self.allocate)
+
+    def multiply(self, product: Product, result_type: DType, pointers: list[int]) -> None:
+        with self._lock:
+            self._cu.cuCtxSetCurrent(self._context)
+            self._cublas.multiply(product, result_type, pointers)
+
+    def record(self, launch: Launch) -> Launch:
+        cu = self._cu
+        with self._lock:
+            mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+            self._call(cu.cuStreamBeginCapture, self._stream, mode)
+            try:
+                launch()
+            finally:
+                graph = self._call(cu.cuStreamEndCapture, self._stream)
+        executable = self._own(self._call(cu.cuGraphInstantiate, graph, 0), cu.cuGraphExecDestroy)
+        self._call(cu.cuGraphDestroy, graph)
+        return lambda: self._call(cu.cuGraphLaunch, executable.handle, self._stream)
+
+    def seconds(self, launch: Launch) -> float:
+        cu = self._cu
+        start, end = (self._own(self._call(cu.cuEventCreate, 0), cu.cuEventDestroy) for _ in range(2))
+        self._call(cu.cuEventRecord, start.handle, self._stream)
+        launch()
+        self._call(cu.cuEventRecord, end.handle, self._stream)
+        self._call(cu.cuEventSynchronize, end.handle)
+        return self._call(cu.cuEventElapsedTime, start.handle, end.handle) / 1000
+
+
+open_driver = cache(CudaDriver)

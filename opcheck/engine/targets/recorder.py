@@ -1,0 +1,106 @@
+"""Records primitives as nodes for the compiler, and folds shape arithmetic on the host."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+import numpy as np
+
+from opcheck.dtypes import Array, DType
+from opcheck.engine import eager
+from opcheck.engine.compiler import rewrite
+from opcheck.engine.compiler.nodes import Node
+from opcheck.engine.target import Params, Shape, active_target, identity_of
+from opcheck.engine.targets.device import Device
+from opcheck.engine.tensor import Tensor
+
+_SPLIT_FROM = 1 << 15  # elements for one task
+_LONGEST_SUM = 1 << 18
+
+
+def record(device: Device, op: str, operands: Sequence[Node], params: Params, shape: Shape, dtype: DType) -> Node:
+    label = active_target().node
+    if 0 in shape:
+        return Node("full", (), (0,), shape, dtype)
+    x = operands[0] if operands else None
+    if x is None:
+        return Node(op, (), params, shape, dtype, label)
+    match op:
+        case "cast" | "bitcast" if x.dtype is dtype:
+            return x
+        case "cast" if narrowed := device.narrowed(x.under_reshapes(), dtype):
+            return record(device, "reshape", [narrowed], (), shape, dtype)
+        case "reshape" if (x := x.under_reshapes()).shape == shape:
+            return x
+        case "reshape":
+            operands = [x]
+        case "materialize":
+            x.under_reshapes().pinned = True
+            return x
+        case "pad" if not x.size:
+            op, operands, params = "broadcast", operands[1:], ()
+        case "pow" if operands[1].size == 1 and (exponent := fold_constant(operands[1])) is not None:
+            operands = [x, Node("full", (), (exponent.item(),), operands[1].shape, dtype)]
+        case "reduce" if not x.size:
+            return Node("full", (), (identity_of(params[0], dtype),), shape, dtype, label)
+        case "reduce" | "scan" if x.size == prod(shape) and (op == "reduce" or x.shape[params[1]] == 1):
+            return x
+        case "reduce" if (parts := _parts(x, params[1], device.tuning.tasks)) > 1:
+            return _rewritten(rewrite.reduce_in_parts, operands, *params, parts)
+        case "scan" if x.shape[params[1]] > max(16 * rewrite.SCAN_BLOCK, x.size // (8 * device.tuning.tasks)):
+            return _rewritten(rewrite.scan_in_blocks, operands, *params)
+        case "argsort":
+            return _rewritten(rewrite.argsort, operands, *params)
+        case "matmul":
+            return _rewritten(_product, operands, device, shape)
+    return Node(op, tuple(operands), params, shape, dtype, label)
+
+
+def _rewritten(function: Callable[..., Tensor], operands: Sequence[Node], *arguments: object) -> Node:
+    target = active_target()
+    tape, target.tape = target.tape, None
+    try:
+        return function(*[Tensor(x.shape, x.dtype, x.dtype, x) for x in operands], *arguments).data
+    finally:
+        target.tape = tape
+
+
+def _product(a: Tensor, b: Tensor, device: Device, shape: Shape) -> Tensor:
+    if prod(shape) * a.shape[-1] >= max(device.tuning.library_matmul_from, 1):
+        if prod(b.shape[:-2]) == 1:  # one large product in place of many small ones
+            a, b = a.flatten(a.ndim - 1), b.reshape(b.shape[-2:])
+        if node := device.product(a, b, (a.shape[0], b.shape[1]) if b.ndim == 2 else shape):
+            node.label = active_target().node
+            return Tensor(node.shape, node.dtype, node.dtype, node).reshape(shape)
+    return rewrite.multiply_and_sum(a, b).reshape(shape)
+
+
+def _parts(x: Node, axes: tuple[int, ...], wanted_tasks: int) -> int:
+    """Into how many stretches to cut a reduction that is very long, or that has too few results to share out."""
+    if x.size < _SPLIT_FROM:
+        return 1
+    count = prod(x.shape[axis] for axis in axes)
+    side_by_side = min(32, prod(x.shape[max(axis for axis in axes if x.shape[axis] > 1) + 1 :]))
+    tasks = x.size // count // side_by_side
+    if count * side_by_side < _SPLIT_FROM or (tasks >= wanted_tasks and count < _LONGEST_SUM):
+        return 1
+    return min(count * side_by_side >> 13, max(4 * wanted_tasks // tasks, count >> 14))
+
+
+def fold(node: Node) -> Array | None:
+    """The node's value, if the host has it or it could be shape arithmetic. Kernels never use it."""
+    needed, pending = set(), [node]
+    while pending:
+        if (found := pending.pop()).folded is None and found not in needed:
+            if not found.foldable:
+                return None
+            needed.add(found)
+            pending += found.operands
+    for step in sorted(needed, key=lambda step: step.serial):
+        values = [np.asarray(operand.folded) for operand in step.operands]
+        step.folded = eager.evaluate(step.op, values, step.params, step.shape, step.dtype)
+        step.sources = frozenset().union(*[operand.sources for operand in step.operands])
+    return node.folded
+
+
+def fold_constant(node: Node) -> Array | None:
+    return None if node.varies else fold(node)
