@@ -50,7 +50,7 @@ _Scope = ChainMap[str, _Group]
 
 
 def round_to(array: Array, dtype: DType) -> Array:
-    """Rounds to nearest. A finite value stays finite, so that an ordinary case does not become an edge case."""
+    """Rounds to nearest. A finite value stays finite, or an ordinary case would become an edge case."""
     if dtype.max < FLOAT32.max:
         array = np.where(np.isfinite(array), np.clip(array, dtype.min, dtype.max), array)
     return array.astype(dtype.numpy)

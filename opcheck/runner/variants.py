@@ -8,7 +8,7 @@ from onnx import ModelProto, NodeProto, TypeProto, checker, numpy_helper, shape_
 from opcheck import dtypes
 from opcheck.dtypes import DType
 from opcheck.errors import InvalidModelError, UnsupportedError
-from opcheck.records import Variant
+from opcheck.records import Standing, Variant
 from opcheck.runner.case import Allowance, Case, DataSet, Value, fed_inputs
 from opcheck.runner.ir_version import stamp
 from opcheck.runner.judge import judge
@@ -88,7 +88,7 @@ def _in_type(case: Case, original: Case, dtype: DType) -> Case:
         raise Skipped(f"in {dtype}, rounding or overflow leaves no output element decided")
     _free_changed_sizes(model, data_sets)
     # The oracle gave the case's own answer, and that agreement carries over to the other type.
-    standing = "self-only" if case.standing == "self-only" else "corroborated"
+    standing: Standing = "self-only" if case.standing == "self-only" else "corroborated"
     return replace(case, data_sets=data_sets, standing=standing, node=None if case.node is None else node)
 
 

@@ -1,4 +1,4 @@
-"""Each erratum's proof, checked on the cases that it lists. fixtures/errata.zip has those of older releases."""
+"""Each erratum's proof, checked on its cases. fixtures/errata.zip has those of older onnx releases."""
 
 from dataclasses import replace
 from fractions import Fraction

@@ -32,7 +32,7 @@ def fault(case, *outputs):
 def uniform(size=N, dtype="float"):
     code = dtypes.BY_NAME[dtype].code
     return case_of(
-        f"() => ({dtype}[{size}] y) {{ y = RandomUniform<shape=[{size}], low=2.0, high=5.0, dtype={code}>() }}"
+        f"() => ({dtype}[n] y) {{ y = RandomUniform<shape=[{size}], low=2.0, high=5.0, dtype={code}>() }}"
     )
 
 

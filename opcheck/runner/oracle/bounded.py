@@ -73,6 +73,13 @@ def saturate(value: Array, dtype: DType) -> Array:
     return np.where(np.abs(value) > dtype.max, value * np.inf, value) if dtype.is_float else value
 
 
+def together(a: Array, b: Array, dtype: DType) -> Array:
+    """Independent errors add in quadrature."""
+    return (
+        np.hypot(a, b) if dtype.bits > 32 else np.sqrt(a * a + b * b)
+    )  # faster, where squares stay in range
+
+
 def distance(a: Array, b: Array) -> Array:
     """The absolute difference. NaN is no distance from NaN, and infinitely far from anything else."""
     gap = np.abs(wide(a) - wide(b))

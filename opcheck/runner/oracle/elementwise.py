@@ -1,7 +1,7 @@
 """How errors pass through elementwise primitives, and what each adds."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import lru_cache, partial, reduce
 from math import sqrt
 from typing import Any
 
@@ -11,7 +11,15 @@ from opcheck import dtypes
 from opcheck.dtypes import Array, DType
 from opcheck.engine.eager import evaluate
 from opcheck.engine.target import FLOAT_FUNCTIONS
-from opcheck.runner.oracle.bounded import Bounded, Precision, distance, is_inexact, is_representable, wide
+from opcheck.runner.oracle.bounded import (
+    Bounded,
+    Precision,
+    distance,
+    is_inexact,
+    is_representable,
+    together,
+    wide,
+)
 from opcheck.runner.oracle.families import Family
 
 STAIRCASES = frozenset({"floor", "ceil", "rint", "trunc", "floordiv"})
@@ -32,30 +40,40 @@ _BREAKS: dict[str, Callable[..., Any]] = {
 def float_error(
     op: str, operands: list[Bounded], result: Array, costs: Precision, family: Family
 ) -> Array | None:
-    inexact = [x.error for x in operands if x.error is not None]
+    inherited = [x.error for x in operands if x.error is not None]
     if op in _NEVER_ROUND:
-        if not inexact:
+        if not inherited:
             return None
-        error, exact = _carried(op, operands, result), np.True_
+        error = _carried(op, operands, result)
     else:
-        size = np.abs(result)
-        if family.regroups and op in ("add", "sub"):
-            size = np.maximum(np.abs(operands[0].value), np.abs(operands[1].value))
-        error = size * (costs.function if op in _FUNCTIONS else costs.step)
-        error = error + np.minimum(size * 1e30, costs.underflow)  # nothing for a true zero
-        if family.one_pass_variance and op == "mul":
-            error = error + _one_pass_variance(*operands, costs)
-        error = np.where(np.isfinite(error), error, 0)
-        if inexact:
-            error = np.hypot(error, _carried(op, operands, result))
-        if inexact and op in ("add", "sub"):
+        error = _own(op, operands, result, costs, family)
+        if inherited:
+            error = together(error, _carried(op, operands, result), costs.dtype)
+        if inherited and op in ("add", "sub"):
             # A term too small to change the sum is always lost, so along a chain these do not cancel.
             term = np.minimum(np.abs(operands[0].value), np.abs(operands[1].value))
-            error = error + np.where(term < size * (costs.step / 3), term, 0)
-        exact = is_representable(result, costs.dtype)
-    for inherited in inexact:
-        exact = exact & (inherited <= 0)
-    return np.where(exact & (error < np.inf), -error, error)
+            error = error + np.where(term < np.abs(result) * (costs.step / 3), term, 0)
+    if any(earlier.min() > 0 for earlier in inherited):
+        return np.asarray(error)
+    exact = error < np.inf
+    if op not in _NEVER_ROUND:
+        exact = exact & is_representable(result, costs.dtype)
+    for earlier in inherited:
+        exact = exact & (earlier <= 0)
+    return np.where(exact, -error, error)
+
+
+def _own(op: str, operands: list[Bounded], result: Array, costs: Precision, family: Family) -> Array:
+    """What the step's own rounding costs."""
+    if family.regroups and op in ("add", "sub"):
+        size = np.maximum(np.abs(operands[0].value), np.abs(operands[1].value))
+    else:
+        size = np.abs(result)
+    error = size * (costs.function if op in _FUNCTIONS else costs.step)
+    error += np.minimum(size * 1e30, costs.underflow)  # nothing for a true zero
+    if family.one_pass_variance and op == "mul":
+        error += _one_pass_variance(operands[0], operands[1], costs)
+    return error if error.max() < np.inf else _finite(error)
 
 
 def _one_pass_variance(x: Bounded, y: Bounded, costs: Precision) -> Array | float:
@@ -68,29 +86,42 @@ def _one_pass_variance(x: Bounded, y: Bounded, costs: Precision) -> Array | floa
 
 
 def _carried(op: str, operands: list[Bounded], result: Array) -> Array:
-    """How far the operands' errors move the result. Each is tried at both ends of its range."""
+    """How far the operands' errors move the result."""
     spread = Bounded.doubt if op in STAIRCASES else Bounded.bound
-    inexact = [(i, spread(x)) for i, x in enumerate(operands) if x.error is not None]
+    errors = {i: spread(x) for i, x in enumerate(operands) if x.error is not None}
+    join = np.maximum if op in ("max", "min") else partial(together, dtype=operands[0].dtype)
     if op in ("add", "sub", "neg", "abs", "real", "imag"):
-        shifts = [error for _, error in inexact]
-        total = reduce(np.hypot, shifts)
+        total = reduce(join, errors.values())
         return np.where(np.isfinite(result) | (total == np.inf), total, 0)
-    values, dtype, shifts = [x.value for x in operands], dtypes.from_numpy(result.dtype), []
-    for i, error in inexact:
-        low, high = (
-            evaluate(op, [*values[:i], end, *values[i + 1 :]], (), result.shape, dtype)
-            for end in (values[i] - error, values[i] + error)
-        )
-        shift = np.maximum(distance(low, result), distance(high, result))
-        shift = np.where(error < np.inf, shift, np.inf)
-        shifts.append(np.where((shift == np.inf) & (operands[i].doubt() == 0), 0, shift))
-    total = reduce(np.maximum if op in ("max", "min") else np.hypot, shifts)
-    if op == "mul" and len(inexact) == 2:
-        both = inexact[0][1] * inexact[1][1]
-        total = np.fmax(total * (sqrt(2) if operands[0] is operands[1] else 1), both)
+    total = reduce(join, (_shift(op, operands, i, error, result) for i, error in errors.items()))
+    if op == "mul" and len(errors) == 2:
+        squared = operands[0].error is operands[1].error
+        total = np.fmax(total * (sqrt(2) if squared else 1), errors[0] * errors[1])
     if op in _BREAKS:
-        return np.where(_BREAKS[op](*values, *(x.doubt() for x in operands)), np.inf, total)
+        crossed = _BREAKS[op](*(x.value for x in operands), *(x.doubt() for x in operands))
+        return np.where(crossed, np.inf, total)
     return total
+
+
+def _shift(op: str, operands: list[Bounded], which: int, error: Array, result: Array) -> Array:
+    """How far the result moves with one operand at either end of its range."""
+    values = [x.value for x in operands]
+    if (
+        op == "mul"
+        and (shift := error * np.abs(values[1 - which])).max() < np.inf
+        and np.isfinite(result).all()
+    ):
+        return shift
+    dtype = dtypes.from_numpy(result.dtype)
+    low, high = (
+        distance(evaluate(op, [*values[:which], end, *values[which + 1 :]], (), result.shape, dtype), result)
+        for end in (values[which] - error, values[which] + error)
+    )
+    shift = np.maximum(low, high)
+    if shift.max() < np.inf and error.max() < np.inf:
+        return shift
+    unbounded = (shift == np.inf) | (error == np.inf)
+    return np.where(unbounded, np.where(operands[which].doubt() > 0, np.inf, 0), shift)
 
 
 def comparison_doubt(op: str, x: Bounded, y: Bounded, open_ties: bool = False) -> Array:
@@ -149,7 +180,7 @@ def cast_error(x: Bounded, result: Array, dtype: DType, prescribed: bool) -> Arr
         return x.error
     if x.error is None and prescribed:
         return None
-    lost = rounding_loss(wide(x.value), dtype)
+    lost = _rounding_loss(wide(x.value), dtype)
     if x.error is None:
         return 2 * lost if lost.any() else None
     error = x.bound() + lost
@@ -167,7 +198,15 @@ def _truncation_doubt(x: Bounded, dtype: DType, prescribed: bool) -> Array | Non
     return error if error.any() else None
 
 
-def rounding_loss(value: Array, dtype: DType) -> Array:
+@lru_cache(maxsize=4096)
+def literal_error(value: float, dtype: DType, family: Family) -> float:
+    lost = 2 * float(_rounding_loss(np.array(float(value)), dtype))
+    if family.float32_scale and _rounding_loss(np.sqrt(np.array(float(value))), dtypes.FLOAT32):
+        return max(lost, 2 * dtypes.FLOAT32.eps * abs(value))
+    return lost
+
+
+def _rounding_loss(value: Array, dtype: DType) -> Array:
     """What rounding to `dtype` changes, overflow aside."""
     return _finite(np.abs(value.astype(dtype.numpy).astype(np.float64) - value))
 

@@ -24,6 +24,7 @@ class Family:
     seams: frozenset[str] = frozenset()  # decisions that only choose between formulas that agree there
     prescribes_rounding: bool = False  # of its casts and divisions
     leaves_ties_open: bool = False
+    float32_scale: bool = False  # the function body takes the root of its scale in float32
     draws: bool = False  # what it reads steers a random draw, which is not judged by value
 
 
@@ -66,7 +67,7 @@ def _gates(x: Array, y: Array, costs: Precision) -> Array:
 
 
 def _spectrum(x: Array, y: Array, costs: Precision) -> float:
-    """A fast transform spreads its errors over all bins. A direct one rounds angles as large as the length."""
+    """A fast transform spreads its errors over all bins. A direct one rounds angles that grow with it."""
     return (costs.step + costs.accumulator * max(y.shape)) * _largest(y)
 
 
@@ -114,11 +115,10 @@ def _quantization(attributes: Attributes) -> Family:
     return Family(prescribes_rounding=bool(attributes.get("precision")))
 
 
-# `works_in=FLOAT32` marks the operators whose function body has float32 constants or steps for every type.
 _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "Cast CastLike": Family(prescribes_rounding=True),
     "QuantizeLinear": _quantization,
-    "QLinearMatMul QLinearConv": Family(works_in=FLOAT32),
+    "QLinearMatMul QLinearConv": Family(float32_scale=True),
     "LinearClassifier LinearRegressor SVMClassifier SVMRegressor TreeEnsemble TreeEnsembleClassifier "
     "TreeEnsembleRegressor": _predictor,
     "DequantizePacked": Family(prescribes_rounding=True),
@@ -135,7 +135,7 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "BatchNormalization InstanceNormalization GroupNormalization LayerNormalization RMSNormalization "
     "MeanVarianceNormalization": _normalization,
     "DFT STFT": Family(_spectrum),
-    "HannWindow HammingWindow BlackmanWindow": Family(_steps(2), FLOAT32),
+    "HannWindow HammingWindow BlackmanWindow": Family(_steps(2), FLOAT32),  # as their function bodies do
     "Resize Upsample": _resize,
     "GridSample RoiAlign": _grid_sample,
     "Det": Family(seams=COMPARISONS),

@@ -14,7 +14,6 @@ from opcheck.engine.interpreter import tensors_in
 from opcheck.engine.registry import Value
 from opcheck.engine.target import COMPARISONS, VIEWS, Params, Program, Shape
 from opcheck.engine.targets.numpy import NumpyTarget
-from opcheck.engine.tensor import Tensor
 from opcheck.errors import InvalidModelError
 from opcheck.runner.oracle import accumulation, elementwise
 from opcheck.runner.oracle.bounded import Bounded, distance, is_inexact, precision, saturate, wide
@@ -148,10 +147,8 @@ class OracleTarget(NumpyTarget):
     ) -> Array | None:
         family, inexact = self._pass.family, is_inexact(dtype)
         if op == "full":
-            if not dtype.is_float or value.dtype == dtype.numpy:
-                return None
-            lost = float(elementwise.rounding_loss(np.array(params[0]), dtype))
-            return np.full(value.shape, 2 * lost) if lost else None
+            lost = elementwise.literal_error(params[0], dtype, family) if dtype.is_float else 0
+            return np.full(value.shape, lost) if lost else None
         if op == "cast":
             if dtype is dtypes.FLOAT64 and data[0].dtype.is_float and not data[0].dtype.is_narrow:
                 self._pass.widened_from = _coarser(self._pass.widened_from, data[0].dtype)

@@ -116,8 +116,8 @@ def test_an_accumulator_that_stops_growing_fails():
 
 
 def test_a_graph_that_stops_growing_as_written_passes():
-    model = graph_model("""(bfloat16 s, bfloat16[600] x) => (bfloat16 y) {
-        y = Scan<num_scan_inputs=1, body=b (bfloat16 a, bfloat16 e) => (bfloat16 t) { t = Add(a, e) }>(s, x) }""")
+    model = graph_model("""(bfloat16 s, bfloat16[600] x) => (bfloat16 y) { y = Scan<num_scan_inputs=1,
+        body=b (bfloat16 a, bfloat16 e) => (bfloat16 t) { t = Add(a, e) }>(s, x) }""")
     assert verdict(model, [np.zeros((), BFLOAT16.numpy), np.ones(600, BFLOAT16.numpy)]).passed
 
 
