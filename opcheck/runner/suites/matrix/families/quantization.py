@@ -17,7 +17,7 @@ _E8M0 = dtypes.FLOAT8E8M0
 _FNUZ = (dtypes.FLOAT8E4M3FNUZ, dtypes.FLOAT8E5M2FNUZ)
 
 
-def _granularity(c: Draft, shape: Shape) -> tuple[Shape, int, int]:
+def _granularity(c: Draft, shape: Shape, crossed: bool) -> tuple[Shape, int, int]:
     """Chooses and sets how scales are shared. Gives their shape, their axis, and how often each repeats."""
     # As the axis, left out if None, and the block size.
     layouts: dict[str, tuple[int | None, int] | None] = {"tensor": None}
@@ -25,7 +25,9 @@ def _granularity(c: Draft, shape: Shape) -> tuple[Shape, int, int]:
         layouts |= {"axis": (None, 0), "first_axis": (0, 0), "last_axis": (-1, 0)}
     if c.has("block_size") and shape:
         layouts |= {"block": (None, 2), "short_last_block": (-1, 3)}
-    layout = c.choose("per", layouts)
+    if crossed:  # a few for each quantised type, since packed ones are indexed by code of their own
+        layouts = {name: layouts[name] for name in ("tensor", "axis", "short_last_block") if name in layouts}
+    layout = c.choose("scale_per" if crossed else "per", layouts, crossed=crossed)
     if layout is None:
         return (), 0, 0
     c.set("axis", layout[0])
@@ -73,7 +75,8 @@ def quantize_linear(c: Draft) -> None:
     edge = c.edge("halfway", "saturating", *(["infinite"] if c.dtype.is_float else []))
     usual = target in (UINT8, INT8) and not edge
     shape = c.shape((3, 4, 5), scalar=(), empty=(3, 0, 5), large=(3, 6, 71)) if usual else (3, 4, 5)
-    scale_shape, axis, block = _granularity(c, shape) if not edge else ((), 0, 0)
+    crossed = c.cell.is_lead and target is not UINT8
+    scale_shape, axis, block = _granularity(c, shape, crossed) if not edge else ((), 0, 0)
     scale_type = (
         c.dtype_of("y_scale")
         if c.dtype.is_float or c.version < 23
@@ -92,7 +95,7 @@ def quantize_linear(c: Draft) -> None:
 
     zero_point = 0.0
     optional = target is UINT8 or c.has("output_dtype")
-    if optional and not edge and c.flag("without_zero_point"):
+    if optional and not edge and c.flag("output_dtype" if crossed else "without_zero_point", crossed=crossed):
         c.set("output_dtype", None if target is UINT8 else target)
     else:
         points = _zero_points(c, target, scale_shape)
@@ -141,9 +144,9 @@ def _quotients(c: Draft, target: DType, shape: Shape, edge: str, zero_point: flo
 def dequantize_linear(c: Draft) -> None:
     edge = c.edge("extremes")
     shape = c.shape((3, 4, 5), scalar=(), empty=(3, 0, 5), large=(3, 6, 71))
-    scale_shape, _, _ = _granularity(c, shape)
     scale_type = c.choose("scale", typical_first(c.allowed("x_scale")), crossed=True)
     c.bind("x_scale", scale_type)
+    scale_shape, _, _ = _granularity(c, shape, not (c.cell.is_main or edge) and scale_type is FLOAT32)
     given = c.option(
         "output_dtype", [FLOAT32, FLOAT16] if scale_type is _E8M0 else [None, FLOAT16, FLOAT32, BFLOAT16]
     )
