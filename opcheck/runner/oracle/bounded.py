@@ -74,10 +74,8 @@ def saturate(value: Array, dtype: DType) -> Array:
 
 
 def together(a: Array, b: Array, dtype: DType) -> Array:
-    """Independent errors add in quadrature."""
-    return (
-        np.hypot(a, b) if dtype.bits > 32 else np.sqrt(a * a + b * b)
-    )  # faster, where squares stay in range
+    """Independent errors add in quadrature. `hypot` is slow, and only float64's squares need it."""
+    return np.hypot(a, b) if dtype.bits > 32 else np.sqrt(a * a + b * b)
 
 
 def distance(a: Array, b: Array) -> Array:

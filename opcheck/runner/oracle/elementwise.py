@@ -106,12 +106,8 @@ def _carried(op: str, operands: list[Bounded], result: Array) -> Array:
 def _shift(op: str, operands: list[Bounded], which: int, error: Array, result: Array) -> Array:
     """How far the result moves with one operand at either end of its range."""
     values = [x.value for x in operands]
-    if (
-        op == "mul"
-        and (shift := error * np.abs(values[1 - which])).max() < np.inf
-        and np.isfinite(result).all()
-    ):
-        return shift
+    if op == "mul" and error.max() < np.inf and np.isfinite(result).all():
+        return np.asarray(error * np.abs(values[1 - which]))
     dtype = dtypes.from_numpy(result.dtype)
     low, high = (
         distance(evaluate(op, [*values[:which], end, *values[which + 1 :]], (), result.shape, dtype), result)
