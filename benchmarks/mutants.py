@@ -130,7 +130,7 @@ def mutants(schema: OpSchema) -> Iterator[Mutant]:
             if not attribute.required and name not in INERT:
                 yield plant("ignores attribute", name, fault=partial(ignore_attribute, schema.name, name))
         for position, formal in enumerate(schema.inputs):
-            if formal.option == optional:
+            if formal.option == optional and schema.name != "Loop":  # which might then never end
                 yield plant("ignores input", formal.name, fault=partial(ignore_input, schema.name, position))
         if dtype in SHORTCUTS:
             yield plant("takes a lossy shortcut", "", fault=partial(shortcut, dtype))

@@ -150,7 +150,8 @@ class Draft:
     def shape(self, default: T, **others: T) -> T:
         """A choice of shapes or other sizes.
 
-        `large` (about a thousand elements) is tried in every version and main dtype. `huge` (tens of
+        One named `large...` (about a thousand elements) is tried in every version and main dtype. `huge`
+        (tens of
         thousands) is tried in the latest version's lead dtype alone.
         """
         if not (self.cell.is_lead and self.cell.is_latest):
@@ -239,7 +240,9 @@ class Draft:
         return values
 
     def set(self, name: str | int, value: Any) -> None:
-        """Set an attribute, or an input (converted to its type), whichever this version has. None leaves it out."""
+        """Set an attribute, or an input (converted to its type), whichever this version has. None leaves it
+        out.
+        """
         if value is None:
             return
         if isinstance(name, str) and name in self.signature.attributes:
@@ -250,11 +253,15 @@ class Draft:
             raise KeyError(f"no version of {self.op} has an attribute or input named {name!r}")
 
     def feed(self, name: str | int, *values: Array | Typed | str) -> None:
-        """Give an input its value as it is, or a variadic one its values. A string names a value made `before`."""
+        """Give an input its value as it is, or a variadic one its values. A string names a value made
+        `before`.
+        """
         self.inputs[self._formal(name).name] = list(values)
 
     def before(self, *nodes: NodeProto, **inputs: Array | Typed) -> None:
-        """Put other nodes in front of the one under test, with graph inputs for them or for a subgraph to capture."""
+        """Put other nodes in front of the one under test, with graph inputs for them or for a subgraph to
+        capture.
+        """
         self.nodes_before += nodes
         self.extra_inputs |= inputs
 

@@ -4,7 +4,8 @@ The full product is far too large, so effort goes where faults hide:
 
 - Every dtype: each edge, with each value of the crossed choices.
 - Every dtype that has arithmetic, in the latest version: each option, several to a case.
-- Main dtypes, in every version: each option and the `large` shape. In the latest: every shape, every type of
+- Main dtypes, in every version: the first alternative of each choice alone, the others several to a case,
+  and the `large` shapes. In the latest: every shape, every type of
   each other variable, and every pair of options.
 - The lead dtype, in every version: each value of each choice alone, every pair of options, and each edge
   with each option. In the latest: each shape with each option too.
@@ -52,12 +53,14 @@ def plan(declaration: Declaration, cell: Cell, seed: int) -> list[Draft]:
         special = ("edge", "shape") if cell.is_latest else ("edge",)
         planner.pair(lambda choice: choice.kind in special, _is_option)
     elif cell.is_main and cell.is_latest:
+        planner.each_alone(_is_first_alternative)
         planner.pack(lambda choice: _is_option(choice) or choice.kind == "type")
         planner.pair(_is_option, _is_option)
         planner.each_alone(lambda choice, label: choice.kind == "shape")
     elif cell.is_main:
+        planner.each_alone(_is_first_alternative)
         planner.pack(_is_option)
-        planner.each_alone(lambda choice, label: choice.kind == "shape" and label == "large")
+        planner.each_alone(lambda choice, label: choice.kind == "shape" and label.startswith("large"))
     elif cell.is_latest and not cell.dtype.is_narrow and cell.dtype.kind != "complex":
         planner.pack(_is_option)
     return list(planner.cases.values())
@@ -67,6 +70,11 @@ def _is_option(choice: Choice) -> bool:
     return choice.kind == "option" or (
         choice.kind in ("type", "crossed") and len(choice.labels) <= _SHORT_LIST
     )
+
+
+def _is_first_alternative(choice: Choice, label: str) -> bool:
+    """Tried alone, because among other options one may hide what another does."""
+    return choice.kind != "shape" and label == choice.labels[1]
 
 
 class _Planner:
@@ -130,7 +138,9 @@ class _Planner:
         return choose
 
     def _cover(self, target: frozenset[Pick], context: Picks, rest: Chooser) -> None:
-        """Make a case that holds the target: with `rest` choosing the others if that is valid, or else plainly."""
+        """Make a case that holds the target: with `rest` choosing the others if that is valid, or else
+        plainly.
+        """
         for chooser in (rest, None):
             if target not in self.covered:
                 self._run(context | dict(target), chooser, target)
@@ -173,7 +183,8 @@ class _Planner:
             choice.name for choice, _ in case.made if choice.kind in ("shape", "edge")
         } & case.picks.keys()
         for size in (1, 2):
-            # An empty tensor or a NaN can hide what an option does, so such a case vouches for no option alone.
+            # An empty tensor or a NaN can hide what an option does, so such a case vouches for no option
+            # alone.
             groups = map(frozenset, combinations(picks, size))
             self.covered.update(g for g in groups if not special or any(name in special for name, _ in g))
 

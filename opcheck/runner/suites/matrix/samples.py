@@ -180,7 +180,9 @@ EDGES: dict[str, Callable[[DType], bool]] = {
 def special(
     rng: Generator, dtype: DType, shape: Shape, edge: str, low: float | None = None, high: float | None = None
 ) -> Array:
-    """Values of one kind in `EDGES`, with ordinary ones from [low, high] between them. Any other name is ordinary."""
+    """Values of one kind in `EDGES`, with ordinary ones from [low, high] between them. Any other name is
+    ordinary.
+    """
     match edge if edge in EDGES and EDGES[edge](dtype) else "":
         case "negative":
             return ordinary(rng, dtype, shape, low, -1 if dtype.is_integer else -0.25)
@@ -195,7 +197,10 @@ def special(
         case "inf":
             return sprinkled(rng, ordinary(rng, dtype, shape, low, high), [math.inf, -math.inf], 0.2)
         case "tiny":
-            return magnitudes(rng, dtype, shape, max(16 * smallest_normal(dtype), dtype.eps**2), 0.1)
+            least = 16 * smallest_normal(dtype)
+            return sprinkled(
+                rng, magnitudes(rng, dtype, shape, max(least, dtype.eps**2), 0.1), [least, -least], 0
+            )
         case "vast":
             return magnitudes(rng, dtype, shape, 8, dtype.max / 8)
         case "big":

@@ -118,7 +118,8 @@ def modulo(c: Draft) -> None:
         c.set(1, divisor)
     else:
         c.set(0, samples.big_integers(c.rng, c.dtype, left) if edge else _nonzero(c.draw(left, -60, 60)))
-        c.set(1, _nonzero(c.draw(right, -100 if edge else -9, 100 if edge else 9)))
+        divisor = _nonzero(c.draw(right, -9, 9))
+        c.set(1, samples.sprinkled(c.rng, divisor, list(c.draw((9,), edge=edge)), 0.5) if edge else divisor)
 
 
 @declare("Pow")
@@ -137,7 +138,8 @@ def power(c: Draft) -> None:
         c.tensor(0, left, 0.25, 4)
         c.set(1, np.full(right if c.has("broadcast") else (), 0.5))
     elif edge == "whole" or not (c.dtype.is_float and exponent.is_float):
-        # An integer's negative or fractional power is no integer, and the spec does not say how it is rounded.
+        # An integer's negative or fractional power is no integer, and the spec does not say how it is
+        # rounded.
         c.tensor(0, left, *((-3, 3) if c.dtype.is_float else (-7, 7)))
         lowest = -2 if c.dtype.is_float and exponent.kind != "uint" else 0
         c.set(1, c.draw(right, lowest, 4, dtype=dtypes.INT64))
@@ -184,7 +186,11 @@ def bit_shift(c: Draft) -> None:
 @declare("Sum", "Mean", "Max", "Min")
 def variadic(c: Draft) -> None:
     # IEEE 754 has one maximum that keeps NaN and one that drops it, and the spec names neither.
-    edges = ("nan", "inf") if c.op in ("Sum", "Mean") else ("negative", "close", "inf", "big")
+    edges = (
+        ("nan", "inf")
+        if c.op in ("Sum", "Mean")
+        else ("negative", "close", "big", "extremes" if c.dtype.is_integer else "inf")
+    )
     edge = c.edge(*edges)
     count = c.choose("inputs", [2, 1, 3, 4, 5])
     if c.version >= 8 and count > 1 and c.flag("broadcast"):
@@ -197,11 +203,11 @@ def variadic(c: Draft) -> None:
 @declare("PRelu")
 def parametric_relu(c: Draft) -> None:
     edge = c.edge("nan", "inf", "big")
-    shape = c.shape((3, 4, 4), empty=(0, 4, 4), rank6=(2, 1, 3, 1, 4, 4), large=(67, 4, 4))
+    shape = c.shape((5, 3, 3), empty=(0, 3, 3), rank6=(2, 1, 3, 1, 3, 3), large=(119, 3, 3))
     # Before version 7 the text only says that one slope is shared.
     slopes = {"same": shape, "one": (1,)}
     if c.version >= 7:
-        slopes |= {"last_axis": (4,), "channels": (4, 1), "scalar": ()}
+        slopes |= {"last_axis": (3,), "channels": (3, 1), "scalar": ()}
     c.tensor("X", shape, edge=edge)
     slope = c.choose("slope", slopes)
     c.set("slope", c.draw(slope, 1, 2) if edge == "big" else _nonzero(c.draw(slope, -4, 4)))

@@ -41,7 +41,7 @@ def cast(c: Draft) -> None:
     edge = c.edge(*_edges(c, source, target)) if thorough else ""
     if target.is_float and target.bits == 8 and edge in ("overflow", "infinite", "not_a_number"):
         _saturation(c, target, edge)
-    if target is _E8M0 and not edge and samples.is_wide_float(source):
+    if target is _E8M0 and not edge and source.bits >= 16:
         c.option("round_mode", [None, "down", "nearest", "up"], crossed=True)
     shape = elementwise_shape(c) if target is dtypes.FLOAT32 and not edge else (5, 7)
     c.set(0, _special(c, source, target, edge) if edge else _in_range(c, source, target, shape))
@@ -73,7 +73,9 @@ def _edges(c: Draft, source: DType, target: DType) -> list[str]:
     if source.is_float and target.kind == "bool":
         edges.append("nonzero")
     if source.is_float and samples.has_nan(target):
-        edges += ["not_a_number"] * samples.has_nan(source) + ["infinite"] * (samples.has_infinity(source) and not (source is target and source.is_narrow))
+        edges += ["not_a_number"] * samples.has_nan(source) + ["infinite"] * (
+            samples.has_infinity(source) and not (source is target and source.is_narrow)
+        )
         if samples.is_wide_float(source) and target is not _E8M0:
             edges += ["halfway"] * (source.eps < target.eps / 2)
     if ruled and samples.has_nan(target) and source.kind != "bool" and source.max > 4 * target.max:
@@ -151,7 +153,9 @@ def _limits(source: DType, target: DType) -> list[object]:
 
 
 def _halfway(c: Draft, source: DType, target: DType, shape: Shape) -> Array:
-    """Values midway between two neighbours in the target, which round to the even one, and values just past that."""
+    """Values midway between two neighbours in the target, which round to the even one, and values just past
+    that.
+    """
     steps = c.draw(shape, 0, min(int(1 / target.eps) - 1, 500), dtype=dtypes.INT64)
     nudge = samples.from_pool(c.rng, dtypes.FLOAT64, shape, [0, 0, 1, -1]) * max(
         source.eps, dtypes.FLOAT32.eps
@@ -172,6 +176,7 @@ def bit_cast(c: Draft) -> None:
         c.feed(0, c.draw(shape, dtype=dtypes.BOOL).view(source.numpy))
     elif source.bits <= 8:
         c.feed(0, samples.from_pool(c.rng, source, shape, samples.bit_patterns(source)))
-    else:  # drawn as floats where one side is a float, so that no pattern is a NaN, whose bits may not survive
+    # Drawn as floats where one side is a float, so that no pattern is a NaN, whose bits may not survive.
+    else:
         drawn = min((source, target), key=lambda dtype: dtype.is_integer)
         c.feed(0, c.draw(shape, edge="big", dtype=drawn).view(source.numpy))

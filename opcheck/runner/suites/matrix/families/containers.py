@@ -32,7 +32,7 @@ def value_of(c: Draft, form: str, dtype: DType | None = None, *, empty: bool = F
     if form.endswith("sequence"):
         inner = sequence(c, 3, dtype=dtype)
     else:
-        inner = Typed(c.draw((2, 3), dtype=dtype), tensor_type(dtype or c.dtype, (2, 3)))
+        inner = Typed(c.draw((2, 3), edge="big", dtype=dtype), tensor_type(dtype or c.dtype, (2, 3)))
     if not form.startswith("optional"):
         return inner
     return Typed(None if empty else inner.value, helper.make_optional_type_proto(inner.type))

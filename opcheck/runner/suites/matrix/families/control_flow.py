@@ -72,11 +72,9 @@ def loop(c: Draft) -> None:
     # The carried values swap places on each trip, and the scan outputs record the trip and the first of them.
     first, second = value_of(c, form, dtype), value_of(c, form, dtype)
     c.feed("v_initial", first, second)
-    c.before(last=np.array(last, np.float32))
-    cast = {"to": "FLOAT" if c.version < 6 else dtypes.FLOAT32.code}
+    c.before(answers=np.arange(9) < last)
     nodes = [
-        make_node("Cast", ["trip"], ["count"], **cast),  # type: ignore[arg-type]
-        make_node("Less", ["count", "last"], ["go_on"]),
+        make_node("Gather", ["answers", "trip"], ["go_on"]),
         _copy("b", "next_a"),
         _copy("a", "next_b"),
     ]
@@ -112,8 +110,8 @@ def scan(c: Draft) -> None:
         c.set("sequence_lens", [steps, steps])
 
     element = (2, 3)
-    initial = [c.draw(batch + element, dtype=dtype) for _ in range(states)]
-    scanned = [c.draw((*batch, steps, *element), dtype=dtype) for _ in range(count)]
+    initial = [c.draw(batch + element, edge="big", dtype=dtype) for _ in range(states)]
+    scanned = [c.draw((*batch, steps, *element), edge="big", dtype=dtype) for _ in range(count)]
     c.feed(
         "initial_state_and_scan_inputs",
         *initial,

@@ -23,7 +23,10 @@ def constant(c: Draft) -> None:
         forms += [_SHORTHANDS[c.dtype], _SHORTHANDS[c.dtype] + "s"]
     form = c.choose("as", forms)
     if form == "value":
-        values = c.draw(c.shape((2, 3, 4), scalar=(), empty=(2, 0, 3), rank6=RANK6), edge=payload_edge(c))
+        values = c.draw(
+            c.shape((2, 3, 4), scalar=(), empty=(2, 0, 3), rank6=RANK6, large=(3, 5, 23)),
+            edge=payload_edge(c),
+        )
         c.set("value", values)
     elif form.startswith("sparse"):
         places = np.sort(c.rng.permutation(12)[:5])
@@ -41,14 +44,19 @@ def constant(c: Draft) -> None:
 def constant_of_shape(c: Draft) -> None:
     dtype = c.choose("value", [None, *c.allowed("output")], crossed=True)
     c.bind("output", dtype or dtypes.FLOAT32)
-    c.set(0, c.shape([2, 3, 4], scalar=[], empty=[2, 0, 3], rank6=list(RANK6), large=[3, 5, 71]))
+    c.set(
+        0,
+        c.shape([2, 3, 4], scalar=[], empty=[2, 0, 3], rank6=list(RANK6), large=[3, 5, 71])
+        if dtype in (None, dtypes.FLOAT32)
+        else [3, 5, 23],
+    )
     if dtype:
         c.set("value", np.array([True]) if dtype is dtypes.BOOL else c.draw((1,), 1, edge="big", dtype=dtype))
 
 
 @declare("EyeLike")
 def eye_like(c: Draft) -> None:
-    c.tensor(0, c.shape((4, 5), tall=(5, 3), single=(1, 1), empty=(0, 3), large=(29, 37)))
+    c.tensor(0, c.shape((4, 5), tall=(5, 3), single=(1, 1), empty=(0, 3), large=(37, 37)))
     c.option("k", [None, 1, -2, 9])
     _output_dtype(c, default=c.dtype)
 
@@ -80,7 +88,7 @@ def arange(c: Draft) -> None:
     elif edge == "fine":
         start, limit, delta = 1, 1 + 19 * 2.0**-40, 2.0**-39
     elif edge == "long":  # adding the step again and again in 16 bits stalls on the way
-        start, limit, delta = 0, 2560, 1
+        start, limit, delta = 0, 2563 if c.dtype.bits > 16 or c.dtype.is_integer else 2560, 1
     for name, value in (("start", start), ("limit", limit), ("delta", delta)):
         c.set(name, value)
     if c.dtype.bits == 16 and c.dtype.is_float:
@@ -144,4 +152,8 @@ def dropout(c: Draft) -> None:
     if training:
         c.set(0, samples.magnitudes(c.rng, c.dtype, _DRAWS, 0.5, 4))
     else:
-        c.tensor(0, c.shape((5, 7), scalar=(), empty=(2, 0, 3), rank6=RANK6), edge=payload_edge(c))
+        c.tensor(
+            0,
+            c.shape((5, 7), scalar=(), empty=(2, 0, 3), rank6=RANK6, large=(3, 5, 23)),
+            edge=payload_edge(c),
+        )

@@ -26,10 +26,10 @@ def _maybe_negative(c: Draft, indices: Array, sizes: int | Shape) -> Array:
 @declare("Gather")
 def gather(c: Draft) -> None:
     edge = payload_edge(c)
-    shape = c.shape((4, 3, 5), vector=(7,), empty=(4, 3, 0), rank6=RANK6, large=(37, 5, 7), huge=(263, 3, 87))
+    shape = c.shape((4, 3, 5), vector=(7,), empty=(4, 3, 0), rank6=RANK6, large=(5, 5, 71), huge=(263, 3, 87))
     length = shape[axis_option(c, len(shape), negative_since=1)]
     c.require(length)
-    form = c.choose("form", {"matrix": (2, 3), "scalar": (), "long": (2 * length + 1,), "empty": (0,)})
+    form = c.choose("form", {"matrix": (3, 3), "scalar": (), "long": (2 * length + 1,), "empty": (0,)})
     c.set("indices", _maybe_negative(c, c.draw(form, 0, length - 1, dtype=dtypes.INT64), length))
     c.tensor(0, shape, edge=edge)
 

@@ -129,7 +129,7 @@ def transpose(c: Draft) -> None:
 @declare("Expand")
 def expand(c: Draft) -> None:
     forms: dict[str, tuple[Shape, list[int]]] = {
-        "more_axes": ((3, 1), [2, 3, 4]),
+        "more_axes": ((11, 1), [2, 11, 3]),
         "both_ways": ((3, 1), [2, 1, 4]),
         "fewer_axes": ((2, 3, 1), [4]),
         "unchanged": ((2, 3), [1, 1]),
@@ -153,7 +153,7 @@ def tile(c: Draft) -> None:
     if c.version == 1:
         c.set("tiles", c.choose("tiles", [2, 3, 1]))
         c.set("axis", c.choose("axis", [1, 0, 2]))
-        c.tensor(0, (2, 3, 4), edge=payload_edge(c))
+        c.tensor(0, c.shape((2, 3, 4), large=(3, 5, 37)), edge=payload_edge(c))
         return
     shape = c.shape((2, 3, 2), ones=(1, 3, 1), empty=(2, 0, 3), rank6=(2, 1, 2, 1, 2, 3), large=(3, 5, 37))
     repeats = c.choose(
@@ -251,6 +251,9 @@ def pad(c: Draft) -> None:
             forms["mixed"] = [1, -1, 2, 0, 2, -3]
     if mode in ("edge", "wrap"):
         forms["wider_than_axis"] = [4, 0, 0, 0, 0, 7]
+    if c.version == 1:  # its text and its example order the list differently, and these read alike in both
+        c.require(len(shape) == 3)
+        forms = {"uneven": [2, 1, 1, 1, 1, 3], "outer": [1, 0, 0, 0, 0, 2]}
     pads = c.choose("pads", forms)
     begins, ends = pads[:3], pads[3:]
     rank = len(shape)

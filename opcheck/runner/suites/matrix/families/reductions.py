@@ -15,6 +15,13 @@ from opcheck.runner.suites.matrix.samples import Shape
 LONG = (2, 8195)  # a float16 running sum of values under 1 stalls at 2048
 
 
+def _ending_in(values: Array, last: float) -> Array:
+    """In a large tensor the last element decides a result, so that a loop which stops short of it shows."""
+    if values.size > 1000:
+        values.flat[-1] = last
+    return values
+
+
 def _reduced_shape(c: Draft, edge: str) -> tuple[Shape, int]:
     """Choose a shape and what to reduce it over. Also returns how many elements meet in each result."""
     shape = c.shape(
@@ -62,6 +69,8 @@ def extremum(c: Draft) -> None:
         values = np.asarray(c.rng.random(shape) < 0.5 ** (1 / max(terms, 1))) ^ (c.op == "ReduceMax")
     elif edge == "inf":
         values[..., 0, :] = -math.inf if c.op == "ReduceMax" else math.inf
+    elif not edge:
+        values = _ending_in(values, 99 if c.op == "ReduceMax" else max(c.dtype.min, -99))
     c.set(0, values)
 
 
@@ -81,7 +90,8 @@ def summation(c: Draft) -> None:
     elif edge == "long":
         c.tensor(0, shape, 0.55, 0.95)
     else:
-        c.tensor(0, shape, edge=edge)
+        values = c.draw(shape, edge=edge)
+        c.set(0, values if edge else _ending_in(values, 60 if squares else 999))
 
 
 def _with_whole_result(c: Draft, shape: Shape, terms: int, edge: str) -> Array:
@@ -130,9 +140,9 @@ def logarithmic(c: Draft) -> None:
     edge = c.edge("nan", "long", *(["offset", "minus_inf"] if c.op == "ReduceLogSumExp" else []))
     shape, _ = _reduced_shape(c, edge)
     if c.op == "ReduceLogSum":
-        c.tensor(0, shape, 0.25, 0.95, edge=edge)
+        c.set(0, _ending_in(c.draw(shape, 0.25, 0.95, edge=edge), 300))
     else:
-        c.set(0, _logits(c, shape, edge))
+        c.set(0, _logits(c, shape, edge) if edge else _ending_in(c.draw(shape), 9))
 
 
 def _whole_logarithm(c: Draft) -> None:
@@ -163,7 +173,15 @@ def _logits(c: Draft, shape: Shape, edge: str) -> Array:
 @declare("ArgMax", "ArgMin")
 def arg_reduction(c: Draft) -> None:
     edge = c.edge("ties", "negative", "close", "extremes" if c.dtype.is_integer else "inf")
-    shape = c.shape((5, 4, 6), vector=(7,), ones=(1, 3, 1), rank6=RANK6, large=(347, 3), huge=(263, 257))
+    shape = c.shape(
+        (5, 4, 6),
+        vector=(7,),
+        ones=(1, 3, 1),
+        rank6=RANK6,
+        large=(347, 3),
+        large_rows=(3, 347),
+        huge=(263, 257),
+    )
     axis_option(c, len(shape))
     c.option("keepdims", [None, 0])
     if c.version < 12 and edge:  # nothing says which of two equal values is meant
@@ -174,7 +192,7 @@ def arg_reduction(c: Draft) -> None:
     else:
         if edge:
             c.option("select_last_index", [None, 1], crossed=edge == "ties")
-        c.tensor(0, shape, edge=edge)
+        c.set(0, c.draw(shape, edge=edge) if edge or shape[0] < 99 else _single_peaks(c, shape))
 
 
 def _single_peaks(c: Draft, shape: Shape) -> Array:
@@ -182,6 +200,8 @@ def _single_peaks(c: Draft, shape: Shape) -> Array:
     values = c.draw(shape, 2, 50)
     rows = np.moveaxis(values, c.attributes.get("axis", 0), -1)
     places = np.argsort(c.rng.random(rows.shape), axis=-1)
+    if rows.shape[-1] > 99:  # the last element of the last row wins
+        places[(-1,) * (rows.ndim - 1)] = np.arange(rows.shape[-1])[:: 1 if c.op == "ArgMax" else -1]
     np.put_along_axis(rows, places[..., :1], 0, -1)
     np.put_along_axis(rows, places[..., -1:], 55, -1)
     return values
@@ -253,4 +273,5 @@ def softmax(c: Draft) -> None:
     )
     shape = LONG if edge == "long" else shape
     axis_option(c, len(shape))
-    c.set(0, c.draw(shape, -60, 60) if edge == "spread" else _logits(c, shape, edge))
+    values = c.draw(shape, -60, 60) if edge == "spread" else _logits(c, shape, edge)
+    c.set(0, values if edge else _ending_in(values, 5))

@@ -23,7 +23,8 @@ class Function:
 
 
 # `wide` overflows a naive exponential; `outside` leaves the domain, where IEEE 754 gives NaN or a pole.
-# NaN is left out wherever the text takes a maximum, since IEEE 754 has one that keeps NaN and one that drops it.
+# NaN is left out wherever the text takes a maximum, since IEEE 754 has one that keeps NaN and one that drops
+# it.
 # Infinity is left out wherever the formula multiplies it by zero.
 _FUNCTIONS = {
     "Abs": Function("zeros nan inf vast big"),
@@ -65,7 +66,7 @@ _FUNCTIONS = {
     "HardSigmoid": Function("wide inf"),
     "HardSwish": Function("wide", -5, 5),
     "ThresholdedRelu": Function("threshold inf vast"),
-    "Shrink": Function("threshold inf big"),
+    "Shrink": Function("threshold inf big", -6, 6),
     "IsNaN": Function("nan inf extremes"),
     "IsInf": Function("inf nan extremes"),
     "Not": Function(""),
@@ -125,6 +126,8 @@ def _argument(c: Draft, facts: Function, shape: Shape, edge: str) -> Array:
     match edge:
         case "wide":
             return samples.magnitudes(c.rng, c.dtype, shape, 4, 1000 if c.dtype is dtypes.FLOAT64 else 120)
+        case "big":
+            return samples.big_integers(c.rng, c.dtype, shape)
         case "outside":
             return samples.sprinkled(c.rng, c.draw(shape), [-1, 0, 1])
         case "halves":
@@ -137,12 +140,20 @@ def _argument(c: Draft, facts: Function, shape: Shape, edge: str) -> Array:
             return np.abs(c.draw(shape, edge=edge))
         case "inf" if c.op == "IsInf":
             return samples.sprinkled(c.rng, c.draw(shape), [math.inf, -math.inf], 0.4)
+        case "" if c.op in ("IsNaN", "IsInf"):  # or else the answer would be the same everywhere
+            return c.draw(shape, edge=c.op.removeprefix("Is").lower())
     return c.draw(shape, facts.low, facts.high, edge=edge)
 
 
 @declare("Clip")
 def clip(c: Draft) -> None:
-    edge = c.edge("close", "big", "inf", "vast", *(["reversed"] if c.version >= 13 else []))
+    edge = c.edge(
+        "close",
+        "big",
+        "inf",
+        "extremes" if c.dtype.is_integer else "vast",
+        *(["reversed"] if c.version >= 13 else []),
+    )
     shape = elementwise_shape(c)
     bounds = c.choose("bounds", ["both", "min", "max", "none"])
     # A missing bound is the largest finite value, and in Clip-6 that of float32, whatever the type.
