@@ -48,6 +48,28 @@ def rounding_noise_as_answer(case, inputs, outputs):
     assert not within_tolerance(case, 0, y[:, x.shape[1] // 2, :, 1]).all()
 
 
+def too_tight_for_its_graph(case, inputs, outputs):
+    def half(x):
+        return np.asarray(x).astype(np.float16).astype(float)
+
+    q, k, v = map(half, inputs)
+    root = half(q.shape[-1] ** -0.25)
+    scores = half(half(q * root) @ half(k * root).swapaxes(2, 3))
+    weights = np.exp(scores) * np.tri(q.shape[2], k.shape[2])
+    y = half(half(weights / weights.sum(-1, keepdims=True)) @ v)
+    assert 0.95 < within_tolerance(case, y, outputs[0]).mean() < 1
+
+
+def last_divisor(case):
+    (x,), (y,) = case.data_sets[0].inputs, case.data_sets[0].outputs
+    return round(float(x[0, 0, 24::2, 24::2, 24::2].sum() / y.flat[-1]))
+
+
+def divisor_left_open(case, inputs, outputs):
+    assert (attributes(case)["ceil_mode"], attributes(case)["kernel_shape"]) == (1, [5, 5, 5])
+    assert last_divisor(case) in (4**3, 5**3)
+
+
 def undefined_cast(case, inputs, outputs):
     x, target = inputs[0].astype(float), dtypes.from_numpy(outputs[0].dtype)
     assert target.is_integer
@@ -103,6 +125,11 @@ def test_the_proof_holds_for_every_listed_case(kind, listed):
     for digest in cases.keys() & listed.keys():
         case = listed[digest]
         globals()[kind](case, case.data_sets[0].inputs, case.data_sets[0].outputs)
+
+
+def test_two_releases_expect_different_divisors_of_one_operator_version(listed):
+    cases = [listed[digest] for digest in entries()["divisor_left_open"]["cases"]]
+    assert {(describe(case).version, last_divisor(case)) for case in cases} == {(22, 4**3), (22, 5**3)}
 
 
 class Answers:
