@@ -110,6 +110,10 @@ class Target(ABC):
         """The compilers and devices that results depend on."""
         return {}
 
+    def resident_timer(self) -> Callable[[], float] | None:
+        """On a GPU, something that times the latest run's launches again, with the data left where it is."""
+        return None
+
     def sources(self) -> list[str]:
         """The code generated for the latest run."""
         return []

@@ -71,7 +71,9 @@ class CpuWriter(Writer):
         unpacked = [f"  {text} = args[{k}];" for k, text in enumerate(self.parameters("restrict"))]
         header = "void KERNEL(void **args, i64 begin, i64 end, char *scratch) {"
         settings = {"tasks": extent_of(self.kernel.outer), "threaded": threaded, "scratch": self.scratch}
-        return Call(list(self.pointers), "\n".join([header, *unpacked, self.text(), "}"]), self.kernel.tuned, settings)
+        return Call(
+            list(self.pointers), "\n".join([header, *unpacked, self.text(), "}"]), self.kernel.tuned, settings
+        )
 
 
 def schedule(kernel: Kernel, threads: int) -> Call:
@@ -138,7 +140,9 @@ def _reduce_rows(kernel: Kernel) -> None:
         for width in (lanes >> step for step in range(1, lanes.bit_length())):
             var = exprs.var(width)
             low, high = exprs.index(var), exprs.index(var, width)
-            phases.append(Phase([var], [store(exprs, t, low, load(exprs, t, high), t.combiner) for t in totals]))
+            phases.append(
+                Phase([var], [store(exprs, t, low, load(exprs, t, high), t.combiner) for t in totals])
+            )
     kernel.phases[:-1] = phases
 
 

@@ -8,7 +8,7 @@ from opcheck.engine.compiler.access import broadcast_index, strided_layout
 from opcheck.engine.compiler.cpu import CpuWriter
 from opcheck.engine.compiler.fuse import Asker
 from opcheck.engine.compiler.group import Group, Tuning
-from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, extent_of, store
+from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, store
 from opcheck.engine.compiler.nodes import Node
 from opcheck.engine.compiler.scalars import type_name
 from opcheck.engine.target import VIEWS
@@ -56,11 +56,16 @@ def plan(node: Node, ask: Callable[[Node, Asker], None], tuning: Tuning, threads
         loops.simplify(columns)
         *row_vars, run = columns.outer
         unit = run.extent if row_vars else strip
-        units, wanted_tasks = loops.ceil_div(n, unit), loops.ceil_div(2 * threads, prod(batch)) if threads > 1 else 1
+        units, wanted_tasks = (
+            loops.ceil_div(n, unit),
+            loops.ceil_div(2 * threads, prod(batch)) if threads > 1 else 1,
+        )
         per_tile = _units_per_tile(units, unit, _TILE_BYTES // itemsize, strip, wanted_tasks)
         width = min(per_tile * unit, n)
         tile = exprs.var(loops.ceil_div(n, width))
-        shares = 1 if tile.extent * prod(batch) >= threads * (1 if tile.extent % threads == 0 else 3) else threads
+        shares = (
+            1 if tile.extent * prod(batch) >= threads * (1 if tile.extent % threads == 0 else 3) else threads
+        )
         height = loops.ceil_div(loops.ceil_div(m, shares), _ROWS) * _ROWS
         share = exprs.var(loops.ceil_div(m, height))
         depth = loops.even_width(k, _DEPTH, 1)
@@ -91,7 +96,9 @@ def plan(node: Node, ask: Callable[[Node, Asker], None], tuning: Tuning, threads
             *batch_strides, row_stride, depth_stride = left.strides
             lead = zip(reversed(batch_vars), reversed(batch_strides), strict=False)
             a_start = writer.value(exprs.linear([*lead, (share, height * row_stride)]))
-            out_start = writer.value(exprs.linear([(exprs.flatten(batch_vars, batch), m * n), (share, height * n)]))
+            out_start = writer.value(
+                exprs.linear([(exprs.flatten(batch_vars, batch), m * n), (share, height * n)])
+            )
             m0, n0 = (writer.value(exprs.linear([term])) for term in ((share, height), (tile, width)))
             writer.line(f"i64 n0 = {n0}, width = MIN({width}, {n} - n0), height = MIN({height}, {m} - {m0});")
             with writer.block(f"for (i64 k0 = 0; k0 < {k}; k0 += {depth})"):
@@ -105,7 +112,9 @@ def plan(node: Node, ask: Callable[[Node, Asker], None], tuning: Tuning, threads
                 assert left.base.buffer
                 a_at = f"{writer.array(Pointer(left.base.buffer, left.offset))} + {a_start} + k0 * {depth_stride}"
                 routine = ROUTINE + name.replace("i", "u")  # signed integers wrap alike
-                writer.line(f"void {routine}(i64, i64, i64, const void *, i64, i64, const void *, i64, i64, void *, i64, int);")
+                writer.line(
+                    f"void {routine}(i64, i64, i64, const void *, i64, i64, const void *, i64, i64, void *, i64, int);"
+                )
                 writer.line(
                     f"{routine}(height, width, depth, {a_at}, {row_stride}, "
                     f"{depth_stride}, {right}, out + {out_start} + n0, {n}, k0 > 0);"
@@ -132,6 +141,8 @@ def _units_per_tile(units: int, unit: int, width: int, strip: int, tasks: int) -
 
     def cost(count: int) -> float:
         tiles = [count * unit] * (units // count) + [units % count * unit]
-        return sum(loops.ceil_div(columns, vector) + 0.5 * loops.ceil_div(columns, strip) for columns in tiles)
+        return sum(
+            loops.ceil_div(columns, vector) + 0.5 * loops.ceil_div(columns, strip) for columns in tiles
+        )
 
     return min(range(most, most // 2, -1), key=lambda count: (cost(count), -units % count))

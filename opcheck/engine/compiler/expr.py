@@ -126,7 +126,11 @@ class Builder:
         atoms = []
         for atom, factor in factors.items():
             if factor:
-                if atom.op == "remainder" and len(factors) > 1 and (whole := self._rejoin(atom, factors, offset)):
+                if (
+                    atom.op == "remainder"
+                    and len(factors) > 1
+                    and (whole := self._rejoin(atom, factors, offset))
+                ):
                     return whole
                 atoms.append(atom)
                 low += factor * (atom.low if factor > 0 else atom.high)
@@ -242,7 +246,7 @@ class Builder:
     def replace(self, roots: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
         """The roots with some of their parts, usually variables, replaced."""
         done = dict(replacements)
-        affected = mask_of(replacements) if all(expr.vars for expr in replacements) else None
+        affected = mask_of(replacements) if all(expr.op == "var" for expr in replacements) else None
 
         def visit(expr: Expr) -> Expr:
             if affected is not None and not expr.vars & affected:

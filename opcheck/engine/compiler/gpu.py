@@ -135,7 +135,9 @@ def _map(kernel: Kernel) -> Call:
     effects = []
     for copy in range(copies):  # threads past the end repeat the last task, so no load waits on a branch
         task = exprs.clamp(exprs.linear([(block, copies * _BLOCK), (thread, 1)], copy * _BLOCK), tasks)
-        effects += exprs.replace(phase.effects, dict(zip(kernel.outer, exprs.unflatten(task, sizes), strict=True)))
+        effects += exprs.replace(
+            phase.effects, dict(zip(kernel.outer, exprs.unflatten(task, sizes), strict=True))
+        )
     writer.bind(block, "block")
     writer.bind(thread, "thread")
     writer.effects(packs.with_packs(exprs, list(dict.fromkeys(effects))))
@@ -153,7 +155,9 @@ def _transpose(kernel: Kernel, read: Expr) -> Call:
     written = loops.tile(kernel, last, side * max(1, side // _power_of_two_from(read.extent + 2)))
     read = loops.tile(kernel, read, side * max(1, side // _power_of_two_from(written.extent)))
     word = max(1, 4 // itemsize)
-    loops.stage_transposed(kernel, read, written, (ceil_div(read.extent, word) | 1) * word)  # odd, for the banks
+    loops.stage_transposed(
+        kernel, read, written, (ceil_div(read.extent, word) | 1) * word
+    )  # odd, for the banks
     for phase in kernel.phases:
         var = phase.loops[-1]
         phase.loops[-1], phase.effects = _in_steps(kernel, phase.effects, var, _transposed_width(phase, var))
@@ -162,7 +166,9 @@ def _transpose(kernel: Kernel, read: Expr) -> Call:
 
 def _transposed_width(phase: Phase, var: Expr) -> int:
     width = packs.widest_pack(phase.effects, var)
-    accesses = loops.global_loads(phase.effects) + [e for e in phase.effects if isinstance(e.param[0], Pointer)]
+    accesses = loops.global_loads(phase.effects) + [
+        e for e in phase.effects if isinstance(e.param[0], Pointer)
+    ]
     steps = [k for access in accesses for atom, k in access.args[0].terms if atom is not var]
     while any(step % width for step in (var.extent, *steps)):
         width //= 2
@@ -238,7 +244,9 @@ def _write_phase(writer: GpuWriter, phase: Phase, team: _Team, turn: Expr, unrol
                 writer.bind_flat(phase.loops, "unit")
                 writer.effects(phase.effects)
     else:
-        with writer.block(f"for ({index_type} unit = member; unit < {units}; unit += {team.size})", "unroll 4"):
+        with writer.block(
+            f"for ({index_type} unit = member; unit < {units}; unit += {team.size})", "unroll 4"
+        ):
             writer.bind_flat(phase.loops, "unit")
             writer.effects(phase.effects)
 

@@ -208,7 +208,9 @@ class Group:
                 axis, result, end = node.params[0], values[-1], node.shape[node.params[0]]
                 for later, value in zip(node.operands[:0:-1], values[-2::-1], strict=True):
                     end -= later.shape[axis]
-                    result = exprs.compute("where", (exprs.within(index[axis], end), value, result), node.dtype)
+                    result = exprs.compute(
+                        "where", (exprs.within(index[axis], end), value, result), node.dtype
+                    )
                 return result
             case "reduce":
                 return self._reduce(node, index, values[0])

@@ -41,7 +41,9 @@ def load(exprs: Builder, place: Pointer | Local, index: Expr, *after: Expr) -> E
     return exprs.make("load", (index, *anchors), place, place.dtype)
 
 
-def store(exprs: Builder, place: Pointer | Local, index: Expr, value: Expr, combiner: str | None = None) -> Expr:
+def store(
+    exprs: Builder, place: Pointer | Local, index: Expr, value: Expr, combiner: str | None = None
+) -> Expr:
     return exprs.make("store", (index, value), (place, combiner), place.dtype)
 
 

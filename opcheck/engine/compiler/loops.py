@@ -22,7 +22,9 @@ def simplify(kernel: Kernel) -> None:
         terms = unroll(exprs, folds[0].args, tap)
         while len(terms) > 1:
             pairs = zip(terms[::2], terms[1::2], strict=False)
-            terms = [exprs.compute(combiner, pair, pair[0].dtype) for pair in pairs] + terms[len(terms) & ~1 :]
+            terms = [exprs.compute(combiner, pair, pair[0].dtype) for pair in pairs] + terms[
+                len(terms) & ~1 :
+            ]
         kernel.substitute({folds[0]: terms[0]})
     while _split_one(kernel) or _join_one(kernel):
         pass
@@ -73,7 +75,9 @@ def unroll(exprs: Builder, roots: Iterable[Expr], var: Expr) -> list[Expr]:
     return [root for step in steps for root in exprs.replace(roots, {var: step})]
 
 
-def part(exprs: Builder, roots: list[Expr], var: Expr, start: int, *sizes: int) -> tuple[list[Expr], list[Expr]]:
+def part(
+    exprs: Builder, roots: list[Expr], var: Expr, start: int, *sizes: int
+) -> tuple[list[Expr], list[Expr]]:
     """New loops of the given sizes that cover the variable from `start` on, and the roots in their terms."""
     loops = [exprs.var(size) for size in sizes]
     return loops, exprs.replace(roots, {var: exprs.index(exprs.flatten(loops, sizes), start)})
@@ -151,7 +155,10 @@ def stage_transposed(kernel: Kernel, read: Expr, written: Expr, pitch: int) -> N
             local = Local(access.dtype, written.extent * pitch, exprs.anchor(), shared=True)
             staging.append(store(exprs, local, at, access))
             staged[access] = load(exprs, local, at)
-    kernel.phases = [Phase([written, read], staging), Phase([read, written], exprs.replace(phase.effects, staged))]
+    kernel.phases = [
+        Phase([written, read], staging),
+        Phase([read, written], exprs.replace(phase.effects, staged)),
+    ]
 
 
 def keep_between_phases(exprs: Builder, phases: list[Phase], at: Expr, size: int, least_weight: int) -> None:
@@ -180,7 +187,9 @@ def keep_between_phases(exprs: Builder, phases: list[Phase], at: Expr, size: int
                 kept[expr] = load(exprs, local, at)
         first_phase |= {expr: phase for expr in used if expr.vars & row and expr not in first_phase}
     for position, phase in enumerate(phases):
-        earlier = {e: value for e, value in kept.items() if any(first_phase[e] is p for p in phases[:position])}
+        earlier = {
+            e: value for e, value in kept.items() if any(first_phase[e] is p for p in phases[:position])
+        }
         if earlier:
             phase.effects = exprs.replace(phase.effects, earlier)
 

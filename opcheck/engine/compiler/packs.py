@@ -14,7 +14,9 @@ _MAX_WIDTH = 8
 def widest_pack(effects: list[Expr], var: Expr) -> int:
     """How many steps of the variable fill a pack of the narrowest type that moves along it."""
     stores = [effect for effect in effects if isinstance(effect.param[0], Pointer)]
-    moving = [a.dtype.numpy.itemsize for a in loops.global_loads(effects) + stores if a.args[0].vars & var.vars]
+    moving = [
+        a.dtype.numpy.itemsize for a in loops.global_loads(effects) + stores if a.args[0].vars & var.vars
+    ]
     return min(_MAX_WIDTH, PACK_BYTES // min(moving, default=PACK_BYTES))
 
 

@@ -70,5 +70,8 @@ def _bitonic_order(keys: Tensor, descending: bool) -> Tensor:
             other_keys, other_order = keys.take(partner, -1), order.take(partner, -1)
             in_order = _precedes(keys, order, other_keys, other_order, descending).eq(places < partner)
             stays = in_order | (partner >= size)
-            keys, order = where(stays, keys, other_keys).materialize(), where(stays, order, other_order).materialize()
+            keys, order = (
+                where(stays, keys, other_keys).materialize(),
+                where(stays, order, other_order).materialize(),
+            )
     return order

@@ -6,8 +6,17 @@ from opcheck import dtypes
 from opcheck.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 
 _SYMBOLS = {
-    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"},
-    **{"lt": "<", "le": "<=", "eq": "==", "ne": "!="},
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "lt": "<",
+    "le": "<=",
+    "eq": "==",
+    "ne": "!=",
 }
 _IN_PRELUDE = frozenset({"exp", "expm1", "log", "log1p", "tanh", "erf", "max", "min", "mod", "logaddexp"})
 _HALVES = {FLOAT16: "half", BFLOAT16: "bfloat"}
@@ -110,7 +119,10 @@ def _complex(op: str, name: str, a: str, b: str) -> str:
         case "add" | "sub":
             return f"make_{name}({a}.real {_SYMBOLS[op]} {b}.real, {a}.imag {_SYMBOLS[op]} {b}.imag)"
         case "mul":
-            real, imag = f"{a}.real * {b}.real - {a}.imag * {b}.imag", f"{a}.real * {b}.imag + {a}.imag * {b}.real"
+            real, imag = (
+                f"{a}.real * {b}.real - {a}.imag * {b}.imag",
+                f"{a}.real * {b}.imag + {a}.imag * {b}.real",
+            )
             return f"make_{name}({real}, {imag})"
     raise TypeError(f"complex tensors have no {op}")
 

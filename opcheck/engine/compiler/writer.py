@@ -91,7 +91,11 @@ class Writer:
                 self.line(self.declaration(local, name))
                 if local.combiner:
                     identity = scalars.literal(identity_of(local.combiner, local.dtype), local.dtype)
-                    every = f"for (int k = 0; k < {local.size}; k++) {name}[k]" if local.size > 1 else f"{name}[0]"
+                    every = (
+                        f"for (int k = 0; k < {local.size}; k++) {name}[k]"
+                        if local.size > 1
+                        else f"{name}[0]"
+                    )
                     self.line(f"{every} = {identity};")
 
     def declaration(self, local: Local, name: str) -> str:
@@ -165,7 +169,9 @@ class Writer:
             return self.define(c_type, f"round_to_half({self.value(expr.args[0].args[0])})")
         args = [self.value(arg) for arg in expr.args]
         if op in ("quotient", "remainder"):
-            return self.define(self.index_type, f"{args[0]} {'/' if op == 'quotient' else '%'} {expr.param}", "j")
+            return self.define(
+                self.index_type, f"{args[0]} {'/' if op == 'quotient' else '%'} {expr.param}", "j"
+            )
         if op in ("clamp", "pick", "within"):
             return self._bounded(expr, args[0])
         if op == "value":
@@ -183,4 +189,8 @@ class Writer:
 
 def _is_rounding_to_half(cast: Expr) -> bool:
     inner = cast.args[0]
-    return inner.op == "cast" and (cast.dtype, inner.dtype, inner.args[0].dtype) == (FLOAT32, FLOAT16, FLOAT32)
+    return inner.op == "cast" and (cast.dtype, inner.dtype, inner.args[0].dtype) == (
+        FLOAT32,
+        FLOAT16,
+        FLOAT32,
+    )

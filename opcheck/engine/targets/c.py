@@ -128,7 +128,9 @@ def _release(pool: "weakref.ref[deque[Array]]", block: Array) -> None:
 
 
 class _Executable:
-    def __init__(self, module: Module, calls: list[Call], arguments: list[list[Argument]], threads: int) -> None:
+    def __init__(
+        self, module: Module, calls: list[Call], arguments: list[list[Argument]], threads: int
+    ) -> None:
         self._run = _runner()
         for name, c_type in _MULTIPLY_TYPES.items():
             if (routine := cpu_matmul.ROUTINE + name) in module.source:
@@ -140,7 +142,9 @@ class _Executable:
             self._starts.append(len(self._encoded) * self._encoded.itemsize)
             tasks = call.settings["tasks"]
             used = min(threads, tasks) if call.settings["threaded"] else 1
-            self._encoded.extend([self._kernels.address(module.names[call.source]), tasks, used, len(pointers)])
+            self._encoded.extend(
+                [self._kernels.address(module.names[call.source]), tasks, used, len(pointers)]
+            )
             self._encoded.extend([number for pointer in pointers for number in pointer])
         self._calls = self._encoded.buffer_info()[0]
         size = max(call.settings["scratch"] for call in calls)
@@ -158,3 +162,6 @@ class _Executable:
             self._run(self._calls + start, 1, table.buffer_info()[0], *self._scratch_arguments)
             seconds.append(perf_counter() - began)
         return seconds
+
+    def resident_timer(self, addresses: list[int]) -> None:
+        return None

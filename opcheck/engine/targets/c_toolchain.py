@@ -21,7 +21,9 @@ from opcheck.errors import UnavailableError
 _COMMON = ("-shared", "-fPIC", "-pipe", "-w", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off")
 # Libraries resolve libm and each other from the process, which keeps the linker's work small.
 _UNLINKED = ("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ("-nostdlib",)
-_NATIVE = ("-march=native", "-mprefer-vector-width=512") if platform.machine() == "x86_64" else ("-mcpu=native",)
+_NATIVE = (
+    ("-march=native", "-mprefer-vector-width=512") if platform.machine() == "x86_64" else ("-mcpu=native",)
+)
 
 QUICK = ("-O0", "-fno-asynchronous-unwind-tables", *_UNLINKED)
 TUNED = ("-O2", "-ftree-vectorize", "-fopenmp-simd", *_NATIVE, *_UNLINKED)
@@ -41,8 +43,12 @@ def find_compiler() -> Compiler:
     command = named or [name for name in ("cc", "gcc", "clang") if shutil.which(name)][:1]
     if not command or not shutil.which(command[0]):
         missing = f"CC names '{named[0]}', which is not installed" if named else "none is installed"
-        raise UnavailableError(f"the c target needs a C compiler, and {missing}. Install gcc or clang, or set CC.")
-    probe = subprocess.run([*command, *_NATIVE, "-dM", "-E", "-xc", os.devnull], capture_output=True, text=True)
+        raise UnavailableError(
+            f"the c target needs a C compiler, and {missing}. Install gcc or clang, or set CC."
+        )
+    probe = subprocess.run(
+        [*command, *_NATIVE, "-dM", "-E", "-xc", os.devnull], capture_output=True, text=True
+    )
     macros = dict(line.split(" ", 2)[1:] for line in probe.stdout.splitlines() if line.count(" ") >= 2)
     if probe.returncode or "__VERSION__" not in macros:
         cause = probe.stderr.strip() or "it is neither gcc nor clang"
@@ -61,7 +67,9 @@ def _build(source: str, flags: tuple[str, ...], language: str) -> bytes:
         return output.read_bytes()
 
 
-def load(source: str, flags: tuple[str, ...], mode: int = ctypes.RTLD_LOCAL, language: str = "c") -> ctypes.CDLL:
+def load(
+    source: str, flags: tuple[str, ...], mode: int = ctypes.RTLD_LOCAL, language: str = "c"
+) -> ctypes.CDLL:
     compiler = find_compiler()
     toolchain = f"{compiler.command} {_COMMON} {flags} {compiler.identity}"
     # A private copy is mapped, so that nothing done to the cache can reach running code.

@@ -62,6 +62,10 @@ class CompiledTarget(Target):
     def sources(self) -> list[str]:
         return list(self._sources)
 
+    def resident_timer(self) -> Callable[[], float] | None:
+        plan = self.latest_replay and self.latest_replay.plan
+        return plan.executable.resident_timer(plan.addresses()) if plan else None
+
     def evaluate_node(self, evaluate: Callable[[], Any]) -> Any:
         self._last_op = self.op
         return evaluate()
@@ -152,13 +156,19 @@ class CompiledTarget(Target):
             if not self._download(buffer, ()):
                 raise NodeError(message)
 
-    def run(self, program: Program, inputs: list[Array], replay_key: object | None) -> tuple[list[Array], Any]:
+    def run(
+        self, program: Program, inputs: list[Array], replay_key: object | None
+    ) -> tuple[list[Array], Any]:
         with self._lock:
             if self.timings:
                 self.timings.clear()
             signature = tuple([(array.shape, array.dtype) for array in inputs])
             key, replay = self._replays.get(signature, (None, None))
-            if replay and key == replay_key and all(inputs[k].tobytes() == v for k, v in replay.steering.items()):
+            if (
+                replay
+                and key == replay_key
+                and all(inputs[k].tobytes() == v for k, v in replay.steering.items())
+            ):
                 return self._replay(replay, inputs)
             self._replays.pop(signature, None)
             self.launches, self.latest_replay = 0, None

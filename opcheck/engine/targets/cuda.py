@@ -24,6 +24,8 @@ _DIALECT = """\
 template <class From, class To> INLINE To bitcast(From from) { To to; memcpy(&to, &from, sizeof to); return to; }
 template <class T, int N> struct alignas(sizeof(T) * N) Pack { T lanes[N]; };"""
 
+_TIMED_TOGETHER = 10  # runs, so that the time to issue the first is lost among them
+
 Launch = Callable[[], None]
 
 
@@ -91,12 +93,16 @@ class GpuDevice:
 
 
 class GpuExecutable:
-    def __init__(self, driver: Driver, module: Module, calls: list[Call], arguments: list[list[Argument]]) -> None:
+    def __init__(
+        self, driver: Driver, module: Module, calls: list[Call], arguments: list[list[Argument]]
+    ) -> None:
         self._driver = driver
         self._arguments = arguments
         loaded = driver.load(module.source, module.tuned) if module.names else None
         self._launchers = [
-            partial(driver.launch, loaded, module.names[c.source], c.settings["blocks"], c.settings["threads"])
+            partial(
+                driver.launch, loaded, module.names[c.source], c.settings["blocks"], c.settings["threads"]
+            )
             if c.source
             else partial(driver.multiply, c.settings["product"], c.pointers[0].dtype)
             for c in calls
@@ -125,3 +131,10 @@ class GpuExecutable:
 
     def time_calls(self, addresses: list[int]) -> list[float]:
         return [self._driver.seconds(launch) for launch in self._launches(addresses)]
+
+    def resident_timer(self, addresses: list[int]) -> Callable[[], float]:
+        def run_back_to_back() -> None:
+            for _ in range(_TIMED_TOGETHER):
+                self.run(addresses)
+
+        return lambda: self._driver.seconds(run_back_to_back) / _TIMED_TOGETHER

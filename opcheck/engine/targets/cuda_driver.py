@@ -39,16 +39,28 @@ class CudaDriver:
             device = checked(cu.cuDeviceGet(0))
             self._context = checked(cu.cuDevicePrimaryCtxRetain(device))
         except CudaError as error:
-            raise UnavailableError(f"the cuda target needs an NVIDIA GPU, and none can be used: {error}") from error
+            raise UnavailableError(
+                f"the cuda target needs an NVIDIA GPU, and none can be used: {error}"
+            ) from error
         except RuntimeError as error:
-            raise UnavailableError("the cuda target needs an NVIDIA GPU, and its driver is not installed") from error
+            raise UnavailableError(
+                "the cuda target needs an NVIDIA GPU, and its driver is not installed"
+            ) from error
         checked(cu.cuCtxSetCurrent(self._context))
         attribute = cu.CUdevice_attribute
-        major = checked(cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))
-        minor = checked(cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
+        major = checked(
+            cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+        )
+        minor = checked(
+            cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+        )
         self._architecture = f"sm_{major}{minor}"
         name = checked(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
-        self._versions = {"gpu": name, "cuda driver": str(checked(cu.cuDriverGetVersion())), "nvrtc": nvrtc.version()}
+        self._versions = {
+            "gpu": name,
+            "cuda driver": str(checked(cu.cuDriverGetVersion())),
+            "nvrtc": nvrtc.version(),
+        }
         self._stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
         threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         pool = checked(cu.cuDeviceGetDefaultMemPool(device))

@@ -1,5 +1,6 @@
 """What a compiled target needs from the machine that runs its kernels."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from opcheck.dtypes import Array, DType
@@ -24,6 +25,9 @@ class Executable(Protocol):
 
     def time_calls(self, addresses: list[int]) -> list[float]:
         """Runs once, and returns the seconds that each call took."""
+
+    def resident_timer(self, addresses: list[int]) -> Callable[[], float] | None:
+        """Something that times a run by the device's own clock, if it has one."""
 
 
 class Device(Scheduler, Protocol):

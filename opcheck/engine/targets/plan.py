@@ -20,7 +20,8 @@ class Plan:
         places = {buffer: (0, offset) for buffer, offset in offsets.items()}
         places |= {buffer: (slot, 0) for slot, buffer in enumerate(self.buffers, 1)}
         arguments = [
-            [(places[p.buffer][0], places[p.buffer][1] + p.byte_offset) for p in call.pointers] for call in calls
+            [(places[p.buffer][0], places[p.buffer][1] + p.byte_offset) for p in call.pointers]
+            for call in calls
         ]
         self.executable = device.link(module, calls, arguments)
 

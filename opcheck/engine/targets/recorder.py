@@ -17,7 +17,9 @@ _SPLIT_FROM = 1 << 15  # elements for one task
 _LONGEST_SUM = 1 << 18
 
 
-def record(device: Device, op: str, operands: Sequence[Node], params: Params, shape: Shape, dtype: DType) -> Node:
+def record(
+    device: Device, op: str, operands: Sequence[Node], params: Params, shape: Shape, dtype: DType
+) -> Node:
     label = active_target().node
     if 0 in shape:
         return Node("full", (), (0,), shape, dtype)
