@@ -1,6 +1,7 @@
 """opcheck's own engine as a backend."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,9 @@ class EnginePrepared:
         if node := self._session.first_non_finite:
             details["note"] = f"{node} is the first to turn finite inputs into NaN or infinity"
         return details
+
+    def resident_timer(self) -> Callable[[], float] | None:
+        return self._session.target.resident_timer()
 
     def sources(self) -> list[str]:
         return self._session.target.sources()

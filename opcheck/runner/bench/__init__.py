@@ -1,0 +1,1 @@
+"""Times operators on backends."""

@@ -1,0 +1,55 @@
+"""Makes a large workload for any operator, by repeating one of its official cases along the first axis."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from onnx import ModelProto
+
+from opcheck.engine.session import Session
+from opcheck.engine.targets import open_target
+from opcheck.errors import InvalidModelError
+from opcheck.runner.case import Case, DataSet, Value, fed_inputs
+
+_ELEMENTS = {"large": 1 << 20, "odd": 1_000_003}
+
+
+def enlarged(case: Case, size: str) -> Case | None:
+    """None if the operator has no axis to grow along."""
+    model = ModelProto()
+    model.CopyFrom(case.model)
+    for value in (*fed_inputs(model.graph), *model.graph.output):
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    inputs = case.data_sets[0].inputs
+    for grown in _choices(inputs):
+        try:
+            Session(model, open_target("numpy")).run(_repeated(inputs, grown, 5))
+        except InvalidModelError:
+            continue
+        largest = max(np.size(value) for value in (*case.data_sets[0].outputs, *inputs) if _has_axes(value))
+        repeats = max(_ELEMENTS[size] // largest, 1) | (size == "odd")
+        return replace(case, model=model, data_sets=[DataSet(_repeated(inputs, grown, repeats), [])])
+    return None
+
+
+def _has_axes(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 0 and value.size > 1
+
+
+def _choices(inputs: list[Value]) -> Iterator[set[int]]:
+    """Which inputs may share the growing axis: the first alone, those of its rank, or those of its length."""
+    if inputs and _has_axes(inputs[0]):
+        shapes = {k: np.shape(value) for k, value in enumerate(inputs) if _has_axes(value)}  # type: ignore[arg-type]
+        alike = {k for k, shape in shapes.items() if shape[0] == shapes[0][0]}
+        if len(shapes[0]) > 1 or np.asarray(inputs[0]).dtype != np.int64:  # such a vector may be a shape
+            yield from ({0}, {k for k in alike if len(shapes[k]) == len(shapes[0])}, alike)
+
+
+def _repeated(inputs: list[Value], grown: set[int], times: int) -> list[Value]:
+    return [
+        np.tile(value, (times,) + (1,) * (value.ndim - 1))
+        if k in grown and isinstance(value, np.ndarray)
+        else value
+        for k, value in enumerate(inputs)
+    ]
