@@ -62,10 +62,9 @@ def average_pool(
     slides = slides_over(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     divisor: Tensor | int = 1
     for axis, slide in enumerate(slides):
-        low, high = (-slide.before, slide.size + slide.after) if count_include_pad else (0, slide.size)
         places = slide.coordinates()
-        counted = ((places >= low) & (places < high)).sum(axis=0)
-        if (counted == slide.taps).all():
+        counted = ((places >= 0) & (places < slide.size)).sum(axis=0)
+        if count_include_pad or (counted == slide.taps).all():
             divisor = divisor * slide.taps
         else:
             table = counted.reshape((-1,) + (1,) * (len(slides) - axis - 1))

@@ -141,17 +141,28 @@ def _count(name: str, value: Tensor) -> int:
     return count
 
 
-def _cosine_window(name: str, level: float, first: float, second: float = 0) -> None:
-    @operator(name)
-    def cosine_window(size: Tensor, *, periodic: int, output_datatype: int) -> Tensor:
-        count = _count("size", size)
-        angles = iota(count, FLOAT64) * tau / (count if periodic else count - 1)
-        return (level - first * angles.cos() + second * (2 * angles).cos()).to(_output_type(output_datatype))
+def _cosine_window(size: Tensor, periodic: int, code: int, level: float, *amplitudes: float) -> Tensor:
+    count = _count("size", size)
+    angles = iota(count, FLOAT64) * tau / (count if periodic else count - 1)
+    first, *others = (amplitude * (angles * order).cos() for order, amplitude in enumerate(amplitudes, 1))
+    return sum(others, level + first).to(_output_type(code))
 
 
-_cosine_window("HannWindow", 0.5, 0.5)
-_cosine_window("HammingWindow", 25 / 46, 21 / 46)
-_cosine_window("BlackmanWindow", 0.42, 0.5, 0.08)
+@operator("HannWindow")
+def hann_window(size: Tensor, *, periodic: int, output_datatype: int) -> Tensor:
+    return _cosine_window(size, periodic, output_datatype, 0.5, -0.5)
+
+
+@operator("HammingWindow")
+def hamming_window(
+    size: Tensor, *, periodic: int, output_datatype: int, alpha: float = 25 / 46, beta: float = 21 / 46
+) -> Tensor:
+    return _cosine_window(size, periodic, output_datatype, alpha, -beta)
+
+
+@operator("BlackmanWindow")
+def blackman_window(size: Tensor, *, periodic: int, output_datatype: int) -> Tensor:
+    return _cosine_window(size, periodic, output_datatype, 0.42, -0.5, 0.08)
 
 
 @operator("MelWeightMatrix")

@@ -23,8 +23,7 @@ class Slide:
     taps: int
     stride: int
     dilation: int
-    before: int
-    after: int
+    before: int  # the padding in front
     count: int  # of places where the kernel stops
 
     @property
@@ -58,10 +57,9 @@ def per_axis(name: str, values: Ints, count: int, least: int) -> list[int]:
     return list(values)
 
 
-def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
+def _leading_pad(total: int, auto_pad: str) -> int:
     total = max(total, 0)
-    before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
-    return before, total - before
+    return total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
 
 
 def _steps(
@@ -101,7 +99,7 @@ def slides_over(
         room = size + before + after - extent
         if auto_pad.startswith("SAME"):
             count = -(-size // stride)
-            before, after = split_padding((count - 1) * stride + extent - size, auto_pad)
+            before = _leading_pad((count - 1) * stride + extent - size, auto_pad)
         elif ceil_mode:
             count = -(-room // stride) + 1
             count -= (count - 1) * stride >= size + before  # such a window would start in the padding
@@ -109,7 +107,7 @@ def slides_over(
             count = room // stride + 1
         if count < 0:
             raise InvalidModelError(f"a kernel of extent {extent} does not fit an axis of size {size}")
-        slides.append(Slide(size, taps, stride, dilation, before, after, count))
+        slides.append(Slide(size, taps, stride, dilation, before, count))
     return slides
 
 
@@ -133,10 +131,10 @@ def slides_from(
         size = whole - before - after
         if sizes or auto_pad.startswith("SAME"):
             size = sizes[axis] if sizes else counts[axis] * stride
-            before, after = split_padding(whole - size, auto_pad)
+            before = _leading_pad(whole - size, auto_pad)
         if size < 0:
             raise InvalidModelError(f"pads of {before} and {after} exceed an output axis of size {whole}")
-        slides.append(Slide(size, taps, stride, dilation, before, after, counts[axis]))
+        slides.append(Slide(size, taps, stride, dilation, before, counts[axis]))
     return slides
 
 
