@@ -2,7 +2,7 @@
 
     python benchmarks/mutants.py [--survivors] [OPERATOR ...]
 
-Faults are made from the schemas, each for one operator version and one dtype, so no suite was tuned to a list.
+Faults are made from the schemas, each for one operator version and one dtype.
 """
 
 import sys

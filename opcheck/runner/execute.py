@@ -70,7 +70,8 @@ def run_case(
     """Runs a case that is already in its variant. The backend gets copies, so it cannot change the case."""
     description = description or describe(case)
     if not case.data_sets:
-        message = "bad case: it has no expected output"
+        cause = case.model.doc_string if case.standing == "self-only" else ""  # a generated case says why
+        message = f"bad case: {cause or 'it has no expected output'}"
         return Execution(
             make_result(description, backend_name, variant, "error", phase="load", message=message), []
         )

@@ -42,7 +42,7 @@ class MatrixSuite:
 
 
 def open_matrix(ops: Collection[str] | None = None, seed: int = DEFAULT_SEED, jobs: int = 1) -> MatrixSuite:
-    """The cases of these operators, or of all. Those that are not cached are generated, on `jobs` processes."""
+    """The cases of these operators, or of all. What is not cached is generated, on `jobs` processes."""
     operators = sorted(operator for operator in declarations() if ops is None or operator[1] in ops)
     found = {operator: find_cached(MATRIX, _key(operator, seed)) for operator in operators}
     missing = [operator for operator, part in found.items() if part is None]

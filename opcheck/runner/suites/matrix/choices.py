@@ -57,7 +57,7 @@ class Cell:
 
 
 def cells_of(domain: str, op: str) -> list[Cell]:
-    """An operator's cells. One that takes no plain tensor first gets a cell for each type inside its containers."""
+    """An operator's cells. One that takes a container first gets a cell for each type inside it."""
     versions = [schema for schema in schemas.history()[domain, op] if not schema.deprecated]
     cells = []
     for schema in versions:

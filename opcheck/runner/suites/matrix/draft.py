@@ -179,7 +179,7 @@ class Draft:
         return self.signature.defaults.get(name) if value is None else value
 
     def present(self, name: str) -> bool:
-        """Choose whether an optional input is given. False if this version lacks it, True if it requires it."""
+        """Choose whether an input is given. False if this version lacks it, True if it requires it."""
         formal = self.signature.inputs.get(name)
         return formal is not None and (not formal.optional or self.flag(f"with_{name}"))
 
@@ -222,7 +222,7 @@ class Draft:
         edge: str = "",
         dtype: DType | None = None,
     ) -> Array:
-        """Distinct values in [low, high] (by default ±4 for floats, ±60 for integers), or those of an edge."""
+        """Distinct values in [low, high] (by default ±4 for floats, ±60 for integers), or an edge's."""
         return samples.special(self.rng, dtype or self.dtype, tuple(shape), edge, low, high)
 
     def tensor(

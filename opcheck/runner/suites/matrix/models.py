@@ -23,7 +23,7 @@ def sequence_type(dtype: DType) -> TypeProto:
 
 
 def build(draft: Draft) -> tuple[ModelProto, list[Value]]:
-    """The model and its inputs. Tensor outputs have their element type, and get a shape from `state_shapes`."""
+    """The model and its inputs. Tensor outputs get their shapes later, from `state_shapes`."""
     model = ModelProto()
     graph = model.graph
     graph.name = draft.name

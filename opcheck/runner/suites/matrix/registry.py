@@ -14,7 +14,7 @@ _DECLARED: dict[tuple[str, str], Declaration] = {}
 
 
 def declare(*ops: str, domain: str = "") -> Callable[[Declaration], Declaration]:
-    """Register a function as the description of the valid inputs of these operators, in all their versions."""
+    """Register a function that describes the valid inputs of these operators, in all their versions."""
 
     def register(declaration: Declaration) -> Declaration:
         for op in ops:

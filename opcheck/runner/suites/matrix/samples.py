@@ -62,7 +62,7 @@ def from_pool(rng: Generator, dtype: DType, shape: Shape, pool: Sequence[object]
 
 
 def sprinkled(rng: Generator, base: Array, pool: Sequence[object], share: float = 0.25) -> Array:
-    """A copy of `base` with values of the pool in a share of its places, the first and the last among them."""
+    """A copy of `base` with values of the pool in a share of its places, the first and last among them."""
     flat = base.flatten()
     count = min(flat.size, max(len(pool), round(share * flat.size)))
     places = np.concatenate([[0, -1], 1 + rng.permutation(max(flat.size - 2, 0))])[:count]

@@ -146,7 +146,7 @@ def logarithmic(c: Draft) -> None:
 
 
 def _whole_logarithm(c: Draft) -> None:
-    """The spec does not say how an integer logarithm is rounded, so these are exact: log(1) and log(exp(x))."""
+    """The spec does not say how an integer logarithm is rounded, so these are exact: log(1)."""
     c.set("axes", [1])
     c.option("keepdims", [None, 0])
     if c.op == "ReduceLogSum":

@@ -1,0 +1,82 @@
+"""Backends with one planted fault, of each kind that the suite is meant to catch."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from benchmarks import mutants
+from opcheck.runner.suites.matrix import open_matrix
+
+
+def computes(function):
+    """The fault of computing a node with this function of its inputs."""
+    return lambda run, model, inputs: [np.asarray(function(*inputs)).astype(run(model, inputs)[0].dtype)]
+
+
+def in_opset(opset):
+    def fault(run, model, inputs):
+        model.opset_import[0].version = opset
+        return run(model, inputs)
+
+    return fault
+
+
+def sees(change, position=0):
+    """The fault of reading one input wrongly."""
+    return lambda run, model, inputs: run(
+        model, [change(x).astype(x.dtype) if i == position else x for i, x in enumerate(inputs)]
+    )
+
+
+def accumulates_in_half(run, model, inputs):
+    [right] = run(model, inputs)
+    if right.size != len(inputs[0]) if inputs[0].ndim == 2 else True:
+        return [right]
+    return [np.cumsum(inputs[0], axis=1, dtype=np.float16)[:, -1].reshape(right.shape)]
+
+
+def clamps_at_zero(run, model, inputs):
+    return [np.maximum(output, 0) for output in run(model, inputs)]
+
+
+def refuses_empty(run, model, inputs):
+    assert all(x.size for x in inputs)
+    return run(model, inputs)
+
+
+FAULTS = {
+    "softmax_11_as_13": ("Softmax", 11, "float64", in_opset(13)),
+    "hardmax_13_as_11": ("Hardmax", 13, "float16", in_opset(11)),
+    "selu_1_as_6": ("Selu", 1, "float32", in_opset(6)),
+    "sum_accumulates_in_half": ("ReduceSum", 13, "float16", accumulates_in_half),
+    "max_starts_from_zero": ("ReduceMax", 13, "int8", clamps_at_zero),
+    "greater_or_equal_is_not_less": ("GreaterOrEqual", 16, "float32", computes(lambda a, b: ~(a < b))),
+    "round_half_up": ("Round", 11, "float16", computes(lambda x: np.floor(x.astype(float) + 0.5))),
+    "division_floors": ("Div", 14, "int16", computes(np.floor_divide)),
+    "negation_loses_the_sign_of_zero": ("Neg", 6, "float32", computes(lambda x: 0 - x)),
+    "softplus_overflows": ("Softplus", 22, "float32", computes(lambda x: np.log1p(np.exp(x)))),
+    "expm1_cancels": ("Expm1", 29, "float64", computes(lambda x: np.exp(x) - 1)),
+    "unsigned_read_as_signed": ("Less", 13, "uint8", computes(lambda a, b: a.view("i1") < b.view("i1"))),
+    "negative_indices_clamped": ("GatherElements", 13, "int32", sees(lambda i: np.maximum(i, 0), 1)),
+    "ties_go_to_the_last": ("TopK", 11, "float64", sees(lambda x: x + 1e-9 * np.arange(x.shape[-1]))),
+    "nan_read_as_zero": ("Cast", 13, "float32", sees(np.nan_to_num)),
+    "empty_tensors_refused": ("Concat", 11, "float32", refuses_empty),
+    "keepdims_ignored": ("ArgMin", 12, "float16", partial(mutants.ignore_attribute, "ArgMin", "keepdims")),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_gives_a_case_that_does_not_pass(name):
+    op, version, dtype, fault = FAULTS[name]
+    suite = open_matrix([op])
+    cases = [(suite.load(d.name), d) for d in suite.index if (d.version, d.dtype) == (version, dtype)]
+    assert all(mutants.passes(*case, mutants.no_fault) for case in cases)
+    assert not all(mutants.passes(*case, fault) for case in cases)
+
+
+def test_every_fault_made_from_these_schemas_is_caught():
+    ops = ["ArgMin", "Concat", "GatherElements", "Div", "Selu", "Softmax"]
+    outcomes = list(mutants.trial(open_matrix(ops), ops))
+    assert len(outcomes) > 200
+    assert [str(mutant) for mutant, is_caught in outcomes if not is_caught] == []

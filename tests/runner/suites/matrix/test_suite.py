@@ -1,0 +1,107 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from opcheck.runner.backends.reference import ReferenceBackend
+from opcheck.runner.judge import judge
+from opcheck.runner.observe import observe
+from opcheck.runner.selection import Selection, choose
+from opcheck.runner.suites.describe import describe
+from opcheck.runner.suites.matrix import generate, open_matrix, plan, witnesses
+from opcheck.runner.suites.matrix.choices import cells_of
+from opcheck.runner.suites.matrix.shrink import shrink
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+def load(op, name):
+    return open_matrix([op]).load(name)
+
+
+def test_only_the_operators_asked_for_are_generated(own_cache):
+    suite = open_matrix(["Not", "Xor"], jobs=2)
+    assert {case.op for case in suite.index} == {"Not", "Xor"}
+    assert len(list(own_cache.rglob("*.cases"))) == 2
+
+
+def test_naming_a_case_generates_its_operator_alone(own_cache):
+    chosen = choose("matrix", Selection(cases=("test_not_v1_bool",)))
+    assert {case.op for case in chosen.suite.index} == {"Not"}
+
+
+def test_another_process_generates_the_same_cases(tmp_path):
+    script = "from opcheck.runner.suites.matrix import *; print(open_matrix(['Gather']).index)"
+    environment = os.environ | {"OPCHECK_CACHE": str(tmp_path), "PYTHONHASHSEED": "7"}
+    printed = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert printed.stdout.strip() == str(open_matrix(["Gather"]).index)
+
+
+def test_a_seed_changes_the_digest_and_the_data_but_not_the_names():
+    first, second = open_matrix(["Xor"], 0), open_matrix(["Xor"], 5)
+    assert first.digest != second.digest
+    assert [case.name for case in first.index] == [case.name for case in second.index]
+    assert first.index[0].digest != second.index[0].digest
+
+
+def test_a_witness_does_not_agree_with_wrong_values():
+    case = load("Neg", "test_neg_v13_float32")
+    assert case.standing == "corroborated"
+    case.data_sets[0].outputs[0] = case.data_sets[0].inputs[0]
+    assert not witnesses.agrees(case)
+
+
+def test_an_old_form_that_no_runtime_gets_right_is_corroborated_by_its_restatement():
+    assert load("Xor", "test_xor_v1_bool_broadcast_axis_0").standing == "corroborated"
+
+
+def test_what_both_witnesses_get_wrong_is_self_only():
+    name = "test_loop_v25_int64_of_float32_ends_for_ignoring_condition"
+    assert load("Loop", name).standing == "self-only"
+
+
+def test_a_witness_that_crashes_is_replaced(monkeypatch):
+    case = load("Neg", "test_neg_v13_float32")
+    witnesses._session.cache_clear()
+    monkeypatch.setattr(ReferenceBackend, "prepare", lambda *_: os._exit(9))
+    monkeypatch.setattr(witnesses, "WITNESSES", ("reference", "onnxruntime"))
+    try:
+        assert witnesses.agrees(case)
+    finally:
+        witnesses._session.cache_clear()
+
+
+def test_a_case_that_cannot_be_made_stays_with_its_cause():
+    def mismatched(c):
+        c.tensor(0, (2, 3))
+        c.tensor(1, (4,))
+
+    case = generate.case_of(plan.draft(mismatched, cells_of("", "Add")[-1], {}, 0), 0)
+    assert case.data_sets == []
+    assert "broadcast" in case.model.doc_string
+
+
+@pytest.mark.parametrize(("op", "is_scored"), [("Neg", True), ("Sign", False)])
+def test_the_sign_of_zero_is_scored_only_where_it_is_decided(op, is_scored):
+    case = load(op, f"test_{op.lower()}_v13_float32_zeros")
+    [expected] = case.data_sets[0].outputs
+    flipped = np.where(expected == 0, -expected, expected)
+    assert judge(case, case.data_sets[0], [expected]).passed
+    assert judge(case, case.data_sets[0], [flipped]).passed != is_scored
+
+
+def test_shrinking_drops_options_and_elements_and_keeps_the_failure():
+    case = load("Softmax", "test_softmax_v11_float32_large")
+    failure = observe(case, describe(case), "reference").result
+    small = shrink(case, failure, 0)
+    assert small.name == "test_softmax_v11_float32_shrunk"
+    assert small.data_sets[0].inputs[0].size == 2
+    assert observe(small, describe(small), "reference").result.status == "fail"
+    assert observe(small, describe(small), "onnxruntime").result.status == "pass"
+
+
+def test_a_case_that_passes_is_not_shrunk():
+    case = load("Neg", "test_neg_v13_float32")
+    assert shrink(case, observe(case, describe(case), "numpy").result, 0) is case
