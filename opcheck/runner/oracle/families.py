@@ -1,7 +1,7 @@
 """Where honest implementations of an operator use another formula than ours, and lose more for it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class Family:
     prescribes_rounding: bool = False  # of its casts and divisions
     leaves_ties_open: bool = False
     float32_scale: bool = False  # the function body takes the root of its scale in float32
+    gates_a_value: bool = False  # the result, and so the floor, is multiplied by the second input
     draws: bool = False  # what it reads steers a random draw, which is not judged by value
 
 
@@ -126,6 +127,8 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "Elu Celu Selu": _exponential_unit,
     "Mish Swish": Family(_gated_input),
     "Gelu": _gelu,
+    "GeGLU": lambda attributes: replace(_gelu(attributes), gates_a_value=True),
+    "SwiGLU": Family(_gated_input, gates_a_value=True),
     "HardSwish": Family(_hard_swish),
     "Sin Cos Tan": Family(_reduced_angle),
     "LogSoftmax SoftmaxCrossEntropyLoss ReduceLogSumExp": Family(_steps(1), seams=COMPARISONS),
@@ -142,6 +145,11 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "MaxPool": Family(leaves_ties_open=True),
 }
 _BY_OPERATOR = {op: family for names, family in _FAMILIES.items() for op in names.split()}
+
+
+def share_family(op: str, like: str) -> None:
+    """Gives a custom operator the allowances of one of ONNX's."""
+    _BY_OPERATOR[op] = _BY_OPERATOR.get(like, ORDINARY)
 
 
 def family_of(op: str, attributes: Attributes) -> Family:

@@ -106,6 +106,8 @@ class OracleTarget(NumpyTarget):
                 value, error = wide(y.data.value), y.data.bound()
                 costs = precision(_coarser(y.dtype, family.works_in))
                 extra = family.floor(np.abs(wide(x.data.value)), value, costs)
+                if family.gates_a_value:
+                    extra = extra * np.abs(wide(list(tensors_in(inputs))[1].data.value))
                 computed = np.isfinite(value) & np.isfinite(extra)
                 y.data = replace(y.data, error=np.where(computed, np.hypot(error, extra), error))
 
