@@ -25,6 +25,7 @@ from onnx import (
 from onnx.defs import OpSchema
 
 from opcheck import dtypes, schemas
+from opcheck.domains import is_onnx_domain, qualified_name
 from opcheck.dtypes import Array
 from opcheck.engine import registry
 from opcheck.errors import InvalidModelError, UnsupportedError
@@ -113,7 +114,7 @@ def _load_graph(proto: GraphProto, context: _Context) -> Graph:
     if context.depth > MAX_NESTING:
         raise InvalidModelError(f"subgraphs and functions nest more than {MAX_NESTING} deep")
     initializers = {tensor.name: to_array(tensor) for tensor in proto.initializer}
-    initializers |= {sparse.values.name: _densify(sparse) for sparse in proto.sparse_initializer}
+    initializers |= {sparse.values.name: densify(sparse) for sparse in proto.sparse_initializer}
     inputs = tuple(value.name for value in proto.input)
     outputs = tuple(value.name for value in proto.output)
     steps = [_load_node(node, position, context) for position, node in enumerate(proto.node)]
@@ -163,7 +164,8 @@ def _load_node(node: NodeProto, position: int, context: _Context) -> Step:
         elif name != "consumed_inputs":  # a memory hint of opset 1
             attributes[name] = _attribute_value(attribute)
     captures = [value.captures for value in attributes.values() if isinstance(value, Graph)]
-    return Step(op, label, inputs, outputs, signature, attributes, frozenset().union(*captures))
+    name = qualified_name(domain, op)
+    return Step(name, label, inputs, outputs, signature, attributes, frozenset().union(*captures))
 
 
 def _misuse(
@@ -208,7 +210,8 @@ def _signature(domain: str, op: str, opset: int) -> Signature:
     registry.load_operators()
     schema = schemas.resolve(domain, op, opset)
     if schema is None:
-        raise UnsupportedError(f"opset {opset} of {domain or 'ai.onnx'} has no operator {op}")
+        hint = "" if is_onnx_domain(domain) else "; a plugin can add it"
+        raise UnsupportedError(f"opset {opset} of {domain or 'ai.onnx'} has no operator {op}{hint}")
     name = f"{op}-{schema.since_version}"
     function = registry.implementation(domain, op, schema.since_version)
     if function is None:
@@ -259,7 +262,7 @@ def _attribute_value(attribute: AttributeProto) -> Any:
         case AttributeProto.TENSOR:
             return to_array(value)
         case AttributeProto.SPARSE_TENSOR:
-            return _densify(value)
+            return densify(value)
     return value
 
 
@@ -272,7 +275,7 @@ def to_array(tensor: TensorProto) -> Array:
         raise InvalidModelError(f"the tensor '{tensor.name}' is malformed: {error}") from error
 
 
-def _densify(sparse: SparseTensorProto) -> Array:
+def densify(sparse: SparseTensorProto) -> Array:
     values, indices = to_array(sparse.values), to_array(sparse.indices)
     dense = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
     try:

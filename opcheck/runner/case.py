@@ -37,6 +37,8 @@ class Case:
     node: NodeProto | None = None  # the node under test, where the graph holds several
     expanded: bool = False  # the graph is the function body of `node`, which is itself not in it
     node_opset: int | None = None  # the opset of an expanded node, which its body need not share
+    undecided: str = ""  # why a match says nothing about the values, and so counts as `skipped`
+    retypable: bool = True  # the oracle can give useful expected values in another float type
 
 
 def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:

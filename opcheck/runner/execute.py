@@ -121,6 +121,8 @@ def run_case(
         if not verdict.passed:
             which = f"data set {len(verdicts) - 1}: " if len(case.data_sets) > 1 else ""
             found |= {"phase": phase, "message": (which + verdict.message)[:MAX_MESSAGE]}
+        elif case.undecided:
+            status, found["message"] = "skipped", f"ran, but its values are not judged: {case.undecided}"
     # The other variants take their expected values from the oracle.
     may_be_disputed = status in ("fail", "error") and variant in ("base", "constant")
     if may_be_disputed and (proof := disputed(description.digest, raised=status == "error")):

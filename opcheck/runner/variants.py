@@ -28,6 +28,8 @@ def make_variant(case: Case, variant: Variant) -> Case:
     """A new case that passes `onnx.checker` with `full_check`. Raises `Skipped`."""
     if variant == "base" or not case.data_sets:
         return case
+    if variant != "constant" and not case.retypable:
+        raise Skipped("its expected values hold only in the model's own types")
     model = ModelProto()
     model.CopyFrom(case.model)
     copy = replace(case, model=model)

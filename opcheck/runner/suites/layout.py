@@ -117,7 +117,7 @@ def _shown(tree: Tree, place: str) -> str:
 def read_model(tree: Tree, place: str) -> ModelProto:
     """The folder's model, with its external data inside it and its lowest IR version."""
     with _blaming(f"{_shown(tree, place)}/{MODEL}"):
-        data = _refuse_placeholder(tree.read(place, MODEL))
+        data = refuse_placeholder(tree.read(place, MODEL))
         try:
             model = ModelProto.FromString(data)
         except DecodeError as error:
@@ -127,7 +127,7 @@ def read_model(tree: Tree, place: str) -> ModelProto:
         if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):
             raise ValueError("the model has no graph output or no opset: it may be cut short")
         if b"location" in data:
-            for tensor in _external_tensors(model):
+            for tensor in external_tensors(model):
                 _load_external(tensor, partial(tree.read, place, confined=True))
         stamp(model)
     return model
@@ -145,7 +145,7 @@ def _blaming(path: str) -> Iterator[None]:
         raise BadCaseError(f"{path}: too large for the memory available") from error
 
 
-def _refuse_placeholder(data: bytes) -> bytes:
+def refuse_placeholder(data: bytes) -> bytes:
     if not data:
         raise ValueError("the file is empty")
     if data.startswith(b"version https://git-lfs"):
@@ -168,7 +168,7 @@ def _read_values(
         if k not in present:
             raise BadCaseError(f"{folder}/{stem}_{k}.pb: missing. The model's {role} {info.name} needs it.")
         with _blaming(f"{folder}/{present[k]}"):
-            found.append(values.from_bytes(_refuse_placeholder(read(present[k])), info.type))
+            found.append(values.from_bytes(refuse_placeholder(read(present[k])), info.type))
             _check_type(found[-1], info.type, info.name)
     return found
 
@@ -199,7 +199,7 @@ def _check_allowance(allowance: Any, value: Value) -> None:
 
 def _parse_settings(data: bytes) -> dict[str, Any]:
     """Fields of `Case`."""
-    settings = json.loads(_refuse_placeholder(data))
+    settings = json.loads(refuse_placeholder(data))
     if not isinstance(settings, dict):
         raise ValueError('not a JSON object such as {"rtol": 0.001, "atol": 1e-7}')
     for key in settings:
@@ -220,7 +220,7 @@ def _parse_settings(data: bytes) -> dict[str, Any]:
     return fields
 
 
-def _external_tensors(message: Message) -> Iterator[TensorProto]:
+def external_tensors(message: Message) -> Iterator[TensorProto]:
     if isinstance(message, TensorProto):
         if message.data_location == TensorProto.EXTERNAL:
             yield message
@@ -228,7 +228,7 @@ def _external_tensors(message: Message) -> Iterator[TensorProto]:
     for field, value in message.ListFields():
         if field.message_type is not None:
             for part in [value] if isinstance(value, Message) else value:
-                yield from _external_tensors(part)
+                yield from external_tensors(part)
 
 
 def _load_external(tensor: TensorProto, read: Callable[[str], bytes]) -> None:
@@ -237,7 +237,7 @@ def _load_external(tensor: TensorProto, read: Callable[[str], bytes]) -> None:
     try:
         if location.is_absolute() or ".." in location.parts:
             raise ValueError("it is outside the case's folder")
-        data = _refuse_placeholder(read(str(location)))
+        data = refuse_placeholder(read(str(location)))
         start = int(entries.get("offset", 0))
         end = start + int(entries["length"]) if "length" in entries else len(data)
         if not 0 <= start <= end <= len(data):
