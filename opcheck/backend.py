@@ -90,7 +90,7 @@ class Engine(Backend):
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
         domain = schemas.canonical_domain(node.domain)
-        versions = [schema.since_version for schema in schemas.history().get((domain, node.op_type), [])]
+        versions = [schema.since_version for schema in schemas.versions(domain, node.op_type)]
         newest = min(max(versions, default=1), KNOWN_OPSETS.get(domain, 1 << 31))
         opset = helper.make_opsetid(domain, kwargs.pop("opset_version", newest))
         return cls.run_model(helper.make_model(graph, opset_imports=[opset]), feeds, device, **kwargs)

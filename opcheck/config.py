@@ -36,6 +36,7 @@ _SETTINGS = {
     "expect": _Setting("expect", "text", ("run", "merge")),
     "junit": _Setting("junit", "text", ("run", "merge")),
     "build": _Setting("build", "text", ("diff",)),
+    "plugins": _Setting("plugins", "texts", ()),
 }
 
 
@@ -43,11 +44,20 @@ def defaults_for(command: str, folder: Path = Path()) -> dict[str, Any]:
     """The configured defaults of a command's parameters."""
     if not any(command in setting.commands for setting in _SETTINGS.values()):
         return {}
-    table, where = _read_table(folder)
-    values = {
-        key: _checked(key, value, where) for key, value in with_known_keys(table, _SETTINGS, where).items()
-    }
+    values, _ = _read_settings(folder)
     return {_SETTINGS[key].parameter: v for key, v in values.items() if command in _SETTINGS[key].commands}
+
+
+def configured_plugins(folder: Path) -> tuple[list[str], str]:
+    """The plugins that the config lists, and where it does."""
+    values, where = _read_settings(folder)
+    return values.get("plugins", []), where
+
+
+def _read_settings(folder: Path) -> tuple[dict[str, Any], str]:
+    table, where = _read_table(folder)
+    spelled = with_known_keys(table, _SETTINGS, where)
+    return {key: _checked(key, value, where) for key, value in spelled.items()}, where
 
 
 def _read_table(folder: Path) -> tuple[dict[str, Any], str]:

@@ -12,6 +12,10 @@ class UnavailableError(UsageError):
     """A backend or target cannot run on this machine. The message says what is missing."""
 
 
+class PluginError(UsageError):
+    """A plugin cannot be imported, or describes an operator wrongly."""
+
+
 class UnsupportedError(Exception):
     """A backend explicitly refuses a model that uses something it does not implement."""
 

@@ -1,5 +1,6 @@
-"""What the ONNX spec defines: operators, their versions, attributes and types."""
+"""What the ONNX spec and the plugins define: operators, their versions, attributes and types."""
 
+from bisect import insort
 from collections import defaultdict
 from functools import cache
 
@@ -7,7 +8,10 @@ from onnx import defs
 from onnx.defs import OpSchema
 
 from opcheck import dtypes
+from opcheck.domains import is_onnx_domain
 from opcheck.dtypes import DType
+
+_custom: dict[tuple[str, str], list[OpSchema]] = {}
 
 
 def canonical_domain(domain: str) -> str:
@@ -16,16 +20,43 @@ def canonical_domain(domain: str) -> str:
 
 @cache
 def history() -> dict[tuple[str, str], list[OpSchema]]:
-    """Every version of every operator, oldest first, by domain and name."""
-    versions = defaultdict(list)
+    """Every version of each of ONNX's own operators, oldest first, by domain and name."""
+    found = defaultdict(list)
     for schema in sorted(defs.get_all_schemas_with_history(), key=lambda s: (s.name, s.since_version)):
-        versions[schema.domain, schema.name].append(schema)
-    return dict(versions)
+        if is_onnx_domain(schema.domain):
+            found[schema.domain, schema.name].append(schema)
+    return dict(found)
+
+
+def custom_history() -> dict[tuple[str, str], list[OpSchema]]:
+    """The same for the operators of plugins, which this loads."""
+    from opcheck.plugin_loader import load_plugins
+
+    load_plugins()
+    return _custom
+
+
+def register(schema: OpSchema) -> None:
+    """Adds a version of a custom operator, for opcheck and for onnx's checker."""
+    defs.register_schema(schema)
+    insort(_custom.setdefault((schema.domain, schema.name), []), schema, key=lambda s: s.since_version)
+
+
+def versions(domain: str, op: str) -> list[OpSchema]:
+    """Every version of an operator in any domain, oldest first."""
+    known = history() if is_onnx_domain(domain) else custom_history()
+    return known.get((canonical_domain(domain), op), [])
+
+
+def resolve(domain: str, op: str, opset: int) -> OpSchema | None:
+    """The version of an operator that is current in an opset."""
+    if is_onnx_domain(domain):
+        return _resolve_onnx(domain, op, opset)
+    return next((s for s in reversed(versions(domain, op)) if s.since_version <= opset), None)
 
 
 @cache
-def resolve(domain: str, op: str, opset: int) -> OpSchema | None:
-    """The version of an operator that is current in an opset."""
+def _resolve_onnx(domain: str, op: str, opset: int) -> OpSchema | None:
     try:
         return defs.get_schema(op, opset, canonical_domain(domain))
     except defs.SchemaError:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from opcheck.domains import selecting_names
 from opcheck.errors import UsageError, did_you_mean
 from opcheck.runner.suites import DEFAULT_SEED, MATRIX, open_suite
 from opcheck.runner.suites.protocol import UNKNOWN_OP, Description, Suite
@@ -91,7 +92,7 @@ def choose(suite_spec: str, selection: Selection, seed: int | None = None, jobs:
             raise UsageError(f"--seed draws data for --suite {MATRIX}; the cases of {suite_spec} are fixed.")
         return select(open_suite(suite_spec), selection)
     seed = DEFAULT_SEED if seed is None else seed
-    named = [re.search(r"test_([a-z0-9]+)_v\d", name.lower()) for name in selection.cases]
+    named = [re.search(r"test_(\w+?)_v\d", name.lower()) for name in selection.cases]
     wanted = [*selection.ops, *(match[1] for match in named if match)]
     ops = _spell_ops(wanted, ()) if wanted and all(named) else None
     return replace(select(open_suite(MATRIX, ops, seed, jobs), selection), seed=seed)
@@ -100,7 +101,7 @@ def choose(suite_spec: str, selection: Selection, seed: int | None = None, jobs:
 def select(suite: Suite, selection: Selection) -> Chosen:
     """Raises `UsageError` if a name is unknown, or if no case is left."""
     index = suite.index
-    selection = replace(selection, ops=_spell_ops(selection.ops, {case.op for case in index}))
+    selection = replace(selection, ops=_spell_ops(selection.ops, _names_in(index)))
     cases = list(index)
     for option, keep in _filters(selection, index):
         cases = [case for case in cases if keep(case)]
@@ -108,7 +109,7 @@ def select(suite: Suite, selection: Selection) -> Chosen:
             raise UsageError(f"no case of suite {suite.name} is left after {option}. See `opcheck list`.")
     if not cases:
         raise UsageError(f"suite {suite.name} holds no case.")
-    untested = tuple(sorted(set(selection.ops) - {case.op for case in cases}))
+    untested = tuple(sorted(set(selection.ops) - _names_in(cases)))
     if selection.shard:
         number, count = selection.shard
         cases = sorted(cases, key=lambda case: case.name)[number - 1 :: count]
@@ -126,8 +127,12 @@ def _filters(
     """A case that cannot be read might match any filter on its content, so each of those keeps it."""
     if selection.ops or selection.cases:
         ops = {*selection.ops, UNKNOWN_OP} if selection.ops else set()
+        named = {key for key in _operators_in(index) if ops & selecting_names(*key)}
         listed = {case.name for case in _find_cases(selection.cases, index)}
-        yield f"--ops {','.join(selection.ops)}", lambda case: case.op in ops or case.name in listed
+        yield (
+            f"--ops {','.join(selection.ops)}",
+            lambda case: (case.domain, case.op) in named or case.name in listed,
+        )
     if selection.patterns:
         names = [case.name for case in index]
         matched = {name for pattern in selection.patterns for name in _matches(pattern, names)}
@@ -173,17 +178,31 @@ def _matches(pattern: str, names: Sequence[str]) -> list[str]:
     return [name for name in names if matches(name)]
 
 
+def _operators_in(cases: Iterable[Description]) -> set[tuple[str, str]]:
+    return {(case.domain, case.op) for case in cases}
+
+
+def _names_in(cases: Iterable[Description]) -> set[str]:
+    return {name for operator in _operators_in(cases) for name in selecting_names(*operator)}
+
+
 def _spell_ops(names: Sequence[str], in_suite: Iterable[str]) -> tuple[str, ...]:
-    known = _SHORT_NAMES | {op.lower(): op for op in in_suite}
-    keys = [name.lower() if name.lower() in known else name.lower().replace("_", "") for name in names]
-    if not known.keys() >= set(keys):
+    known = _SHORT_NAMES | {op.lower(): op for op in sorted(in_suite, reverse=True)}
+
+    def spelled(name: str) -> str | None:
+        return known.get(name.lower()) or known.get(name.lower().replace("_", ""))
+
+    if not all(map(spelled, names)):
         from opcheck import schemas
 
-        known = {op.lower(): op for _, op in schemas.history()} | known
-    for name, key in zip(names, keys, strict=True):
-        if key not in known:
+        for history in (schemas.history, schemas.custom_history):  # plugins load only if a name needs them
+            known = {n.lower(): n for operator in history() for n in selecting_names(*operator)} | known
+            if all(map(spelled, names)):
+                break
+    for name in names:
+        if not spelled(name):
             raise UsageError(f"no operator named {name!r}.{did_you_mean(name, known.values())}")
-    return tuple(dict.fromkeys(known[key] for key in keys))
+    return tuple(dict.fromkeys(filter(None, map(spelled, names))))
 
 
 def _words(texts: Sequence[str], option: str, separators: str = r",\s") -> list[str]:

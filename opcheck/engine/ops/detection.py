@@ -10,7 +10,7 @@ from opcheck.engine.ops.compaction import true_positions
 from opcheck.engine.ops.sampling import Taps, linear_taps, pixel_rows, weighted_neighbours
 from opcheck.engine.ops.sliding import one_of, per_axis
 from opcheck.engine.registry import operator
-from opcheck.engine.tensor import Tensor, concat, full, iota, stack, where
+from opcheck.engine.tensor import Operand, Tensor, concat, full, iota, stack, where
 from opcheck.errors import InvalidModelError
 
 _ELEMENTS_AT_ONCE = 1 << 23  # bounds the memory that the samples of many regions take
@@ -133,6 +133,20 @@ def _overlap(these: Tensor, those: Tensor) -> Tensor:
     return shared / (area(these[:2], these[2:]) + area(those[:2], those[2:]) - shared)
 
 
+def suppress_overlaps(ranked: Tensor, alive: Tensor, limit: Operand, rounds: int) -> Tensor:
+    """Which live boxes stay: at most `rounds` along the last axis, where the best comes first."""
+    count = alive.shape[-1]
+    ranked, ranks, kept = ranked.materialize(), iota(count), full(alive.shape, False, BOOL)
+    for done in range(1, rounds + 1):
+        best = where(alive, ranks, count).min(-1, keepdims=True)
+        chosen = ranks.eq(best)
+        suppressed = _overlap(ranked, ranked.take_along(best.unsqueeze(0), -1)) > limit
+        alive, kept = (alive & ~(chosen | suppressed)).materialize(), (kept | chosen).materialize()
+        if done % _ROUNDS_PER_CHECK == 0 and not alive.max().item():
+            break
+    return kept
+
+
 @operator("NonMaxSuppression")
 def non_max_suppression(
     boxes: Tensor,
@@ -155,19 +169,11 @@ def non_max_suppression(
         first, second = first - second / 2, first + second / 2
     order = scores.argsort(-1, descending=True)
     ranked = concat([first.minimum(second), first.maximum(second)], 0).take_along(order.unsqueeze(0), -1)
-    ranked, ranks = ranked.materialize(), iota(count)
     limit = 0 if iou_threshold is None else iou_threshold.reshape(())
-    alive, kept = full(scores.shape, True, BOOL), full(scores.shape, False, BOOL)
+    alive = full(scores.shape, True, BOOL)
     if score_threshold is not None:
         alive = scores.take_along(order, -1) >= score_threshold.reshape(())
-    for done in range(1, rounds + 1):
-        best = where(alive, ranks, count).min(-1, keepdims=True)
-        chosen = ranks.eq(best)
-        suppressed = _overlap(ranked, ranked.take_along(best.unsqueeze(0), -1)) > limit
-        alive, kept = (alive & ~(chosen | suppressed)).materialize(), (kept | chosen).materialize()
-        if done % _ROUNDS_PER_CHECK == 0 and not alive.max().item():
-            break
-    places = true_positions(kept)
+    places = true_positions(suppress_overlaps(ranked, alive, limit, rounds))
     return stack(
         [places // (classes * count), places // count % classes, order.reshape((-1,)).take(places)], 1
     )

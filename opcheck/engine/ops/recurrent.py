@@ -91,20 +91,21 @@ def lstm_step(
     clip: float | None,
     input_forget: bool,
     peepholes: Tensor | None,
+    order: str = "iofc",  # of the input, output, forget and cell gates in the weights
 ) -> State:
     (hidden, cell), size = state, r.shape[0]
     f, g, h = _clipped(activations[0], clip), _clipped(activations[1], clip), activations[2]
     recurred = hidden @ r
 
-    def gate(position: int, seen: Tensor | None = None) -> Tensor:
-        columns = slice(position * size, (position + 1) * size)
+    def gate(name: str, seen: Tensor | None = None) -> Tensor:
+        columns = slice(order.index(name) * size, (order.index(name) + 1) * size)
         total = projected[:, columns] + recurred[:, columns]
         return total if peepholes is None or seen is None else total + peepholes[columns] * seen
 
-    admitted = f(gate(0, cell))
-    retained = 1 - admitted if input_forget else f(gate(2, cell))
-    cell = (retained * cell + admitted * g(gate(3))).materialize()
-    return f(gate(1, cell)) * h(cell), cell
+    admitted = f(gate("i", cell))
+    retained = 1 - admitted if input_forget else f(gate("f", cell))
+    cell = (retained * cell + admitted * g(gate("c"))).materialize()
+    return f(gate("o", cell)) * h(cell), cell
 
 
 @dataclass(frozen=True)

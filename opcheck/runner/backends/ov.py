@@ -12,6 +12,7 @@ from opcheck import dtypes
 from opcheck.dtypes import Array
 from opcheck.errors import UnavailableError, UnsupportedError
 from opcheck.runner.backends.adapting import refusals
+from opcheck.runner.backends.ov_ngraph import add_ngraph_domain
 from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.case import Value, fed_inputs
 from opcheck.runner.values import as_array
@@ -55,6 +56,7 @@ def _openvino() -> Any:
 class OpenVinoBackend:
     def __init__(self, device: str, options: BackendOptions) -> None:
         self._core = _openvino().Core()
+        add_ngraph_domain(self._core)
         self._device = device.upper()
         available = self._core.available_devices
         if not any(self._device in (name, name.partition(".")[0]) for name in available):

@@ -4,7 +4,6 @@
 """
 
 import hashlib
-import inspect
 import multiprocessing
 from collections.abc import Collection, Iterable
 from concurrent.futures import ProcessPoolExecutor
@@ -14,6 +13,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 import opcheck
+from opcheck.domains import is_onnx_domain, selecting_names
+from opcheck.plugin_loader import plugins_digest
 from opcheck.runner.case import Case
 from opcheck.runner.suites import DEFAULT_SEED, MATRIX
 from opcheck.runner.suites.matrix.draft import Draft
@@ -43,7 +44,12 @@ class MatrixSuite:
 
 def open_matrix(ops: Collection[str] | None = None, seed: int = DEFAULT_SEED, jobs: int = 1) -> MatrixSuite:
     """The cases of these operators, or of all. What is not cached is generated, on `jobs` processes."""
-    operators = sorted(operator for operator in declarations() if ops is None or operator[1] in ops)
+    wanted = {op.lower() for op in ops or ()}
+    operators = sorted(
+        operator
+        for operator in declarations()
+        if ops is None or not wanted.isdisjoint(map(str.lower, selecting_names(*operator)))
+    )
     found = {operator: find_cached(MATRIX, _key(operator, seed)) for operator in operators}
     missing = [operator for operator, part in found.items() if part is None]
     if min(jobs, len(missing)) > 1:
@@ -67,19 +73,20 @@ def _part(operator: Operator, key: str, seed: int) -> PackedSuite:
 
 def _digest(seed: int) -> str:
     """Of the code that makes the cases, since the last bits of NumPy's results vary with the CPU."""
-    return _hash([_sources(_PACKAGE, _CASE_SOURCES), version("onnx"), str(seed)])
+    return _hash([_sources(_PACKAGE, _CASE_SOURCES), plugins_digest(), version("onnx"), str(seed)])
 
 
 @cache
 def _shared_key(seed: int) -> str:
-    packages = map(version, ("onnxruntime", "numpy", "ml_dtypes"))
-    return _hash([_digest(seed), _sources(_PACKAGE, _VALUE_SOURCES), *packages])
+    packages = map(version, ("onnx", "onnxruntime", "numpy", "ml_dtypes"))
+    return _hash([_sources(_PACKAGE, _CASE_SOURCES + _VALUE_SOURCES), str(seed), *packages])
 
 
 def _key(operator: Operator, seed: int) -> str:
-    # A plugin keeps an operator's definition beside its declaration.
-    beside = _sources(Path(inspect.getfile(declarations()[operator])).parent, ("*.py",))
-    return f"matrix-{_shared_key(seed)}/{operator[1]}-{_hash([operator[0], beside])}"
+    domain, op = operator
+    # An edited plugin costs none of ONNX's own cases.
+    own = [] if is_onnx_domain(domain) else [plugins_digest(), _sources(_PACKAGE, ("plugin/*.py",))]
+    return f"matrix-{_shared_key(seed)}/{op}-{_hash([domain, *own])}"
 
 
 @cache

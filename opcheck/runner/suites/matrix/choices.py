@@ -9,6 +9,7 @@ from typing import Literal
 from onnx.defs import OpSchema
 
 from opcheck import dtypes, schemas
+from opcheck.domains import is_onnx_domain
 from opcheck.dtypes import DType
 
 # How widely the planner tries a choice's values; plan.py has the table.
@@ -53,12 +54,13 @@ class Cell:
 
     @cached_property
     def name(self) -> str:
-        return f"test_{self.schema.name.lower()}_v{self.schema.since_version}_{self.dtype.name}"
+        domain = "" if is_onnx_domain(self.schema.domain) else f"{label_of(self.schema.domain)}_"
+        return f"test_{self.schema.name.lower()}_v{self.schema.since_version}_{domain}{self.dtype.name}"
 
 
 def cells_of(domain: str, op: str) -> list[Cell]:
     """An operator's cells. One that takes a container first gets a cell for each type inside it."""
-    versions = [schema for schema in schemas.history()[domain, op] if not schema.deprecated]
+    versions = [schema for schema in schemas.versions(domain, op) if not schema.deprecated]
     cells = []
     for schema in versions:
         types = schemas.cell_types(schema) or element_types((schema.inputs or schema.outputs)[0].types)

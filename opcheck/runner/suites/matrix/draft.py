@@ -249,7 +249,7 @@ class Draft:
             self.attributes[name] = value
         elif isinstance(name, int) or name in self.signature.inputs:
             self.feed(name, samples.as_array(value, self.dtype_of(name)))
-        elif not any(_names(schema, name) for schema in schemas.history()[self.cell.schema.domain, self.op]):
+        elif not any(_names(schema, name) for schema in schemas.versions(self.cell.schema.domain, self.op)):
             raise KeyError(f"no version of {self.op} has an attribute or input named {name!r}")
 
     def feed(self, name: str | int, *values: Array | Typed | str) -> None:

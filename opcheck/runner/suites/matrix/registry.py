@@ -5,6 +5,7 @@ import pkgutil
 from collections.abc import Callable
 from functools import cache
 
+from opcheck.plugin_loader import load_plugins
 from opcheck.runner.suites.matrix import families
 from opcheck.runner.suites.matrix.draft import Draft
 
@@ -31,4 +32,5 @@ def declarations() -> dict[tuple[str, str], Declaration]:
     """Every declaration, by domain and operator name."""
     for module in pkgutil.iter_modules(families.__path__):
         importlib.import_module(f"{families.__name__}.{module.name}")
+    load_plugins()
     return _DECLARED

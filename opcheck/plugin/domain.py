@@ -1,0 +1,79 @@
+"""A custom domain: registers an operator's schema, definition and declaration where ONNX's own are."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+
+from onnx import defs
+
+from opcheck import schemas
+from opcheck.domains import is_onnx_domain, qualified_name
+from opcheck.dtypes import DType
+from opcheck.engine import registry
+from opcheck.engine.registry import Function
+from opcheck.errors import PluginError, did_you_mean
+from opcheck.plugin.schema import schema_of
+from opcheck.runner.oracle.families import share_family
+from opcheck.runner.suites.matrix.registry import Declaration, declare
+
+
+class Domain:
+    """The operators of one domain, such as `Domain("com.example")`."""
+
+    def __init__(self, name: str) -> None:
+        if is_onnx_domain(name):
+            raise PluginError(f"{name!r} is one of ONNX's own domains; choose a name such as com.example")
+        if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
+            raise PluginError(f"{name!r} cannot name a domain; use letters, digits, dots, _ and -")
+        self.name = name
+
+    def operator(
+        self,
+        name: str,
+        *,
+        inputs: Mapping[str, str],
+        outputs: Mapping[str, str],
+        types: Mapping[str, Iterable[DType]],
+        since: int = 1,
+        rounds_like: str | None = None,
+    ) -> Callable[[Function], Function]:
+        """Makes a function on tensors an operator's definition, from opset `since` until its next version.
+
+        `inputs` and `outputs` map names, in order, to keys of `types`. An output named with a closing `?` is
+        optional. The rest of the schema is read off the function: a positional parameter with a default is an
+        optional input, `*rest` a variadic one, and each keyword-only parameter is an attribute.
+
+        `rounds_like` names an ONNX operator whose other honest formulas, such as a fast sigmoid, this one
+        has too. The matrix suite then allows what they lose.
+        """
+        label = qualified_name(self.name, name)
+
+        def register(function: Function) -> Function:
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise PluginError(f"{name!r} cannot name an operator; use letters, digits and _")
+            if type(since) is not int or since < 1:
+                raise PluginError(f"{label}: since is {since!r}, and must be a whole number from 1")
+            if rounds_like is not None and not defs.has(rounds_like):
+                hint = did_you_mean(rounds_like, (op for _, op in schemas.history()))
+                raise PluginError(f"{label}: rounds_like names {rounds_like!r}, which ONNX lacks.{hint}")
+            if other := registry.implementation(self.name, name, since):
+                raise PluginError(f"{label}-{since} is already defined, in {other.__module__}")
+            try:
+                schemas.register(schema_of(function, self.name, name, since, inputs, outputs, types))
+            except (PluginError, defs.SchemaError) as error:
+                raise PluginError(f"{label}: {error}") from error
+            if rounds_like:
+                share_family(label, rounds_like)
+            return registry.operator(name, since=since, until=since + 1, domain=self.name)(function)
+
+        return register
+
+    def declare(self, *names: str) -> Callable[[Declaration], Declaration]:
+        """Makes a function the description of these operators' valid inputs, for the matrix suite."""
+        for name in names:
+            if not isinstance(name, str):
+                raise PluginError('declare takes the names of operators, as in @domain.declare("MyOp")')
+            if not defs.has(name, self.name):
+                raise PluginError(
+                    f"{self.name} has no operator {name} to declare inputs for; define it first"
+                )
+        return declare(*names, domain=self.name)
