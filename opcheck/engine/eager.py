@@ -171,6 +171,10 @@ def _argsort(operands: Sequence[Array], params: Params, shape: Shape, dtype: DTy
 
 def _matmul(operands: Sequence[Array], params: Params, shape: Shape, dtype: DType) -> Array:
     a, b = operands
+    if dtype.is_integer and a.size * b.size > 1 << 20:  # NumPy multiplies integers without BLAS
+        wide = a.astype(np.float64), b.astype(np.float64)
+        if np.abs(wide[0]).max() * np.abs(wide[1]).max() * a.shape[-1] < 2**53:  # so every sum is exact
+            return _matmul(wide, params, shape, dtypes.FLOAT64).astype(np.int64).astype(dtype.numpy)
     if b.ndim == 2 and a.size:  # one large product in place of many small ones
         return (a.reshape(-1, a.shape[-1]) @ b).reshape(shape)
     return a @ b
