@@ -18,7 +18,7 @@ class _Setting:
 
 
 _SETTINGS = {
-    "backend": _Setting("backend", "texts", ("run", "show")),
+    "backend": _Setting("backend", "texts", ("run", "show", "model")),
     "suite": _Setting("suite", "text", (*_SELECTING, "show")),
     "seed": _Setting("seed", "a whole number", (*_SELECTING, "show")),
     "ops": _Setting("ops", "texts", _SELECTING),
@@ -31,8 +31,8 @@ _SETTINGS = {
     "float_as_double": _Setting("double", "true or false", ("run", "export")),
     "input_as_constant": _Setting("constant", "true or false", ("run", "export")),
     "all_variants": _Setting("all_variants", "true or false", ("run", "export")),
-    "jobs": _Setting("jobs", "a whole number", ("run",)),
-    "timeout": _Setting("timeout", "a number", ("run", "show")),
+    "jobs": _Setting("jobs", "a whole number", ("run", "model")),
+    "timeout": _Setting("timeout", "a number", ("run", "show", "model")),
     "expect": _Setting("expect", "text", ("run", "merge")),
     "junit": _Setting("junit", "text", ("run", "merge")),
     "build": _Setting("build", "text", ("diff",)),

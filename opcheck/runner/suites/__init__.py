@@ -6,6 +6,7 @@ from opcheck.runner.suites.protocol import Suite
 
 OFFICIAL = "onnx"
 MATRIX = "matrix"
+MODEL_PREFIX = "model:"
 DEFAULT_SEED = 0
 
 
@@ -21,6 +22,11 @@ def open_suite(
         from opcheck.runner.suites.matrix import open_matrix
 
         return open_matrix(ops, seed, jobs)
+    if spec.startswith(MODEL_PREFIX):
+        from opcheck.runner.model.request import parse_request
+        from opcheck.runner.model.suite import open_model
+
+        return open_model(parse_request(spec))
     from opcheck.runner.suites.folder import open_path
 
     return open_path(spec)

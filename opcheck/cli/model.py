@@ -1,0 +1,159 @@
+"""`opcheck model`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from opcheck.cli import gate, options
+from opcheck.cli.run import INTERRUPTED
+from opcheck.errors import UsageError
+from opcheck.runner.model.request import DEFAULT_STAND_IN, Request
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from opcheck.records import Header
+    from opcheck.runner.model.check import Finding
+
+_INPUTS = "Inputs"
+
+
+def command(
+    model: Annotated[Path, Argument(metavar="MODEL.onnx", help="Its external data lies beside it.")],
+    backend: options.Backends = None,
+    inputs: Annotated[
+        Path | None,
+        Option(
+            help="An .npz file, or a folder of .pb files.", show_default="random", rich_help_panel=_INPUTS
+        ),
+    ] = None,
+    shape: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=SIZES",
+            help="A random input's shape, as in ids=1x128, or a dynamic axis's size, as in batch=2.",
+            rich_help_panel=_INPUTS,
+        ),
+    ] = None,
+    seed: Annotated[int, Option(min=0, metavar="N", help="Draw other inputs.", rich_help_panel=_INPUTS)] = 0,
+    check_support: Annotated[
+        bool, Option("--check-support", help="Run nothing: look the operators up in stored results.")
+    ] = False,
+    every_node: Annotated[
+        bool, Option("--every-node", help="Also cut out nodes that differ from another only in their data.")
+    ] = False,
+    stand_in: Annotated[
+        str, Option(metavar="B", help="The backend that computes the operators which the oracle lacks.")
+    ] = DEFAULT_STAND_IN,
+    half: options.Half = False,
+    bfloat16: options.Bfloat16 = False,
+    double: options.Double = False,
+    constant: options.Constant = False,
+    all_variants: options.AllVariants = False,
+    jobs: options.Jobs = None,
+    timeout: options.Timeout = 300,
+    out: Annotated[
+        Path | None, Option(dir_okay=False, help="The run file.", show_default="in results/runs")
+    ] = None,
+    expect: gate.Expect = None,
+    update: gate.Update = False,
+    junit: gate.Junit = None,
+) -> None:
+    """Run a real model, whole and node by node, and name the nodes that go wrong."""
+    import signal
+
+    from rich.console import Console
+
+    from opcheck.runner.machine import share_cores, usable_cores
+
+    backends, console = options.backends_of(backend), Console(soft_wrap=True)
+    if check_support:
+        if expect or junit or out:
+            raise UsageError("--check-support runs nothing, so it has no use for --out, --expect or --junit.")
+        raise typer.Exit(0 if all([_print_support(model, spec, console) for spec in backends]) else 1)  # noqa: C419
+    gate.check_options(expect, update, junit, out)
+    if {path.resolve() for path in (model, inputs) if path} & {
+        path.resolve() for path in (out, junit) if path
+    }:
+        raise UsageError("--out and --junit must not name the model or its inputs, which they would replace.")
+    variants = options.variants_of(half, bfloat16, double, constant, all_variants)
+    request = Request(model, inputs, tuple(shape or ()), seed, every_node, options.backends_of([stand_in])[0])
+    share_cores(jobs or usable_cores())
+
+    from opcheck.cache import trim_cache
+    from opcheck.cli.progress import show_progress
+    from opcheck.report.model import model_summary
+    from opcheck.report.text import plain
+    from opcheck.runner.model.check import annotate, locate, unexplained
+    from opcheck.runner.model.suite import open_model
+    from opcheck.runner.run import RunOptions, all_as_expected, run_suite
+    from opcheck.runner.selection import Selection, select
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job ends as after Ctrl-C
+    suite = open_model(request, lambda: print("Computing each node on the oracle.", file=sys.stderr))
+    console.out(
+        plain(f"{model}, on {inputs or f'seed {seed}'}: {', '.join(suite.fed) or 'no inputs'}"),
+        highlight=False,
+    )
+    with show_progress(len(suite.index) * len(variants) * len(backends), Console(stderr=True)) as advance:
+        run = run_suite(
+            select(suite, Selection()), backends, variants, RunOptions(out, jobs, timeout), advance
+        )
+    findings = []
+    if run.complete and unexplained(run):
+        print("No node explains a failure alone. Looking for where it begins.", file=sys.stderr)
+        findings = list(locate(run, suite, request, timeout))
+    run = annotate(run, suite, findings)
+    for line in model_summary(run):
+        console.print(line)
+    for finding in findings:
+        _print_finding(finding, run.header, console)
+    verdict = gate.conclude(run, expect, update, junit)
+    if not run.complete:
+        raise typer.Exit(INTERRUPTED)
+    trim_cache()
+    judged = any(result.status == "pass" for result in run.results)
+    raise typer.Exit(0 if (verdict.passed if verdict else judged and all_as_expected(run)) else 1)
+
+
+def _print_finding(finding: "Finding", header: "Header", console: "Console") -> None:
+    from dataclasses import replace
+
+    from rich.text import Text
+
+    from opcheck.report.scores import column_name
+    from opcheck.report.text import plain, reproduce_command
+
+    result = finding.result
+    title = f"\nIn {result.case} on {plain(column_name(result))}, "
+    console.print(Text.assemble((title, "bold"), f"{plain(finding.text)}."))
+    if folder := finding.folder:
+        again = reproduce_command(replace(result, case=folder.name), replace(header, suite=str(folder)))
+        console.print(Text(f"      {again}", "dim"))
+
+
+def _print_support(model: Path, backend: str, console: "Console") -> bool:
+    """Whether stored results cover every node, and all of them passed."""
+    from rich.text import Text
+
+    from opcheck.report.model import support_line
+    from opcheck.report.text import count, plain, shell_command
+    from opcheck.runner.model.support import needed_cells, stored_evidence
+
+    cells, evidence = needed_cells(model), stored_evidence(backend)
+    console.print(Text(plain(f"{model}, by the stored results of {backend}"), "bold underline"))
+    for cell in sorted(cells, key=lambda cell: (cell.domain, cell.op, cell.dtype)):
+        name = ".".join(filter(None, (cell.domain, cell.op))) + (f"-{cell.version}" if cell.version else "")
+        console.print(support_line(name, cell.dtype, cells[cell], evidence.get(cell, [])))
+    untested = [cell for cell in cells if cell not in evidence]
+    troubled = [cell for cell in cells if any(r.status != "pass" for r in evidence.get(cell, []))]
+    proven = len(cells) - len(untested) - len(troubled)
+    rest = f"{len(troubled)} with cases that did not pass, {len(untested)} untested"
+    console.print(Text(f"{proven} of {count(len(cells), 'cell')} proven, {rest}"))
+    if ops := sorted({cell.op for cell in untested if cell.version and cell.dtype != "?"}):
+        words = ["opcheck", "run", "--suite", "matrix", "--ops", ",".join(ops), "--backend", backend]
+        console.print(Text(f"To test more: {shell_command(words)}", "dim"))
+    return proven == len(cells)

@@ -1,0 +1,82 @@
+"""What `opcheck model` prints: the verdict on a model, and what stored results say of its operators."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from opcheck.records import Header, Result, Run, Status
+from opcheck.report.scores import LABELS, PROBLEMS, column_name, grouped, tally
+from opcheck.report.terminal import STYLES, facts
+from opcheck.report.text import count, one_line, plain, reproduce_command
+
+MAX_SHOWN = 8  # for each status
+
+
+def model_summary(run: Run) -> Iterator[Text]:
+    """For each backend and variant: the nodes that went wrong, and then the verdicts."""
+    for title, results in grouped(run.results, column_name).items():
+        kinds = grouped(results, lambda result: result.case.partition("_")[0])
+        nodes, stages = kinds.get("node", []), kinds.get("stage", [])
+        yield Text(f"\n{plain(title)}", "bold underline")
+        for status in PROBLEMS:
+            yield from _problems(status, [node for node in nodes if node.status == status], run.header)
+        if not any(node.status in PROBLEMS for node in nodes):
+            for status in PROBLEMS:
+                yield from _problems(status, [s for s in stages if s.status == status], run.header)
+        if results[0].variant == "base":
+            for node in [node for node in nodes if node.status == "skipped"][:MAX_SHOWN]:
+                yield Text(f"NOT JUDGED  {one_line(node.note)}\n      {one_line(node.message, 300)}", "dim")
+        yield _tally_line("distinct nodes", nodes)
+        if stages:
+            yield _tally_line("stages", stages)
+        yield from _whole(kinds.get("whole", []), run)
+
+
+def _problems(status: Status, results: list[Result], header: Header) -> Iterator[Text]:
+    label = (status.upper(), STYLES[status])
+    for result in results[:MAX_SHOWN]:
+        about = result.note if result.case.startswith("node") else result.note.partition(";")[0]
+        yield Text.assemble(label, "  ", (one_line(about), "bold"), "  ", facts(result))
+        yield Text(f"      {one_line(result.message, 300)}")
+        yield Text(f"      {reproduce_command(result, header)}", "dim")
+    if rest := results[MAX_SHOWN:]:
+        operators = ", ".join(sorted({plain(result.op) for result in rest}))
+        yield Text.assemble(
+            label, (f"  {len(rest)} more, of {operators}; `opcheck report --html` shows all", "dim")
+        )
+
+
+def _worst(results: Sequence[Result]) -> Status:
+    present = {result.status for result in results}
+    return next((status for status in (*PROBLEMS, "pass") if status in present), "skipped")
+
+
+def _tally_line(title: str, results: list[Result]) -> Text:
+    counts = tally(results)
+    rest = f", {counts.remainder}" if counts.remainder else ""
+    return Text.assemble(f"{title:<16}", (f"{counts.fraction} passed", STYLES[_worst(results)]), rest)
+
+
+def _whole(results: list[Result], run: Run) -> Iterator[Text]:
+    title = f"{'whole model':<16}"
+    if not results and run.complete:
+        yield Text(f"{title}not run: it is over 2 GiB, or rounding decides the shape of every output")
+    for result in results:
+        detail = result.message or result.note
+        if result.status == "pass" and result.worst_error:
+            detail = "; ".join(filter(None, (f"off by at most {result.worst_error:.2g}", detail)))
+        verdict = (LABELS[result.status], STYLES[result.status])
+        yield Text.assemble(title, verdict, f": {one_line(detail, 300)}" if detail else "")
+
+
+def support_line(operator: str, dtype: str, nodes: int, results: Sequence[Result]) -> Text:
+    """One operator version and dtype of a model, with the stored results that bear on it."""
+    cells = f"  {plain(operator):<28} {plain(dtype):<10} {count(nodes, 'node'):>10}  "
+    if not results:
+        cause = ": the model does not tell its dtype" if dtype == "?" else ""
+        return Text.assemble(cells, (f"untested{cause}", "yellow"))
+    counts = tally(results)
+    rest = f", {counts.remainder}" if counts.remainder else ""
+    line = Text.assemble(cells, (f"{counts.fraction} passed{rest}", STYLES[_worst(results)]))
+    example = next((result for result in results if result.status == _worst(results) != "pass"), None)
+    return line.append(f", such as {plain(example.case)}", "dim") if example else line

@@ -1,0 +1,177 @@
+"""Turns one walk through a model into cases: its distinct nodes, its stages, and the whole."""
+
+import hashlib
+import re
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto
+
+from opcheck.runner.case import Allowance, Case, DataSet, Value
+from opcheck.runner.model.graph import SMALL, Graph, label
+from opcheck.runner.model.noise import Copies, looseness
+from opcheck.runner.model.request import Request
+from opcheck.runner.model.walk import Visit, walk
+
+WHOLE = "whole_model"
+MOST_STAGE_WEIGHTS = 1 << 30  # bytes; half of what one protobuf message holds
+
+_VACUOUS = 0.5  # a looseness at which a match says nothing about the values
+_SET_BY_FLOATS = ("Pow", "Clip", "Resize", "Upsample", "Range", "Pad", "NonMaxSuppression")
+
+
+@dataclass(frozen=True)
+class Piece:
+    case: Case
+    note: str  # which nodes these are, and how closely they are held
+
+
+def node_case(graph: Graph, visit: Visit) -> Case:
+    """Weights and constants are initializers, as in the model, since runtimes pick kernels by that."""
+    node, outputs = visit.node, list(visit.outputs.values())
+    fed = {name: value for name, value in visit.inputs.items() if not graph.is_literal(name)}
+    model = graph.cut([node], fed, list(visit.outputs), visit.inputs)
+    words = re.findall(r"[A-Za-z0-9]+", node.name)[-6:]
+    name = "_".join(["node", f"{visit.place:04}", *words])[:80]
+    if node.op_type not in words:
+        name += "_" + re.sub(r"\W", "_", node.op_type, flags=re.ASCII)[:60]
+    unscored = all(_is_unscored(allowance) for allowance in visit.allowances) and not visit.draws
+    undecided = visit.unknown or ("rounding decides none of its values" if unscored else "")
+    data_set = DataSet(list(fed.values()), outputs, visit.allowances)
+    return Case(name, model, [data_set], standing="self-only", undecided=undecided, retypable=not undecided)
+
+
+def graph_case(name: str, model: ModelProto, data_set: DataSet) -> Piece:
+    """A case of many nodes, whose allowances were measured in the model's own types."""
+    shares = list(map(looseness, data_set.outputs, data_set.allowances or []))
+    undecided = ""
+    if min(shares) == np.inf:
+        undecided = "its outputs depend on random draws, near ties or operators that the oracle lacks"
+    elif min(shares) >= _VACUOUS:
+        undecided = "rounding alone may move a typical output element by half its size or more"
+    held = [share for share in shares if share < _VACUOUS]
+    note = f"a typical output element is held to {100 * max(held):.2g}%" if any(held) else ""
+    if 0 < len(held) < len(shares):
+        note = f"{len(shares) - len(held)} of {len(shares)} outputs are undecided" + (note and f"; {note}")
+    case = Case(name, model, [data_set], standing="self-only", undecided=undecided, retypable=False)
+    return Piece(case, note)
+
+
+def _is_unscored(allowance: Allowance) -> bool:
+    return isinstance(allowance, np.ndarray) and allowance.size > 0 and allowance.min() == np.inf
+
+
+class _Stages:
+    """Cuts the model wherever errors would grow too large, and starts again from exact activations.
+
+    A stage keeps neighbouring nodes together, so a runtime fuses them as it would in the whole model.
+    """
+
+    def __init__(self, graph: Graph, whole: Copies, seed: int, inputs: dict[str, Value]) -> None:
+        self._graph, self._whole = graph, whole
+        self._copies = Copies(seed)
+        self._start = self._count = self._weights = 0
+        self._before = inputs  # the values that were alive when the stage began
+        self._ends_here = False
+
+    def step(self, visit: Visit, alive: dict[str, Value]) -> Iterator[Piece]:
+        """Follows a node that the whole model's copies have already followed."""
+        graph, copies = self._graph, self._copies
+        weights = sum(getattr(x, "nbytes", 0) for name, x in visit.inputs.items() if name in graph.weights)
+        self._weights += weights
+        if self._start == 0:  # until the first cut, the whole model's copies are the stage's too
+            copies.states |= {n: s for n, s in self._whole.states.items() if n in visit.outputs}
+        if graph.fixed.issuperset(visit.outputs):
+            if self._start:
+                copies.step(visit)
+            return
+        opaque = bool(visit.unknown or visit.draws)
+        # Runtimes fuse a QuantizeLinear with what comes before it, so it ends a stage rather than begins one.
+        jumps, quantises = copies.would_jump(visit), visit.node.op_type == "QuantizeLinear"
+        cut = self._ends_here or opaque or (jumps and not quantises) or self._weights > MOST_STAGE_WEIGHTS
+        if self._start and not cut:
+            copies.step(visit)
+        if cut or self._is_too_loose(visit):
+            yield from self.close(visit.place, alive)
+            self._weights = weights
+            copies.step(visit)
+            jumps = False
+        self._ends_here = opaque or jumps
+
+    def _is_too_loose(self, visit: Visit) -> bool:
+        loose = (self._copies.is_too_loose(*item) for item in visit.outputs.items())
+        return bool(self._copies.disturbed_inputs(visit)) and any(loose)
+
+    def close(self, stop: int, alive: dict[str, Value]) -> Iterator[Piece]:
+        graph, copies = self._graph, self._copies
+        outputs = [name for name in graph.alive_after(self._start, stop) if copies.has_shape(name)]
+        nodes, fed = graph.section(self._start, outputs)
+        working = [node for node in nodes if node.op_type != "Constant"]
+        if len(working) > 1 and (self._start > 0 or stop < len(graph.nodes)):
+            self._count += 1
+            data_set = DataSet(
+                [self._before[name] for name in fed],
+                [alive[name] for name in outputs],
+                [copies.allowance(name, alive[name]) for name in outputs],
+            )
+            piece = graph_case(f"stage_{self._count:03}", graph.cut(nodes, fed, outputs), data_set)
+            span = f"{len(nodes)} nodes up to {label(working[-1])}"
+            yield Piece(piece.case, "; ".join(filter(None, (span, piece.note))))
+        self._start = stop
+        self._before = {name: value for name, value in alive.items() if name not in graph.fixed}
+        copies.keep(graph.fixed)
+
+    def keep(self, names: Container[str]) -> None:
+        self._copies.keep(names)
+
+
+def pieces(graph: Graph, inputs: Sequence[Value], request: Request, twins: dict[str, int]) -> Iterator[Piece]:
+    """The whole model comes last, with only outputs in its graph. `twins` counts each case's nodes."""
+    whole = Copies(request.seed)
+    alive = {info.name: value for info, value in zip(graph.inputs, inputs, strict=True)}
+    stages = _Stages(graph, whole, request.seed, alive)
+    names: dict[object, str] = {}
+    for visit, alive in walk(graph, inputs, request.stand_in):
+        whole.keep(alive)
+        stages.keep(alive)
+        kind = visit.place if request.every_node else _kind(graph, visit)
+        if kind not in names:
+            case = node_case(graph, visit)
+            names[kind] = case.name
+            yield Piece(case, label(visit.node))
+            del case
+        twins[names[kind]] = twins.get(names[kind], 0) + 1
+        whole.step(visit)
+        yield from stages.step(visit, alive)
+        del visit
+    yield from stages.close(len(graph.nodes), alive)
+
+    outputs = [info for info in graph.model.graph.output if whole.has_shape(info.name)]
+    if outputs:
+        values = [alive[o.name] if o.name in alive else graph.weight(o.name) for o in outputs]
+        allowances = [whole.allowance(o.name, value) for o, value in zip(outputs, values, strict=True)]
+        outline = ModelProto()
+        outline.graph.output.extend(outputs)
+        yield graph_case(WHOLE, outline, DataSet(list(inputs), values, allowances))
+
+
+def _kind(graph: Graph, visit: Visit) -> bytes:
+    """Equal for nodes that differ only in names and in the values of their data."""
+    node = NodeProto(op_type=visit.node.op_type, domain=visit.node.domain, overload=visit.node.overload)
+    for attribute in sorted(visit.node.attribute, key=lambda attribute: attribute.name):
+        tensor = attribute.t
+        if node.op_type == "Constant" and attribute.HasField("t"):
+            node.attribute.add(t=TensorProto(dims=tensor.dims, data_type=tensor.data_type))
+        else:
+            node.attribute.append(attribute)
+    names = list(visit.inputs)
+    facts: list[object] = [[name and names.index(name) for name in visit.node.input]]
+    facts.append([bool(name) for name in visit.node.output])
+    for name, value in visit.inputs.items():
+        literal = graph.is_literal(name)
+        facts += [graph.types[name].SerializeToString(), literal]
+        if isinstance(value, np.ndarray) and value.size <= SMALL:
+            is_setting = value.dtype.kind in "ib" or node.op_type in _SET_BY_FLOATS
+            facts.append(value.tolist() if is_setting else None)
+    return hashlib.sha256(node.SerializeToString() + repr(facts).encode()).digest()

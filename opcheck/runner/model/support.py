@@ -1,0 +1,61 @@
+"""Looks a model's operator versions and dtypes up in a backend's stored results, and runs nothing."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx import TypeProto
+
+from opcheck import schemas, store
+from opcheck.errors import InvalidModelError, UsageError
+from opcheck.records import Result, read_run
+from opcheck.runner.model.files import read_model
+from opcheck.runner.model.graph import Graph, inferred_types, nested_nodes
+from opcheck.runner.values import type_name
+
+
+@dataclass(frozen=True)
+class Cell:
+    op: str
+    domain: str
+    version: int | None  # None where no schema is known
+    dtype: str  # as in a result; `?` where the model does not tell
+
+
+def needed_cells(path: Path) -> Counter[Cell]:
+    """How many nodes need each cell, in subgraphs and local functions too."""
+    try:
+        graph = Graph(read_model(path, external_data=False)[0])
+    except InvalidModelError as error:
+        raise UsageError(f"{path} is not a valid model: {error}.") from error
+    types = inferred_types(graph.model)
+    functions = {(function.domain, function.name) for function in graph.model.functions}
+    bodies = [node for function in graph.model.functions for node in function.node]
+    cells: Counter[Cell] = Counter()
+    for node in nested_nodes([*graph.nodes, *bodies]):
+        if (node.domain, node.op_type) not in functions:
+            domain = schemas.canonical_domain(node.domain)
+            schema = schemas.resolve(domain, node.op_type, graph.opsets.get(domain, 1))
+            first = next(filter(None, (*node.input[:1], *node.output)), "")
+            dtype = type_name(types.get(first, TypeProto()))
+            cells[Cell(node.op_type, domain, schema.since_version if schema else None, dtype)] += 1
+    return cells
+
+
+def stored_evidence(backend: str) -> dict[Cell, list[Result]]:
+    """By cell, the latest stored result of each case and variant that ran the operator's own node."""
+    runs = [run for run in store.stored_runs() if backend in run.header.backends]
+    if not runs:
+        raise UsageError(
+            f"{store.runs_dir()} holds no run of {backend}. `opcheck run --suite matrix` with that --backend "
+            "stores one."
+        )
+    latest: dict[tuple[str, str, str], Result] = {}
+    for run in runs:
+        results = (result for result in read_run(run.path).results if result.backend == backend)
+        latest |= {(run.header.suite, result.case, result.variant): result for result in results}
+    evidence = defaultdict(list)
+    for result in latest.values():
+        if not result.expanded and result.status not in ("skipped", "disputed") and result.phase != "load":
+            evidence[Cell(result.op, result.domain, result.version, result.dtype or "?")].append(result)
+    return dict(evidence)

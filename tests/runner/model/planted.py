@@ -1,0 +1,78 @@
+"""Runtimes with one fault each, for `--backend py:tests.runner.model.planted:NAME`."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, helper, numpy_helper
+
+from opcheck import backend
+
+
+@dataclass(frozen=True)
+class Planted:
+    """The engine, on a model that `spoil` has changed."""
+
+    spoil: Any
+
+    def prepare(self, model: ModelProto, device="CPU"):
+        for node in list(model.graph.node):
+            self.spoil(model, node)
+        return backend.prepare(model, device)
+
+
+def _follow(model, node, op, constant):
+    """Passes the node's output through one more operator."""
+    name = node.output[0]
+    node.output[0] = f"{name}_unspoilt"
+    value = helper.make_node(
+        "Constant", [], [f"{name}_by"], value=numpy_helper.from_array(np.float32(constant))
+    )
+    place = list(model.graph.node).index(node) + 1
+    model.graph.node.insert(place, helper.make_node(op, [node.output[0], f"{name}_by"], [name]))
+    model.graph.node.insert(place, value)
+
+
+def _is_fused(model, node, first, second):
+    inner = {other.output[0] for other in model.graph.node if other.op_type == first}
+    inner -= {info.name for info in model.graph.output}
+    return node.op_type == second and not inner.isdisjoint(node.input)
+
+
+@Planted
+def softmax(model, node):
+    """One part in 10,000 too large."""
+    if node.op_type == "Softmax":
+        _follow(model, node, "Mul", 1.0001)
+
+
+@Planted
+def fusion(model, node):
+    """An Add is 1% off, but only where it is fused with the product before it."""
+    if _is_fused(model, node, "MatMul", "Add") or _is_fused(model, node, "Mul", "Add"):
+        _follow(model, node, "Mul", 1.01)
+
+
+@Planted
+def relu6(model, node):
+    if node.op_type == "Relu":
+        _follow(model, node, "Min", 6)
+
+
+@Planted
+def crash(model, node):
+    if _is_fused(model, node, "Add", "Relu"):
+        os.abort()
+
+
+@Planted
+def no_softmax(model, node):
+    if node.op_type == "Softmax":
+        raise NotImplementedError("Softmax is not implemented")
+
+
+@Planted
+def no_functions(model, node):
+    if model.functions:
+        raise NotImplementedError("local functions are not implemented")
