@@ -1,0 +1,171 @@
+"""Normalisations and losses."""
+
+import math
+
+import numpy as np
+
+from opcheck import dtypes
+from opcheck.dtypes import Array
+from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.families.movement import RANK6
+from opcheck.runner.suites.matrix.families.pooling import LONG, float16_edge, with_one
+from opcheck.runner.suites.matrix.registry import declare
+from opcheck.runner.suites.matrix.samples import Shape
+
+_RANGES = {
+    "faint": (-1 / 128, 1 / 128),  # the variance is about the default epsilon, which thus shows
+    "offset": (12.0, 20.0),
+    "bright": (-900.0, 900.0),
+    "long": (0.5, 3.0),
+}
+
+
+def _spread_edge(c: Draft) -> str:
+    return c.edge("faint", "offset", "nan", "long", *float16_edge(c, "bright"))
+
+
+def _data(c: Draft, shape: Shape, edge: str) -> Array:
+    values = c.draw(shape, *_RANGES.get(edge, (None, None)))
+    return with_one(c, values, math.nan) if edge == "nan" else values
+
+
+def _image(c: Draft, edge: str, **more: Shape) -> Shape:
+    if edge == "long":
+        return (1, 2, 2, LONG)
+    shapes = {"empty": (0, 6, 3, 5), "large": (1, 6, 13, 17), "huge": (2, 6, 47, 53)}
+    if c.version > 1:  # the first versions take images only
+        shapes |= {"line": (2, 6, 7), "volume": (2, 6, 2, 3, 2), **more}
+    return c.shape((2, 6, 3, 5), **shapes)
+
+
+@declare("BatchNormalization")
+def batch_normalization(c: Draft) -> None:
+    """Training before version 14 is left out: its text does not say which variance the outputs hold."""
+    training = c.option("training_mode", [None, 1], crossed=True)
+    edge = _spread_edge(c) if training else c.edge("faint", "nan")
+    shape = _image(c, edge, matrix=(5, 6), **({"vector": (7,)} if c.version >= 9 else {}))
+    c.set("is_test", 1)
+    c.set("consumed_inputs", [0, 0, 0, 1, 1])
+    c.option("epsilon", [None, 0.25])
+    parameters = shape[1:2] or (1,)
+    if c.version == 7 and not c.option("spatial", [None, 0]):
+        parameters = shape[1:]
+    c.option("momentum", [None, 0.625])
+    if training:
+        c.require(0 not in shape)
+        c.output("running_mean")
+        c.output("running_var")
+    c.set(0, _data(c, shape, edge))
+    c.tensor(1, parameters)
+    c.tensor(2, parameters)
+    c.tensor(3, parameters, *(_RANGES[edge] if edge == "faint" else (None, None)))
+    c.tensor(4, parameters, *((0, 1e-4) if edge == "faint" else (0.25, 4)))
+
+
+@declare("InstanceNormalization", "GroupNormalization")
+def channel_normalization(c: Draft) -> None:
+    edge = _spread_edge(c)
+    shape = _image(c, edge)
+    c.option("epsilon", [None, 0.25])
+    groups = c.option("num_groups", [2, 1, 3, 6])
+    c.require(not groups or shape[1] % groups == 0)
+    if edge != "bright":
+        c.option("stash_type", [None, dtypes.FLOAT64])
+    c.set(0, _data(c, shape, edge))
+    c.tensor(1, shape[1:2])
+    c.tensor(2, shape[1:2])
+
+
+@declare("LayerNormalization", "RMSNormalization")
+def trailing_normalization(c: Draft) -> None:
+    edge = _spread_edge(c)
+    shape: Shape = (2, 2, LONG)
+    if edge != "long":
+        shape = c.shape(
+            (3, 4, 5), vector=(7,), empty=(0, 4, 5), rank6=RANK6, large=(3, 5, 71), huge=(3, 29, 263)
+        )
+    axis = c.option("axis", [None, 0, 1, -2] if len(shape) > 1 else [None, 0])
+    c.require(0 not in shape[axis:])
+    c.option("epsilon", [None, 0.25])
+    layer = c.op == "LayerNormalization"
+    stash = c.option("stash_type", [None, dtypes.BFLOAT16 if layer else dtypes.FLOAT64])
+    c.set("X", _data(c, shape, edge))
+    options = {"normalized": shape[axis:], "last": shape[-1:], "single": (1,)}
+    parameters = c.choose("scale", options | ({"whole": shape} if layer else {}))
+    c.tensor(1, parameters)
+    if layer:
+        if c.present("B"):
+            c.tensor("B", parameters)
+        c.bind("Mean", dtypes.BFLOAT16 if stash is dtypes.BFLOAT16 else dtypes.FLOAT32)
+        c.optional_outputs()
+
+
+@declare("MeanVarianceNormalization")
+def mean_variance_normalization(c: Draft) -> None:
+    # Before version 29, the function body squares float16 as it is.
+    edge = c.edge("faint", "nan", "long", *float16_edge(c, "bright") * c.has("epsilon"))
+    shape = (1, 2, 2, LONG) if edge == "long" else c.shape((2, 3, 4, 5), rank6=RANK6, large=(2, 3, 13, 17))
+    options = {"default": None, "last": [2, 3], "unordered": [3, 0, 1]}
+    if c.has("epsilon"):
+        options |= {"negative": [-1, -2], "empty": []}
+    c.option("axes", options)
+    c.option("epsilon", [None, 0.25])
+    c.set(0, _data(c, shape, edge))
+
+
+@declare("LpNormalization")
+def lp_normalization(c: Draft) -> None:
+    zero_norm = ["zero_norm"] * ("norm is zero" in str(c.cell.schema.doc))
+    edge = c.edge("faint", "nan", "long", *zero_norm, *float16_edge(c, "bright"))
+    shape: Shape = (2, LONG)
+    if edge != "long":
+        shape = c.shape((4, 5), vector=(7,), cube=(3, 4, 5), empty=(0, 5), rank6=RANK6, large=(15, 71))
+    c.option("p", [None, 1], crossed=True)
+    axis = c.option("axis", [None, 0, len(shape) - 1])
+    values = _data(c, shape, edge)
+    if edge == "zero_norm":
+        np.moveaxis(values, axis, -1)[:1] = 0
+    c.set(0, values)
+
+
+@declare("LRN")
+def local_response_normalization(c: Draft) -> None:
+    edge = c.edge("nan", *float16_edge(c, "bright"))
+    shape = c.shape(
+        (2, 6, 3, 4),
+        line=(2, 6, 5),
+        volume=(1, 6, 2, 3, 2),
+        one_channel=(2, 1, 3, 4),
+        empty=(0, 6, 3, 4),
+        large=(1, 19, 7, 9),
+    )
+    c.option("size", [3, 1, 2, 4, 5, 9])
+    c.option("alpha", [None, 0.125])
+    c.option("beta", [None, 0.5, 1.25])
+    c.option("bias", [None, 2.5])
+    c.set(0, _data(c, shape, edge) if edge else c.draw(shape, -120, 120))  # so that the default alpha shows
+
+
+@declare("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+def classification_loss(c: Draft) -> None:
+    softmax = c.op == "SoftmaxCrossEntropyLoss"
+    edge = c.edge("long", "far_apart" if softmax else "impossible_class")
+    shape: Shape = (LONG, 3)
+    if edge != "long":
+        shape = c.shape((7, 5), line=(3, 5, 4), rank6=(2, 5, 2, 1, 3, 2), ones=(1, 5), large=(13, 71))
+    classes, samples = shape[1], shape[:1] + shape[2:]
+    c.option("reduction", [None, "sum", "none"], crossed=not edge)
+    labels = c.draw(samples, 0, classes - 1, dtype=dtypes.INT64)
+    ignored = c.option("ignore_index", {"none": None, "class": 2, "zero": 0, "negative": -1, "beyond": 100})
+    if ignored is not None:
+        c.require(labels.size > 1)  # the mean of no losses is not defined
+        labels.flat[0], labels.flat[1::3] = 1, ignored
+    scores = c.draw(shape, *((-900, 900) if edge == "far_apart" else (-4, 4) if softmax else (-4, -0.25)))
+    if edge == "impossible_class":  # which a product with a one-hot vector would turn into NaN
+        scores[:, -1] = -math.inf
+        labels[labels == classes - 1] = 1
+    c.set(0, scores)
+    c.set(1, labels)
+    if c.present("weights" if softmax else "weight"):
+        c.tensor(2, (classes,), 0.25, 2)
+    c.optional_outputs()
