@@ -47,9 +47,13 @@ def combined_error(
     else:
         count = combine("add", [np.ones(size.shape) for size in sizes])
     if combiner == "add":
+        magnitude = combine("add", sizes)
+        alike = combine("max", sizes) * count <= 1.2 * magnitude
         linear = None if exact else combine("add", bounds)
         squares = None if exact else combine("add", [bound * bound for bound in bounds])
-        return _sum_error(terms, result, combine("add", sizes), count, linear, squares, dtype, costs)
+        return _sum_error(
+            terms, result, magnitude, _drift(count, alike, costs), count, linear, squares, dtype, costs
+        )
     if combiner == "mul":
         error = _product_error(combine, sizes, bounds, result, count, dtype, costs)
     else:  # logaddexp, whose slopes add up to 1
@@ -74,13 +78,23 @@ def matmul_error(
     if costs is None:
         return linear
     count = a.value.shape[-1] + 1  # the products round too
-    return _sum_error([a, b], result, size_a @ size_b, count, linear, squares, dtype, costs)
+    alike = bool((size_a == size_a[..., :1]).all() or (size_b == size_b[..., :1, :]).all())
+    return _sum_error(
+        [a, b], result, size_a @ size_b, _drift(count, alike, costs), count, linear, squares, dtype, costs
+    )
+
+
+def _drift(count: Array | int, alike: Array | bool, costs: Precision) -> Array:
+    """The share of a total that adding one term at a time may lose. Terms that are alike round alike."""
+    steps = np.maximum(np.sqrt(count / 3), alike * count / 8)
+    return np.maximum(np.minimum(costs.step * steps, _MOST_DRIFT), costs.accumulator * np.sqrt(count))
 
 
 def _sum_error(
     operands: list[Bounded],
     result: Array,
     magnitude: Array,
+    drift: Array,
     count: Array | int,
     linear: Array | None,
     squares: Array | None,
@@ -89,9 +103,9 @@ def _sum_error(
 ) -> Array:
     """`magnitude` sums the terms' sizes, `linear` their errors, and `squares` their errors' squares."""
     total = np.abs(result)
-    growth = np.sqrt(count)
-    drift = np.maximum(np.minimum(costs.step * growth / 3**0.5, _MOST_DRIFT), costs.accumulator * growth)
-    error = np.hypot(magnitude * np.maximum(costs.step, costs.accumulator * growth / 4), drift * total)
+    error = np.hypot(
+        magnitude * np.maximum(costs.step, costs.accumulator * np.sqrt(count) / 4), drift * total
+    )
     error = (error + np.minimum(magnitude * 1e30, costs.underflow * count)) * (count > 1)
     if linear is not None and squares is not None:
         # Independent errors partly cancel. One that the terms share cancels only as far as they do.

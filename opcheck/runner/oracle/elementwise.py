@@ -17,6 +17,7 @@ from opcheck.runner.oracle.bounded import (
     distance,
     is_inexact,
     is_representable,
+    precision,
     together,
     wide,
 )
@@ -71,8 +72,9 @@ def _own(op: str, operands: list[Bounded], result: Array, costs: Precision, fami
         size = np.abs(result)
     error = size * (costs.function if op in _FUNCTIONS else costs.step)
     error += np.minimum(size * 1e30, costs.underflow)  # nothing for a true zero
-    if family.one_pass_variance and op == "mul":
-        error += _one_pass_variance(operands[0], operands[1], costs)
+    if family.variance_in and op == "mul":
+        finer = min(costs, precision(family.variance_in), key=lambda option: option.step)
+        error += _one_pass_variance(operands[0], operands[1], finer)
     return error if error.max() < np.inf else _finite(error)
 
 

@@ -20,7 +20,9 @@ class Family:
     floor: Floor | None = None
     works_in: DType = FLOAT64  # no step is held to a finer type than this
     regroups: bool = False  # `(x - m) * s` may be `x * s - m * s`, so sums round at their operands' size
-    one_pass_variance: bool = False  # the variance may be `E[x^2] - E[x]^2`
+    variance_in: DType | None = (
+        None  # it may be `E[x^2] - E[x]^2`, in this type or the data's if that is finer
+    )
     seams: frozenset[str] = frozenset()  # decisions that only choose between formulas that agree there
     prescribes_rounding: bool = False  # of its casts and divisions
     leaves_ties_open: bool = False
@@ -59,7 +61,7 @@ def _tanh_gelu(x: Array, y: Array, costs: Precision) -> Array:
 
 def _reduced_angle(x: Array, y: Array, costs: Precision) -> Array:
     """Taking away multiples of pi leaves an absolute error, which shows near the zeros and the poles."""
-    return costs.accumulator * np.minimum(x, 1) * (1 + y * y) / 2
+    return costs.accumulator * np.minimum(x, 16) * (1 + y * y) / 6
 
 
 def _gates(x: Array, y: Array, costs: Precision) -> Array:
@@ -74,12 +76,23 @@ def _spectrum(x: Array, y: Array, costs: Precision) -> float:
 
 def _resampling(x: Array, y: Array, costs: Precision) -> float:
     """A rounded coordinate shifts weight between neighbours, even to one that our formula does not read."""
-    return (costs.step + 2 * costs.accumulator * max(x.shape)) * _largest(x)
+    return (costs.step + costs.accumulator * (2 * max(x.shape) + 8)) * _largest(x)
 
 
 def _sampling(x: Array, y: Array, costs: Precision) -> float:
     """As `_resampling`, for coordinates that are computed in the data's own type."""
-    return costs.step * max(x.shape[2:]) / 2 * _largest(x)
+    return (costs.step * max(x.shape[2:]) / 2 + 8 * costs.accumulator) * _largest(x)
+
+
+def _local_response(attributes: Attributes) -> Family:
+    alpha, beta, size = (attributes.get(name, 1) for name in ("alpha", "beta", "size"))
+
+    def running_sum(x: Array, y: Array, costs: Precision) -> Array:
+        """A sum that slides over the channels keeps the rounding errors of the squares that have left it."""
+        residue = costs.accumulator * np.sqrt(np.cumsum(x**4, 1) * size)
+        return np.abs(y * beta * alpha / size) * residue / (x / np.abs(y)) ** (1 / beta if beta else 1)
+
+    return Family(running_sum)
 
 
 def _exponential_unit(attributes: Attributes) -> Family:
@@ -100,7 +113,7 @@ def _grid_sample(attributes: Attributes) -> Family:
 
 def _normalization(attributes: Attributes) -> Family:
     stash = next((t for t in (FLOAT16, BFLOAT16, FLOAT32) if t.code == attributes.get("stash_type")), FLOAT64)
-    return Family(works_in=stash, regroups=True, one_pass_variance=True)
+    return Family(works_in=stash, regroups=True, variance_in=FLOAT32 if stash is FLOAT64 else stash)
 
 
 def _probit(x: Array, y: Array, costs: Precision) -> Array:
@@ -135,8 +148,9 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "Attention FlexAttention": Family(works_in=FLOAT32),
     "RNN GRU LSTM": Family(_gates),
     "Bernoulli Multinomial Dropout": Family(draws=True),
-    "BatchNormalization InstanceNormalization GroupNormalization LayerNormalization RMSNormalization "
-    "MeanVarianceNormalization": _normalization,
+    "BatchNormalization InstanceNormalization GroupNormalization LayerNormalization RMSNormalization": _normalization,
+    "MeanVarianceNormalization": Family(regroups=True, variance_in=BFLOAT16),  # as its function body does
+    "LRN": _local_response,
     "DFT STFT": Family(_spectrum),
     "HannWindow HammingWindow BlackmanWindow": Family(_steps(2), FLOAT32),  # as their function bodies do
     "Resize Upsample": _resize,
