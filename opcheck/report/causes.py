@@ -11,9 +11,12 @@ from opcheck.report.scores import PROBLEMS, grouped, operator_name
 from opcheck.report.text import one_line
 
 _MESSAGE_LIMIT = 400
-# What a runtime says about itself and not about the case: source positions and error-class prefixes.
+# What a runtime says about itself and not about the case: source positions and stock preambles.
 _NOISE = re.compile(
-    r"""\[ONNXRuntimeError\]\ :\ \d+\ :\ \w+\ :
+    r"""FrontEnd\ API\ failed\ with\ \w+: | Model\ wasn't\ fully\ converted\.\s+(?:Summary:\s+--)?
+      | Failed\ operations\ detailed\ log:\s+-- | While\ validating\ ONNX\ node\ '.*?':
+      | Non-zero\ status\ code\ returned\ while\ running\ \w+\ node\.\ Name:'.*?'\ Status\ Message:
+      | \[ONNXRuntimeError\]\ :\ \d+\ :\ \w+\ :
       | (?:Exception\ from|Check\ '.*?'\ failed\ at)\ \S+:\d+:
       | \S+\.(?:cc|cpp|h|hpp|cu):\d+\ (?:[\w:<>,*&\ ]+\(.*?\)(?:\ const)?(?:\ \[with\ .*?\])?\ )?
     """,
@@ -21,6 +24,7 @@ _NOISE = re.compile(
 )
 _VARYING = re.compile(
     r"""( (?<!\w)'[^']*'(?!\w) | "[^"]*"
+        | (?:\b[A-Z]\w+|\0)(?:-\d+|\(\d+\))
         | [(\[{][-\d,?.\ ]*[)\]}]
         | \b(?:b?float|u?int|complex|[fiu]|bf)\d+(?:e\d\w*)?\b | \b(?:float|double|bool|boolean|string)\b
         | \btest_\w+ | \b0x[0-9a-f]+\b | \0
@@ -65,7 +69,8 @@ def _key(result: Result) -> tuple[Status, Phase | None, str, tuple[str, ...]]:
 
 def _shared_text(results: list[Result]) -> str:
     messages = {_pieces(result.message, result.op) for result in results}
-    return "".join(place[0] if len(set(place)) == 1 else "…" for place in zip(*messages, strict=True))
+    places = zip(*messages, strict=True)
+    return re.sub("…+", "…", "".join(place[0] if len(set(place)) == 1 else "…" for place in places))
 
 
 def group_by_cause(results: Iterable[Result]) -> list[Cause]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from opcheck.domains import is_onnx_domain, qualified_name
 from opcheck.records import Result, Run, Status
 
 Key = TypeVar("Key", bound=Hashable)
@@ -60,10 +61,6 @@ class Score:
         return [(name, counts) for name, counts in named if counts.total]
 
 
-def is_onnx_domain(domain: str) -> bool:
-    return domain in ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.training") or domain.startswith("ai.onnx.preview")
-
-
 def is_scored(result: Result) -> bool:
     return result.standing != "self-only" and is_onnx_domain(result.domain)
 
@@ -96,8 +93,7 @@ def partial_reason(run: Run) -> str:
 
 
 def operator_name(result: Result) -> str:
-    """Outside ONNX's own domains the name carries the domain, since a vendor may reuse any name."""
-    return result.op if is_onnx_domain(result.domain) else f"{result.domain}.{result.op}"
+    return qualified_name(result.domain, result.op)
 
 
 def column_name(result: Result) -> str:

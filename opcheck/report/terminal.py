@@ -10,8 +10,8 @@ from opcheck.report.causes import Cause, group_by_cause
 from opcheck.report.scores import PROBLEMS, Tally, grouped, operator_name, partial_reason, score, tally
 from opcheck.report.text import count, one_line, plain, reproduce_command
 
-MAX_OPERATORS = 30
-MAX_CAUSES = 8  # for each status
+MAX_OPERATORS = 25
+MAX_CAUSES = 5  # for each status
 
 STYLES: dict[Status, str] = {
     "pass": "green",

@@ -83,3 +83,8 @@ def reproduce_command(result: Result, header: Header) -> str:
     options = run_options(header, result.backend, result.variant)
     words = [*options, "--", result.case] if result.case.startswith("-") else [result.case, *options]
     return shell_command(["opcheck", "show", *words])
+
+
+def short_time(time: str) -> str:
+    """A run's ISO 8601 time, to the minute."""
+    return f"{time[:16].replace('T', ' ')} UTC"

@@ -1,0 +1,96 @@
+"""Carries out `opcheck report`: which outputs to make, and where each goes."""
+
+import gc
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from opcheck.errors import UsageError
+from opcheck.files import write_text
+from opcheck.report.sheets import Sheet, find_runs, load_sheets
+from opcheck.report.text import count, plain, shell_command
+from opcheck.store import results_dir
+
+GITHUB_COMMENT_LIMIT = 65536  # characters
+
+
+@dataclass(frozen=True)
+class Request:
+    runs: list[str]
+    html: bool = False
+    markdown: bool = False
+    scoreboard: bool = False
+    brief: bool = False
+    out: Path | None = None
+
+    @property
+    def needs_folder(self) -> bool:
+        return self.html or self.scoreboard
+
+
+def report(request: Request) -> None:
+    _check(request)
+    runs = find_runs(request.runs)
+    sheets = load_sheets(runs, every_partial=bool(request.runs))
+    gc.freeze()  # the results live to the end, and scanning them again and again would double the time
+    if request.runs and (older := len(runs) - len({id(sheet.header) for sheet in sheets})):
+        _tell(f"Shown only in trends, since a newer run covers the same ground: {count(older, 'run')}.")
+    if request.needs_folder:
+        from opcheck.report.trend import load_history
+
+        history = load_history(runs, sheets)
+        if request.scoreboard:
+            from opcheck.report.scoreboard import write_scoreboard
+
+            for path in write_scoreboard(sheets, history, request.out or results_dir() / "scoreboard"):
+                _tell(f"Wrote {path}")
+        if request.html:
+            from opcheck.report.html import write_site
+
+            _tell(f"Wrote {write_site(sheets, history, request.out or results_dir() / 'site')}")
+    if request.markdown:
+        _markdown(request, sheets)
+    if not (request.needs_folder or request.markdown):
+        from rich.console import Console
+
+        from opcheck.report.terminal import print_summaries
+
+        print_summaries([sheet.run for sheet in sheets], Console())
+
+
+def _check(request: Request) -> None:
+    if request.out and not (request.needs_folder or request.markdown):
+        raise UsageError("--out needs something to write. Add --html, --markdown or --scoreboard.")
+    if request.brief and not request.markdown:
+        raise UsageError("--brief shortens the status document. Add --markdown.")
+    if request.out and request.needs_folder and request.out.is_file():
+        raise UsageError(f"{request.out} is a file, and this report needs a folder. Name one with --out.")
+
+
+def _markdown(request: Request, sheets: list[Sheet]) -> None:
+    from opcheck.report.markdown import TITLE, status_document
+
+    # Without the names of run files, which mean nothing to whoever reads the document.
+    words = ["opcheck", "report", "--markdown", *["--brief"] * request.brief]
+    document = status_document(sheets, command=shell_command(words), brief=request.brief)
+    path = request.out
+    if path is None:
+        sys.stdout.buffer.write(document.encode())
+        sys.stdout.flush()
+    else:
+        if request.needs_folder or path.is_dir():
+            path /= "STATUS.md"
+        earlier = path.read_bytes() if path.is_file() else b""
+        if earlier.strip() and TITLE.encode() not in earlier[:100]:
+            raise UsageError(
+                f"{path} exists, and is not a status document. Move it, or choose another --out."
+            )
+        write_text(path, document)
+        _tell(f"Wrote {path}")
+    if len(document) > GITHUB_COMMENT_LIMIT:
+        way_out = "Report fewer runs at once" if request.brief else "--brief leaves out the names of cases"
+        _tell(f"At {len(document):,} characters, this is too long for one GitHub comment. {way_out}.")
+
+
+def _tell(news: str) -> None:
+    print(plain(news), file=sys.stderr)

@@ -1,0 +1,85 @@
+"""report.json and trend.json, as the ONNX Backend Scoreboard reads them."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from opcheck.errors import UsageError
+from opcheck.files import write_text
+from opcheck.records import Header
+from opcheck.report.scores import is_scored
+from opcheck.report.sheets import Sheet, file_names
+from opcheck.report.trend import History, Point
+
+_DATE = "%m/%d/%Y %H:%M:%S"
+
+
+def scoreboard_sheets(sheets: list[Sheet]) -> list[Sheet]:
+    """The scoreboard has no place to say "partial" or to name a variant, so it gets neither."""
+    whole = [sheet for sheet in sheets if sheet.variant == "base" and not sheet.partial]
+    if not whole:
+        cause = next((sheet.partial for sheet in sheets if sheet.variant == "base"), "variants only")
+        raise UsageError(
+            f"the scoreboard shows whole suites, and no run here covers one ({cause}). "
+            "Let `opcheck run` finish with no selection, or join shards with `opcheck merge`."
+        )
+    return [sheet for sheet in whole if sheet.suite == "onnx"] or whole
+
+
+def write_scoreboard(sheets: list[Sheet], history: History, folder: Path) -> list[Path]:
+    """Several backends get a subfolder each. An existing trend.json keeps its entries."""
+    chosen = scoreboard_sheets(sheets)
+    places = [folder / name for name in file_names([s.name for s in chosen])] if chosen[1:] else [folder]
+    files: dict[Path, Any] = {}
+    for sheet, place in zip(chosen, places, strict=True):
+        _existing(place / "report.json")
+        earlier = _existing(place / "trend.json")
+        points = history.get((sheet.backend, sheet.variant, sheet.suite), [])
+        added = [entry for entry in map(_trend_entry, points) if entry not in earlier]
+        files[place / "report.json"] = _report(sheet)
+        files[place / "trend.json"] = sorted(earlier + added, key=_time)
+    for path, content in files.items():
+        write_text(path, json.dumps(content, indent=2) + "\n")
+    return list(files)
+
+
+def _time(entry: dict[str, Any]) -> datetime:
+    return datetime.strptime(entry["date"], _DATE)
+
+
+def _existing(path: Path) -> list[dict[str, Any]]:
+    """The dated entries of a scoreboard file. Any other file of that name is the user's, and must stay."""
+    if not path.exists():
+        return []
+    try:
+        content = json.loads(path.read_bytes())
+        entries = content if path.name == "trend.json" else [content]
+        return sorted(entries, key=lambda entry: (_time(entry), "passed" in entry))
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise UsageError(
+            f"{path} exists, and is not a scoreboard file. Move it, or choose another folder with --out."
+        ) from error
+
+
+def _date(header: Header) -> str:
+    return datetime.fromisoformat(header.time).strftime(_DATE)
+
+
+def _report(sheet: Sheet) -> dict[str, Any]:
+    device = "cuda" if sheet.backend == "cuda" or ":CUDA" in sheet.backend else "cpu"
+    lists: dict[str, list[str]] = {"passed": [], "failed": [], "skipped": []}
+    for result in filter(is_scored, sheet.results):
+        verdict = {"pass": "passed", "skipped": "skipped"}.get(result.status, "failed")
+        lists[verdict].append(f"OnnxBackendNodeModelTest::{result.case}_{device}")
+    return {"date": _date(sheet.header)} | {verdict: sorted(names) for verdict, names in lists.items()}
+
+
+def _trend_entry(point: Point) -> dict[str, Any]:
+    return {
+        "date": _date(point.header),
+        "passed": point.tally.passed,
+        "failed": point.tally.total - point.tally.passed,
+        "skipped": point.tally.counts["skipped"],
+        "versions": [{"name": name, "version": version} for name, version in point.header.versions.items()],
+    }
