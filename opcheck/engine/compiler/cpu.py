@@ -1,94 +1,35 @@
 """Schedules for the CPU: tasks go to threads, and the innermost loops are written to vectorise."""
 
-from collections.abc import Callable
-from itertools import pairwise
-
+from opcheck.dtypes import BOOL
 from opcheck.engine.compiler import loops
-from opcheck.engine.compiler.expr import Expr, mask_of, walk
+from opcheck.engine.compiler.cpu_writer import LANES, LINE, MAX_UNROLLED, CpuWriter
+from opcheck.engine.compiler.expr import Expr, mask_of, stride_of, walk
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, extent_of, load, store
-from opcheck.engine.compiler.scalars import type_name
-from opcheck.engine.compiler.writer import Writer
+from opcheck.engine.target import identity_of
 
-_LINE = 64  # bytes, of a cache line and of the widest vector
-_LANES = 16
 _BLOCK = 4096  # elements for one task of a long loop
-_TRANSPOSE_TILE = 64
+_TRANSPOSE_TILE = 128
 _COLUMNS = 1024
-_MAX_UNROLLED = 4
 _MAX_KEPT_ROW = 1 << 16
-_MAX_ON_STACK = 1 << 14  # bytes
-_THREADED_FROM = 1 << 15  # elements times operations
-
-
-class CpuWriter(Writer):
-    def __init__(self, kernel: Kernel) -> None:
-        super().__init__(kernel, "i64")
-        self.scratch = 0
-
-    def declaration(self, local: Local, name: str) -> str:
-        c_type, nbytes = type_name(local.dtype), local.size * local.dtype.numpy.itemsize
-        if nbytes <= _MAX_ON_STACK:
-            return f"{c_type} {name}[{local.size}]{f' __attribute__((aligned({_LINE})))' * (local.size > 1)};"
-        start, self.scratch = self.scratch, self.scratch + loops.ceil_div(nbytes, _LINE) * _LINE
-        return f"{c_type} *restrict {name} = ({c_type} *)(scratch + {start});"
-
-    def vector_phase(self, phase: Phase) -> None:
-        """The steps of the innermost loop must be independent."""
-        exprs, nest, effects = self.kernel.exprs, [var for var in phase.loops if var.high], phase.effects
-        effects = exprs.replace(effects, {var: exprs.zero for var in phase.loops if not var.high})
-        combines = any(effect.param[1] for effect in effects)
-        if len(nest) > 1 and nest[-1].extent <= _MAX_UNROLLED and not combines:
-            effects = loops.unroll(exprs, effects, nest.pop())
-        if not nest:
-            self.effects(effects)
-            return
-        cuts = loops.borders(effects, nest[-1])
-        if len(cuts) > 6:  # only the longest stretch is worth its own code
-            longest = max(pairwise(cuts), key=lambda span: span[1] - span[0])
-            cuts = sorted({0, *longest, nest[-1].extent})
-        with self.loops(nest[:-1]):
-            for start, end in pairwise(cuts):
-                (var,), stretch = loops.part(exprs, effects, nest[-1], start, end - start)
-                self._vector_loop(var, stretch, repeatable=not combines)
-
-    def _vector_loop(self, var: Expr, effects: list[Expr], repeatable: bool) -> None:
-        exprs, lanes = self.kernel.exprs, min(_LANES, 1 << (var.extent.bit_length() - 1))
-        if repeatable and var.extent % lanes and 4 <= lanes < var.extent < 32 * _LANES:
-            # A short loop would spend its time in a scalar tail, so the last vector steps back instead.
-            vectors, lane = exprs.var(loops.ceil_div(var.extent, lanes)), exprs.var(lanes)
-            start = exprs.clamp(exprs.linear([(vectors, lanes)]), var.extent - lanes + 1)
-            with self.loop(vectors, "GCC unroll 1"), self.loop(lane, "omp simd"):
-                self.effects(exprs.replace(effects, {var: exprs.linear([(start, 1), (lane, 1)])}))
-        else:
-            with self.loop(var, "omp simd" if var.high else ""):
-                self.effects(effects)
-
-    def call(self, write_task: Callable[[], None], threaded: bool) -> Call:
-        with self.block("for (i64 task = begin; task < end; task++)"):
-            self.bind_flat(self.kernel.outer, "task")
-            self.begin_task()
-            write_task()
-        unpacked = [f"  {text} = args[{k}];" for k, text in enumerate(self.parameters("restrict"))]
-        header = "void KERNEL(void **args, i64 begin, i64 end, char *scratch) {"
-        settings = {"tasks": extent_of(self.kernel.outer), "threaded": threaded, "scratch": self.scratch}
-        return Call(
-            list(self.pointers), "\n".join([header, *unpacked, self.text(), "}"]), self.kernel.tuned, settings
-        )
+_MAX_PREFETCHED = 1024  # elements for each row
+_THREADED_FROM = 1 << 18  # elements times operations
 
 
 def schedule(kernel: Kernel, threads: int) -> Call:
     vectorised = kernel.tuned and not kernel.ordered
-    threaded = kernel.tuned and kernel.work * len(walk(kernel.effects)) >= 8 * _THREADED_FROM
+    threaded = kernel.tuned and kernel.work * len(walk(kernel.effects)) >= _THREADED_FROM
     if vectorised:
         loops.simplify(kernel)
         if len(kernel.phases) == 1:
             _tile_map(kernel)
         elif kernel.phases[0].effects[0].param[1]:
             column = loops.column_var(kernel)
-            if column and column.extent >= _MAX_UNROLLED:
+            if column and column.extent >= MAX_UNROLLED:
                 _reduce_columns(kernel, column, threads)
             else:
                 _reduce_rows(kernel)
+        else:
+            kernel.phases[-1].upcoming = _next_plane(kernel)
     writer = CpuWriter(kernel)
 
     def write_task() -> None:
@@ -102,56 +43,122 @@ def _tile_map(kernel: Kernel) -> None:
     if not kernel.outer:
         return
     last, read = kernel.outer[-1], loops.transposed_var(kernel)
-    if read and last.extent > _MAX_UNROLLED:
-        written = loops.tile(kernel, last, loops.even_width(last.extent, _TRANSPOSE_TILE, _LANES))
-        read = loops.tile(kernel, read, loops.even_width(read.extent, _TRANSPOSE_TILE, _LANES))
-        loops.stage_transposed(kernel, read, written, read.extent)
+    if read and last.extent > MAX_UNROLLED:
+        _transpose(kernel, read, last)
         return
     nest: list[Expr] = []
     while kernel.outer and extent_of(nest) < _BLOCK // 16:
         var = kernel.outer[-1]
-        most = max(_LANES, min(_BLOCK, kernel.work // 4) // extent_of(nest))
-        nest.insert(0, loops.tile(kernel, var, loops.even_width(var.extent, most, 1 if nest else _LINE)))
+        most = max(LANES, min(_BLOCK, kernel.work // 4) // extent_of(nest))
+        nest.insert(0, loops.tile(kernel, var, loops.even_width(var.extent, most, 1 if nest else LINE)))
         if nest[0].extent < var.extent:
             break
     kernel.phases[0].loops = nest
 
 
+def _transpose(kernel: Kernel, read: Expr, written: Expr) -> None:
+    """Rows are interleaved into the tile in power-of-two groups, which compilers do with vector shuffles."""
+    exprs, group = kernel.exprs, min(LANES, 1 << (written.extent.bit_length() - 1))
+    written = loops.tile(kernel, written, loops.even_width(written.extent, _TRANSPOSE_TILE, LANES))
+    read = loops.tile(
+        kernel, read, loops.even_width(read.extent, _TRANSPOSE_TILE**2 // written.extent, 2 * LANES)
+    )
+    groups, row = exprs.var(loops.ceil_div(written.extent, group)), exprs.var(group)
+    start = exprs.clamp(exprs.linear([(groups, group)]), written.extent - group + 1)
+    kernel.substitute({written: exprs.linear([(start, 1), (row, 1)])})
+    at = exprs.flatten([groups, read, row], [groups.extent, read.extent, group])
+    staging, effects = loops.through_tile(kernel, read, row, at)
+    kernel.phases = [
+        Phase([groups, read], loops.unroll(exprs, staging, row)),
+        Phase([read, groups, row], effects),
+    ]
+
+
 def _reduce_rows(kernel: Kernel) -> None:
     """Each reduction runs in a vector of partial results, which is then halved down to one."""
     exprs, row = kernel.exprs, kernel.phases[0].loops
+    last, upcoming = row[-1], _next_row(kernel)
     if extent_of(row) <= _MAX_KEPT_ROW:
         at = exprs.flatten(row, [var.extent for var in row])
         loops.keep_between_phases(exprs, kernel.phases, at, extent_of(row), least_weight=8)
-    last = row[-1]
-    lanes = min(4 * _LANES if last.extent >= 32 * _LANES else _LANES, 1 << (last.extent.bit_length() - 1))
-    whole = last.extent // lanes
+    narrow = min(LANES, 1 << (last.extent.bit_length() - 1))
+    wide = 4 * LANES if last.extent >= 16 * LANES else narrow
     phases = []
     for phase in kernel.phases[:-1]:
         totals = [effect.param[0] for effect in phase.effects if effect.param[1]]
         for total in totals:
-            total.size = lanes
-        for start, sizes in ((0, (whole, lanes)), (whole * lanes, (1, last.extent % lanes))):
-            if sizes[1]:
-                nest, effects = loops.part(exprs, phase.effects, last, start, *sizes)
-                lane = exprs.index(nest[1])
-                effects = [exprs.rebuild(e, (lane, e.args[1])) if e.param[1] else e for e in effects]
-                phases.append(Phase([*row[:-1], *nest], effects))
-        for width in (lanes >> step for step in range(1, lanes.bit_length())):
+            total.size = wide
+        done = 0
+        for lanes in (wide, narrow):
+            if count := (last.extent - done) // lanes:
+                phases.append(_in_lanes(kernel, phase, done, count, lanes, 0))
+                if not done and phase is kernel.phases[-2]:
+                    step, lane = phases[-1].loops[-2:]
+                    phases[-1].upcoming = exprs.replace(
+                        upcoming, {last: exprs.linear([(step, lanes), (lane, 1)])}
+                    )
+                done += count * lanes
+        if done < last.extent:
+            phases.append(
+                _in_lanes(kernel, phase, last.extent - narrow, 1, narrow, done + narrow - last.extent)
+            )
+        for width in (wide >> step for step in range(1, wide.bit_length())):
             var = exprs.var(width)
             low, high = exprs.index(var), exprs.index(var, width)
-            phases.append(
-                Phase([var], [store(exprs, t, low, load(exprs, t, high), t.combiner) for t in totals])
-            )
+            halved = [store(exprs, total, low, load(exprs, total, high), total.combiner) for total in totals]
+            phases.append(Phase([var], halved))
     kernel.phases[:-1] = phases
+
+
+def _in_lanes(kernel: Kernel, phase: Phase, start: int, count: int, lanes: int, counted: int) -> Phase:
+    """`count` vectors of the phase's last loop, from `start`. The first `counted` lanes add nothing."""
+    exprs = kernel.exprs
+    (step, lane), effects = loops.part(exprs, phase.effects, phase.loops[-1], start, count, lanes)
+    for position, effect in enumerate(effects):
+        if combiner := effect.param[1]:
+            value, dtype = effect.args[1], effect.dtype
+            if counted and combiner not in ("max", "min"):
+                repeated = exprs.make("first_lanes", (exprs.index(lane),), counted, BOOL)
+                nothing = exprs.literal(identity_of(combiner, dtype), dtype)
+                value = exprs.compute("where", (repeated, nothing, value), dtype)
+            effects[position] = exprs.rebuild(effect, (exprs.index(lane), value))
+    return Phase([*phase.loops[:-1], step, lane], effects)
+
+
+def _next_row(kernel: Kernel) -> list[Expr]:
+    """The next task's loads. A pass over a row that is already in the cache leaves memory free for them."""
+    first = kernel.phases[0]
+    if len(kernel.phases) < 3 or not kernel.outer or extent_of(first.loops) > _MAX_KEPT_ROW:
+        return []
+    task = kernel.outer[-1]
+    loads = [access for access in loops.global_loads(first.effects) if access.vars & task.vars]
+    streaming = [access for access in loads if stride_of(access.args[0], first.loops[-1]) == 1]
+    plain = [access for access in streaming if all(atom.op == "var" for atom in access.args[0].args)]
+    return kernel.exprs.replace(plain, {task: kernel.exprs.index(task, 1)})
+
+
+def _next_plane(kernel: Kernel) -> list[Expr]:
+    """Loads that cover the next task's plane, spread over the rows that this task writes."""
+    exprs, nest = kernel.exprs, kernel.phases[-1].loops
+    if len(nest) < 2 or nest[-1].extent <= MAX_UNROLLED or not kernel.outer:
+        return []
+    upcoming, task, sizes = [], kernel.outer[-1], [var.extent for var in nest]
+    for access in loops.global_loads(kernel.phases[0].effects):
+        size = stride_of(access.args[0], task) or 0
+        each = loops.ceil_div(size, extent_of(nest))
+        if 0 < each * nest[-1].extent <= _MAX_PREFETCHED:
+            (start,) = exprs.replace(access.args, dict.fromkeys(kernel.phases[0].loops, exprs.zero))
+            index = exprs.linear([(start, 1), (exprs.flatten(nest, sizes), each)], size)
+            upcoming.append(load(exprs, access.param, index))
+    return upcoming[:1]
 
 
 def _reduce_columns(kernel: Kernel, var: Expr, threads: int) -> None:
     """Many neighbouring reductions run side by side, so that memory is read in order."""
     exprs, row = kernel.exprs, mask_of(kernel.phases[0].loops)
     shares = loops.ceil_div(threads, extent_of(kernel.outer) // var.extent)
-    most = max(_LANES, min(_COLUMNS, loops.ceil_div(var.extent, shares)))
-    column = loops.tile(kernel, var, loops.even_width(var.extent, most, _LANES))
+    most = max(LANES, min(_COLUMNS, loops.ceil_div(var.extent, shares)))
+    column = loops.tile(kernel, var, loops.even_width(var.extent, most, LANES))
     loops.widen_accumulators(kernel, column)
     at, phases = exprs.index(column), []
     for phase in kernel.phases:

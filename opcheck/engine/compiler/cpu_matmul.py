@@ -5,7 +5,7 @@ from math import prod
 
 from opcheck.engine.compiler import loops
 from opcheck.engine.compiler.access import broadcast_index, strided_layout
-from opcheck.engine.compiler.cpu import CpuWriter
+from opcheck.engine.compiler.cpu_writer import CpuWriter
 from opcheck.engine.compiler.fuse import Asker
 from opcheck.engine.compiler.group import Group, Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, store
@@ -127,7 +127,7 @@ def plan(node: Node, ask: Callable[[Node, Asker], None], tuning: Tuning, threads
 
 def _pin_padding(node: Node) -> None:
     """Padding is written out once, so that packing a window of it needs no bounds checks."""
-    while node.op in VIEWS and not node.pinned:
+    while (node.op in VIEWS or node.op == "cast") and not node.pinned:
         if node.op == "pad":
             node.pinned = True
         else:

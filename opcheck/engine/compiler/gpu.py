@@ -155,9 +155,10 @@ def _transpose(kernel: Kernel, read: Expr) -> Call:
     written = loops.tile(kernel, last, side * max(1, side // _power_of_two_from(read.extent + 2)))
     read = loops.tile(kernel, read, side * max(1, side // _power_of_two_from(written.extent)))
     word = max(1, 4 // itemsize)
-    loops.stage_transposed(
-        kernel, read, written, (ceil_div(read.extent, word) | 1) * word
-    )  # odd, for the banks
+    pitch = (ceil_div(read.extent, word) | 1) * word  # an odd number of words spreads a column over the banks
+    at = kernel.exprs.linear([(written, pitch), (read, 1)])
+    staging, effects = loops.through_tile(kernel, read, written, at)
+    kernel.phases = [Phase([written, read], staging), Phase([read, written], effects)]
     for phase in kernel.phases:
         var = phase.loops[-1]
         phase.loops[-1], phase.effects = _in_steps(kernel, phase.effects, var, _transposed_width(phase, var))

@@ -55,6 +55,7 @@ def extent_of(loops: list[Expr]) -> int:
 class Phase:
     loops: list[Expr]
     effects: list[Expr]  # stores
+    upcoming: list[Expr] = field(default_factory=list)  # loads of a later task, to fetch into the cache
 
 
 @dataclass

@@ -7,6 +7,7 @@ from opcheck.engine.compiler.expr import Builder, Expr, mask_of, stride_of, walk
 from opcheck.engine.compiler.kernel import Kernel, Local, Phase, Pointer, load, store
 from opcheck.engine.compiler.nodes import weight_of
 
+_MAX_TILES = 2  # as many as fit in the shared memory of a GPU block
 _INDEX_OPS = frozenset({"var", "linear", "quotient", "remainder", "clamp", "pick", "within", "literal"})
 
 
@@ -142,23 +143,18 @@ def transposed_var(kernel: Kernel) -> Expr | None:
     return None
 
 
-def stage_transposed(kernel: Kernel, read: Expr, written: Expr, pitch: int) -> None:
-    """Passes loads through a local tile, so that both they and the stores touch whole cache lines.
+def through_tile(kernel: Kernel, read: Expr, written: Expr, at: Expr) -> tuple[list[Expr], list[Expr]]:
+    """Passes the loads that run along `read` through local tiles, so that they touch whole cache lines.
 
-    `read` and `written` run within a tile, and `pitch` is the length of its rows.
+    Returns the effects that fill the tiles at index `at`, and the kernel's own effects reading from them.
     """
-    exprs, (phase,) = kernel.exprs, kernel.phases
-    at = exprs.linear([(written, pitch), (read, 1)])
-    staging, staged = [], {}
-    for access in global_loads(phase.effects):
-        if access.vars & written.vars and fastest_var(access, [written, read]) is read and len(staged) < 2:
-            local = Local(access.dtype, written.extent * pitch, exprs.anchor(), shared=True)
-            staging.append(store(exprs, local, at, access))
-            staged[access] = load(exprs, local, at)
-    kernel.phases = [
-        Phase([written, read], staging),
-        Phase([read, written], exprs.replace(phase.effects, staged)),
-    ]
+    exprs, staging, staged = kernel.exprs, [], {}
+    across = [access for access in global_loads(kernel.effects) if access.vars & written.vars]
+    for access in [access for access in across if fastest_var(access, [written, read]) is read][:_MAX_TILES]:
+        local = Local(access.dtype, at.high + 1, exprs.anchor(), shared=True)
+        staging.append(store(exprs, local, at, access))
+        staged[access] = load(exprs, local, at)
+    return staging, exprs.replace(kernel.effects, staged)
 
 
 def keep_between_phases(exprs: Builder, phases: list[Phase], at: Expr, size: int, least_weight: int) -> None:
@@ -175,7 +171,7 @@ def keep_between_phases(exprs: Builder, phases: list[Phase], at: Expr, size: int
     def _weight(expr: Expr) -> int:
         if expr.op in _INDEX_OPS or not expr.vars & row or expr in kept:
             return 0
-        return 8 if expr.op == "cast" and expr.args[0].dtype.bits == 16 else weight_of(expr.op)
+        return weight_of(expr.op)
 
     originals = [list(phase.effects) for phase in phases]
     for phase, effects in zip(phases, originals, strict=True):

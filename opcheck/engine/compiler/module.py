@@ -8,6 +8,10 @@ from string import Template
 
 from opcheck.engine.compiler.kernel import Call
 
+_FLOAT_TYPES = (
+    {"T": "f32", "f": "f", "bits": 32, "fraction": 23, "bias": 127},
+    {"T": "f64", "f": "", "bits": 64, "fraction": 52, "bias": 1023},
+)
 _CALLED = re.compile(r"(\w+)\(")
 
 
@@ -23,8 +27,8 @@ def _prelude() -> tuple[str, dict[str, str]]:
     head, *blocks = files(__package__).joinpath("prelude.h").read_text().split("\n\n")
     functions = {}
     for block in blocks:
-        for bits, suffix in ((32, "f"), (64, "")):
-            text = Template(block).substitute(T=f"f{bits}", f=suffix, bits=bits)
+        for float_type in _FLOAT_TYPES:
+            text = Template(block).substitute(float_type)
             functions[_CALLED.findall(text[text.index("INLINE") :])[0]] = text
     return re.sub(r"//.*\n", "", head), functions
 

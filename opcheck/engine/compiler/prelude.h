@@ -1,11 +1,16 @@
 // What generated C and CUDA share. It needs no header. Blank lines separate the blocks: the first always
 // goes into a module, and each other one only if its function is used. A block with $T stands for two, one
-// for each float type, in which $f is libm's suffix.
+// for each float type, in which $f is libm's suffix, and $bits, $fraction and $bias give the format.
 typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;
 typedef float f32; typedef double f64;
 typedef struct { f32 real, imag; } c64;
 typedef struct { f64 real, imag; } c128;
+#if defined __AVX512F__
+#define VECTOR_BYTES 64
+#elif defined __AVX__
+#define VECTOR_BYTES 32
+#endif
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define INF BITCAST(u32, f32, 0x7f800000)
 
@@ -46,6 +51,61 @@ INLINE f32 round_to_half(f32 x) {
   f32 step = BITCAST(i32, f32, (exponent > 113 << 23 ? exponent : 113 << 23) + (13 << 23));
   f32 rounded = (LIBM(fabsf)(x) + step) - step;
   return LIBM(copysignf)(rounded > 65504.0f ? INF : rounded, x);
+#endif
+}
+
+// `count` is a multiple of 16 here and in the next.
+INLINE void widen_halves(f32 *to, const u16 *from, int count) {
+#if defined __F16C__ && defined VECTOR_BYTES
+  typedef f32 Floats __attribute__((vector_size(VECTOR_BYTES), may_alias));
+  typedef u16 Halves __attribute__((vector_size(VECTOR_BYTES / 2), aligned(2), may_alias));
+  for (int k = 0; k < 4 * count / VECTOR_BYTES; k++) {
+    Halves halves = ((const Halves *)from)[k];
+    Floats floats;
+    asm("vcvtph2ps %1, %0" : "=v"(floats) : "vm"(halves));
+    ((Floats *)to)[k] = floats;
+  }
+#else
+  for (int k = 0; k < count; k++) to[k] = from_half(from[k]);
+#endif
+}
+
+INLINE void narrow_halves(u16 *to, const f32 *from, int count) {
+#if defined __F16C__ && defined VECTOR_BYTES
+  typedef f32 Floats __attribute__((vector_size(VECTOR_BYTES), may_alias));
+  typedef u16 Halves __attribute__((vector_size(VECTOR_BYTES / 2), aligned(2), may_alias));
+  for (int k = 0; k < 4 * count / VECTOR_BYTES; k++) {
+    Floats floats = ((const Floats *)from)[k];
+    Halves halves;
+    asm("vcvtps2ph $$0, %1, %0" : "=v"(halves) : "v"(floats));
+    ((Halves *)to)[k] = halves;
+  }
+#else
+  for (int k = 0; k < count; k++) to[k] = to_half(from[k]);
+#endif
+}
+
+// Writes past the cache, which saves reading each line before it is overwritten. `alignment` is 32 or 64.
+INLINE void stream(void *to, const void *from, int bytes, int alignment) {
+#ifdef VECTOR_BYTES
+  typedef f32 Wide __attribute__((vector_size(VECTOR_BYTES), may_alias));
+  typedef f32 Narrow __attribute__((vector_size(32), may_alias));
+  for (int k = 0; alignment == 32 && k < bytes / 32; k++) {
+    Narrow vector = ((const Narrow *)from)[k];
+    asm("vmovntps %1, %0" : "=m"(((Narrow *)to)[k]) : "v"(vector));
+  }
+  for (int k = 0; alignment == 64 && k < bytes / VECTOR_BYTES; k++) {
+    Wide vector = ((const Wide *)from)[k];
+    asm("vmovntps %1, %0" : "=m"(((Wide *)to)[k]) : "v"(vector));
+  }
+#else
+  __builtin_memcpy(to, from, bytes);
+#endif
+}
+
+INLINE void finish_streaming(void) {
+#ifdef VECTOR_BYTES
+  __builtin_ia32_sfence();
 #endif
 }
 
@@ -93,7 +153,7 @@ INLINE $T min_$T($T a, $T b) {
 
 INLINE $T mod_$T($T a, $T b) {
   $T rest = LIBM(fmod$f)(a, b);
-  return rest == 0 ? LIBM(copysign$f)(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+  return rest == 0 ? LIBM(copysign$f)(rest, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 // The functions below have no branches and call nothing, so loops over them vectorise. A GPU has its own.
@@ -105,15 +165,15 @@ INLINE $T fma_$T($T a, $T b, $T c) {
 #endif
 }
 
-// Writes x as n log 2 + r, and returns e^r - 1 by its Taylor series.
-INLINE $T reduced_expm1_$T($T x, i$bits *n) {
-  const $T shift = $bits == 32 ? 0x1.8p23 : 0x1.8p52;
-  $T shifted = fma_$T(x, 1.4426950408889634, shift), whole = shifted - shift;
-  *n = (u$bits)BITCAST($T, i$bits, shifted) - (u$bits)BITCAST($T, i$bits, shift);
+// Writes x as n log 2 + r, and returns e^r - 1 by its Taylor series. n + bias is left in the low bits.
+INLINE $T reduced_expm1_$T($T x, int bias, u$bits *biased) {
+  const $T shift = ($bits == 32 ? 0x1.8p23 : 0x1.8p52) + bias;
+  $T shifted = fma_$T(x, 1.4426950408889634, shift), n = shifted - shift;
+  *biased = BITCAST($T, u$bits, shifted);
 #if $bits == 32
-  $T r = fma_$T(whole, -1.428606820309417e-6, fma_$T(whole, -0.693145751953125, x)), p = 1. / 5040;
+  $T r = fma_$T(n, -1.428606820309417e-6, fma_$T(n, -0.693145751953125, x)), p = 1. / 5040;
 #else
-  $T r = fma_$T(whole, -1.9082149292705877e-10, fma_$T(whole, -0.6931471803691238, x)), p = 1. / 6227020800;
+  $T r = fma_$T(n, -1.9082149292705877e-10, fma_$T(n, -0.6931471803691238, x)), p = 1. / 6227020800;
   p = fma_$T(fma_$T(fma_$T(p, r, 1. / 479001600), r, 1. / 39916800), r, 1. / 3628800);
   p = fma_$T(fma_$T(fma_$T(p, r, 1. / 362880), r, 1. / 40320), r, 1. / 5040);
 #endif
@@ -121,19 +181,17 @@ INLINE $T reduced_expm1_$T($T x, i$bits *n) {
   return fma_$T(p, r * r, r);
 }
 
-INLINE $T two_to_$T(i$bits n) {
-  return BITCAST(u$bits, $T, ((u$bits)n + ($bits == 32 ? 127 : 1023)) << ($bits == 32 ? 23 : 52));
-}
-
 INLINE $T exp_$T($T x) {
 #ifdef __CUDA_ARCH__
   return exp$f(x);
 #else
   const $T low = $bits == 32 ? -104 : -746, high = $bits == 32 ? 89 : 710;
-  i$bits n;
-  $T p = reduced_expm1_$T(x < low ? 0 : high < x ? high : x, &n);
-  $T y = (p + 1) * two_to_$T(n >> 1) * two_to_$T(n - (n >> 1));  // in two steps, to reach the denormals
-  return x < low ? 0 : y;
+  u$bits n;  // 2^n is applied as two factors, which reach the denormals and infinity
+  $T p = reduced_expm1_$T(x, 2 * $bias, &n);
+  u$bits first = n >> 1 << $fraction, second = (n << $fraction) - first;
+  $T y = fma_$T(p, BITCAST(u$bits, $T, first), BITCAST(u$bits, $T, first)) * BITCAST(u$bits, $T, second);
+  y = x < low ? 0 : y;
+  return x > high ? ($T)INF : y;
 #endif
 }
 
@@ -142,9 +200,12 @@ INLINE $T expm1_$T($T x) {
   return expm1$f(x);
 #else
   const $T low = -40, high = $bits == 32 ? 89 : 710;
-  i$bits n;
-  $T p = reduced_expm1_$T(x < low ? low : high < x ? high : x, &n), half = two_to_$T(n - 1);
-  return LIBM(fabs$f)(x) < ($T)1e-17 ? x : 2 * fma_$T(half, p, half - ($T)0.5);
+  u$bits n;
+  $T p = reduced_expm1_$T(x, $bias - 1, &n), half = BITCAST(u$bits, $T, n << $fraction);
+  $T y = 2 * fma_$T(half, p, half - ($T)0.5);
+  y = LIBM(fabs$f)(x) < ($T)1e-17 ? x : y;
+  y = x < low ? -1 : y;
+  return x > high ? ($T)INF : y;
 #endif
 }
 
@@ -162,12 +223,11 @@ INLINE $T log_$T($T x) {
 #ifdef __CUDA_ARCH__
   return log$f(x);
 #else
-  const int fraction = $bits == 32 ? 23 : 52;
   const $T smallest = $bits == 32 ? 0x1p-126 : 0x1p-1022, root_half = 0.7071067811865476;
   u$bits bits = BITCAST($T, u$bits, x < smallest ? x * ($T)0x1p54 : x);
-  i$bits exponent = (i$bits)(bits - BITCAST($T, u$bits, root_half)) >> fraction;
+  i$bits exponent = (i$bits)(bits - BITCAST($T, u$bits, root_half)) >> $fraction;
   $T n = ($T)(i32)exponent - (x < smallest ? ($T)54 : ($T)0);
-  $T f = BITCAST(u$bits, $T, bits - ((u$bits)exponent << fraction)) - 1, s = f / (2 + f), z = s * s;
+  $T f = BITCAST(u$bits, $T, bits - ((u$bits)exponent << $fraction)) - 1, s = f / (2 + f), z = s * s;
 #if $bits == 32
   $T p = 2. / 9;
 #else

@@ -83,20 +83,18 @@ class Writer:
 
     def begin_task(self) -> None:
         """Declares the kernel's local arrays in the current block."""
-        self._block.bound |= self.kernel.exprs.anchors
-        for effect in self.kernel.effects:
-            local = effect.param[0]
-            if isinstance(local, Local) and local not in self.locals:
-                name = self.locals[local] = self.fresh("local")
-                self.line(self.declaration(local, name))
-                if local.combiner:
-                    identity = scalars.literal(identity_of(local.combiner, local.dtype), local.dtype)
-                    every = (
-                        f"for (int k = 0; k < {local.size}; k++) {name}[k]"
-                        if local.size > 1
-                        else f"{name}[0]"
-                    )
-                    self.line(f"{every} = {identity};")
+        for place in dict.fromkeys(effect.param[0] for effect in self.kernel.effects):
+            if isinstance(place, Local):
+                self.declare(place)
+
+    def declare(self, local: Local) -> None:
+        self._block.bound |= local.anchor.vars
+        name = self.locals[local] = self.fresh("local")
+        self.line(self.declaration(local, name))
+        if local.combiner:
+            identity = scalars.literal(identity_of(local.combiner, local.dtype), local.dtype)
+            every = f"for (int k = 0; k < {local.size}; k++) {name}[k]" if local.size > 1 else f"{name}[0]"
+            self.line(f"{every} = {identity};")
 
     def declaration(self, local: Local, name: str) -> str:
         return f"{type_name(local.dtype)} {name}[{local.size}];"
@@ -165,7 +163,7 @@ class Writer:
                 term = self.value(expr.args[0])
                 self.line(f"{total} = {scalars.operation(combiner, expr.dtype, expr.dtype, total, term)};")
             return total
-        if op == "cast" and _is_rounding_to_half(expr):
+        if is_rounding_to_half(expr):
             return self.define(c_type, f"round_to_half({self.value(expr.args[0].args[0])})")
         args = [self.value(arg) for arg in expr.args]
         if op in ("quotient", "remainder"):
@@ -174,6 +172,8 @@ class Writer:
             )
         if op in ("clamp", "pick", "within"):
             return self._bounded(expr, args[0])
+        if op == "first_lanes":  # unlike `within`, it never makes a loop split
+            return self.define(c_type, f"(i32){args[0]} < {expr.param}")
         if op == "value":
             return self.define(c_type, args[0])
         return self.define(c_type, scalars.operation(op, expr.dtype, expr.args[-1].dtype, *args))
@@ -187,10 +187,7 @@ class Writer:
         return self.define(self.index_type, text, "j")
 
 
-def _is_rounding_to_half(cast: Expr) -> bool:
-    inner = cast.args[0]
-    return inner.op == "cast" and (cast.dtype, inner.dtype, inner.args[0].dtype) == (
-        FLOAT32,
-        FLOAT16,
-        FLOAT32,
-    )
+def is_rounding_to_half(expr: Expr) -> bool:
+    if expr.op != "cast" or (inner := expr.args[0]).op != "cast":
+        return False
+    return (expr.dtype, inner.dtype, inner.args[0].dtype) == (FLOAT32, FLOAT16, FLOAT32)

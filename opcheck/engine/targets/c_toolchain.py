@@ -27,6 +27,8 @@ _NATIVE = (
 
 QUICK = ("-O0", "-fno-asynchronous-unwind-tables", *_UNLINKED)
 TUNED = ("-O2", "-ftree-vectorize", "-fopenmp-simd", *_NATIVE, *_UNLINKED)
+# These passes turn selects into branches, after which gcc no longer vectorises the loop.
+_GCC_ONLY = ("-fno-thread-jumps", "-fno-tree-pre", "-fno-tree-sink", "-fno-code-hoisting", "-fpeel-loops")
 RUNTIME = ("-O2", "-pthread", "-lm")
 
 
@@ -54,7 +56,9 @@ def find_compiler() -> Compiler:
         cause = probe.stderr.strip() or "it is neither gcc nor clang"
         raise UnavailableError(f"the c target cannot use the compiler '{shlex.join(command)}': {cause}")
     version = macros["__VERSION__"].strip('"')
-    return Compiler(tuple(command), version if "__clang__" in macros else f"gcc {version}", probe.stdout)
+    if "__clang__" in macros:
+        return Compiler(tuple(command), version, probe.stdout)
+    return Compiler((*command, *_GCC_ONLY), f"gcc {version}", probe.stdout)
 
 
 def _build(source: str, flags: tuple[str, ...], language: str) -> bytes:

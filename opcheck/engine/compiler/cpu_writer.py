@@ -1,0 +1,219 @@
+"""Writes a CPU kernel's loops in forms that C compilers vectorise."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import pairwise
+
+from opcheck.dtypes import FLOAT16, FLOAT32, DType
+from opcheck.engine.compiler import loops
+from opcheck.engine.compiler.expr import Expr, stride_of, walk
+from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, extent_of, load, store
+from opcheck.engine.compiler.scalars import type_name
+from opcheck.engine.compiler.writer import Writer, is_rounding_to_half
+
+LINE = 64  # bytes, of a cache line and of the widest vector
+LANES = 16
+MAX_UNROLLED = 4
+_SHORT_LOOP = 32 * LANES
+_TOGETHER = 4
+_REALIGNED_FROM = 2048  # elements
+_MAX_ON_STACK = 1 << 14  # bytes
+_STREAMED_FROM = 1 << 24  # bytes of a result that would not stay in the cache anyway
+
+
+def _exact_stride(index: Expr, var: Expr) -> int | None:
+    moving = [(atom, factor) for atom, factor in index.terms if atom.vars & var.vars]
+    return moving[0][1] if len(moving) == 1 and moving[0][0] is var else None
+
+
+def _is_widening(expr: Expr) -> bool:
+    return expr.op == "cast" and expr.dtype is FLOAT32 and expr.args[0].dtype is FLOAT16
+
+
+def _is_narrowing(expr: Expr) -> bool:
+    return expr.op == "cast" and expr.dtype is FLOAT16 and expr.args[0].dtype is FLOAT32
+
+
+class CpuWriter(Writer):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel, "i64")
+        self._scratch = 0
+        self._streamed = False
+
+    def declaration(self, local: Local, name: str) -> str:
+        c_type, nbytes = type_name(local.dtype), local.size * local.dtype.numpy.itemsize
+        if nbytes <= _MAX_ON_STACK:
+            return f"{c_type} {name}[{local.size}]{f' __attribute__((aligned({LINE})))' * (local.size > 1)};"
+        start, self._scratch = self._scratch, self._scratch + loops.ceil_div(nbytes, LINE) * LINE
+        return f"{c_type} *restrict {name} = ({c_type} *)(scratch + {start});"
+
+    def call(self, write_task: Callable[[], None], threaded: bool) -> Call:
+        with self.block("for (i64 task = begin; task < end; task++)"):
+            self.bind_flat(self.kernel.outer, "task")
+            self.begin_task()
+            write_task()
+        if self._streamed:
+            self.line("finish_streaming();")
+        unpacked = [f"  {text} = args[{k}];" for k, text in enumerate(self.parameters("restrict"))]
+        header = "void KERNEL(void **args, i64 begin, i64 end, char *scratch) {"
+        settings = {"tasks": extent_of(self.kernel.outer), "threaded": threaded, "scratch": self._scratch}
+        source = "\n".join([header, *unpacked, self.text(), "}"])
+        return Call(list(self.pointers), source, self.kernel.tuned, settings)
+
+    def vector_phase(self, phase: Phase) -> None:
+        """The steps of the innermost loop must be independent."""
+        exprs, nest = self.kernel.exprs, [var for var in phase.loops if var.high]
+        effects = exprs.replace(phase.effects, {var: exprs.zero for var in phase.loops if not var.high})
+        combines = any(effect.param[1] for effect in effects)
+        if len(nest) > 1 and nest[-1].extent <= MAX_UNROLLED and not combines:
+            effects = loops.unroll(exprs, effects, nest.pop())
+        if not nest:
+            self.effects(effects)
+            return
+        cuts = loops.borders(effects, nest[-1])
+        if len(cuts) > 6:  # only the longest stretch is worth its own code
+            longest = max(pairwise(cuts), key=lambda span: span[1] - span[0])
+            cuts = sorted({0, *longest, nest[-1].extent})
+        with self.loops(nest[:-1]):
+            self._prefetch(phase.upcoming, nest[-1])
+            for start, end in pairwise(cuts):
+                (var,), stretch = loops.part(exprs, effects, nest[-1], start, end - start)
+                self._vector_loop(var, stretch, repeatable=not combines)
+
+    def _prefetch(self, loads: list[Expr], var: Expr) -> None:
+        exprs = self.kernel.exprs
+        for access in loads:
+            (first,) = exprs.replace(access.args, {var: exprs.zero})
+            span = var.extent * (stride_of(access.args[0], var) or 0)
+            for step in range(0, span, LINE // access.dtype.numpy.itemsize):
+                address = f"{self.array(access.param)} + {self.value(first)} + {step}"
+                self.line(f"__builtin_prefetch({address}, 0, 2);")
+
+    def _vector_loop(self, var: Expr, effects: list[Expr], repeatable: bool) -> None:
+        exprs, lanes = self.kernel.exprs, min(LANES, 1 << (var.extent.bit_length() - 1))
+        if repeatable and (streamed := self._streamed_store(effects, var)):
+            self._streaming_loop(var, effects, streamed)
+            return
+        halves = lanes == LANES and any(
+            expr.vars & var.vars for expr in walk(effects) if _is_widening(expr) or _is_narrowing(expr)
+        )
+        # A short loop would spend its time in a scalar tail, so the last vector steps back instead.
+        spare = var.extent % lanes
+        steps_back = repeatable and spare and lanes >= 4 and (halves or var.extent < _SHORT_LOOP)
+        if not halves and not steps_back:
+            self._simd(var, effects)
+            return
+        self._vectors(var, effects, exprs.zero, var.extent // lanes, lanes)
+        if spare:
+            width = lanes if steps_back else spare
+            self._vectors(var, effects, exprs.linear((), var.extent - width), 1, width)
+
+    def _streamed_store(self, effects: list[Expr], var: Expr) -> Expr | None:
+        """The store, if it is worth writing past the cache."""
+        store, place = effects[0], effects[0].param[0]
+        if len(effects) > 1 or not isinstance(place, Pointer) or place.buffer.nbytes < _STREAMED_FROM:
+            return None
+        if store.dtype.bits < 16 or _exact_stride(store.args[0], var) != 1:
+            return None
+        aligned = not self._to_alignment(store, var).high and var.extent % LANES == 0
+        return store if aligned or var.extent >= _REALIGNED_FROM else None
+
+    def _to_alignment(self, store: Expr, var: Expr) -> Expr:
+        """How many steps of the loop come before its first aligned vector."""
+        exprs = self.kernel.exprs
+        (first,) = exprs.replace(store.args[:1], {var: exprs.zero})
+        return exprs.divide(exprs.linear([(first, -1)], -store.param[0].offset % LANES), LANES)[1]
+
+    def _streaming_loop(self, var: Expr, effects: list[Expr], store: Expr) -> None:
+        exprs, skipped = self.kernel.exprs, self._to_alignment(store, var)
+        count = (var.extent - skipped.high) // LANES
+        if skipped.high:
+            self._vectors(var, effects, exprs.zero, 1, LANES)
+        self._vectors(var, effects, skipped, count, LANES, streams=True)
+        if rest := loops.ceil_div(var.extent - skipped.low - count * LANES, LANES):
+            self._vectors(var, effects, exprs.linear((), var.extent - rest * LANES), rest, LANES)
+        self._streamed = True
+
+    def _vectors(
+        self, var: Expr, effects: list[Expr], start: Expr, count: int, lanes: int, streams: bool = False
+    ) -> None:
+        """`count` vectors from `start`. Several go at once where they can, to hide each other's latency."""
+        exprs, together = self.kernel.exprs, _TOGETHER if lanes == LANES and count >= _TOGETHER else 1
+        for steps, width in ((count // together, together * lanes), (count % together, lanes)):
+            if steps:
+                step, lane = exprs.var(steps), exprs.var(width)
+                position = exprs.linear([(start, 1), (step, width), (lane, 1)])
+                with self.loop(step):
+                    self._one_step(lane, exprs.replace(effects, {var: position}), streams)
+                start = exprs.index(start, steps * width)
+
+    def _simd(self, var: Expr, effects: list[Expr]) -> None:
+        with self.loop(var, "omp simd" if var.high else ""):
+            self.effects(effects)
+
+    def _one_step(self, lane: Expr, effects: list[Expr], streams: bool) -> None:
+        """Compilers use neither float16 instructions nor streaming stores unasked, so those are spelt out."""
+        exprs, at, width = self.kernel.exprs, self.kernel.exprs.index(lane), lane.extent
+        if width % LANES:
+            self._simd(lane, effects)
+            return
+        effects = self._widen_loads(lane, effects)
+        while rounding := next(
+            (e for e in walk(effects) if is_rounding_to_half(e) and e.vars & lane.vars), None
+        ):
+            values, halves = self._temporary(FLOAT32, width), self.array(self._temporary(FLOAT16, width))
+            self._simd(lane, [store(exprs, values, at, rounding.args[0].args[0])])
+            self.line(f"narrow_halves({halves}, {self.array(values)}, {width});")
+            self.line(f"widen_halves({self.array(values)}, {halves}, {width});")
+            effects = exprs.replace(effects, {rounding: load(exprs, values, at)})
+        in_loop, after_loop = [], []
+        for effect in effects:
+            (index, value), place = effect.args, effect.param[0]
+            narrows = _is_narrowing(value) and _exact_stride(index, lane) == 1
+            if not narrows and not streams:
+                in_loop.append(effect)
+                continue
+            value = value.args[0] if narrows else value
+            values = self._temporary(value.dtype, width)
+            in_loop.append(store(exprs, values, at, value))
+            source, destination = self.array(values), self._address(place, index, lane)
+            if narrows:
+                halves = self.array(self._temporary(FLOAT16, width)) if streams else destination
+                after_loop.append(f"narrow_halves({halves}, {source}, {width});")
+                source = halves
+            if streams:
+                vector = min(LINE, LANES * effect.dtype.numpy.itemsize)
+                after_loop.append(f"stream({destination}, {source}, sizeof {source}, {vector});")
+        self._simd(lane, in_loop)
+        for line in after_loop:
+            self.line(line)
+
+    def _widen_loads(self, lane: Expr, effects: list[Expr]) -> list[Expr]:
+        """Converts the runs of float16 that loads cover without a gap, alone or by interleaving."""
+        exprs, widened = self.kernel.exprs, {}
+        families: dict[tuple[Pointer | Local, Expr, int], dict[int, Expr]] = defaultdict(dict)
+        for cast in filter(_is_widening, walk(effects)):
+            if (source := cast.args[0]).op == "load" and (stride := _exact_stride(source.args[0], lane)):
+                index = source.args[0]
+                families[source.param, exprs.index(index, -index.offset), stride][index.offset] = cast
+        for (place, index, stride), casts in families.items():
+            for first in sorted(casts) if 0 < stride <= MAX_UNROLLED else ():
+                run = [casts.get(first + step) for step in range(stride)]
+                if all(cast and cast not in widened for cast in run):
+                    values = self._temporary(FLOAT32, lane.extent * stride)
+                    address = self._address(place, exprs.index(index, first), lane)
+                    self.line(f"widen_halves({self.array(values)}, {address}, {values.size});")
+                    for step in range(stride):
+                        widened[casts[first + step]] = load(
+                            exprs, values, exprs.linear([(lane, stride)], step)
+                        )
+        return exprs.replace(effects, widened) if widened else effects
+
+    def _address(self, place: Pointer | Local, index: Expr, lane: Expr) -> str:
+        (first,) = self.kernel.exprs.replace([index], {lane: self.kernel.exprs.zero})
+        return f"{self.array(place)} + {self.value(first)}"
+
+    def _temporary(self, dtype: DType, size: int) -> Local:
+        local = Local(dtype, size, self.kernel.exprs.anchor())
+        self.declare(local)
+        return local
