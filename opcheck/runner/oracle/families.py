@@ -116,6 +116,17 @@ def _normalization(attributes: Attributes) -> Family:
     return Family(works_in=stash, regroups=True, variance_in=FLOAT32 if stash is FLOAT64 else stash)
 
 
+def _local_response(attributes: Attributes) -> Family:
+    gain, beta = attributes["alpha"] / attributes["size"], attributes["beta"]
+
+    def running_sum(x: Array, y: Array, costs: Precision) -> Any:
+        """A sum that adds one channel's square and drops another's keeps the rounding of all it has seen."""
+        drift = costs.accumulator * np.nansum(x * x, axis=1, keepdims=True) * gain
+        return np.abs(y * beta * drift) * np.abs(y / x) ** np.divide(1, beta)
+
+    return Family(running_sum)
+
+
 def _probit(x: Array, y: Array, costs: Precision) -> Array:
     """The spec only names PROBIT. Runtimes use Winitzki's inverse of erf, good to 2 parts in 1,000."""
     return 2e-3 * np.abs(y) + np.sqrt(costs.accumulator)
@@ -150,6 +161,7 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "Bernoulli Multinomial Dropout": Family(draws=True),
     "BatchNormalization InstanceNormalization GroupNormalization LayerNormalization RMSNormalization": _normalization,
     "MeanVarianceNormalization": Family(regroups=True, variance_in=BFLOAT16),  # as its function body does
+    "LRN": _local_response,
     "LRN": _local_response,
     "DFT STFT": Family(_spectrum),
     "HannWindow HammingWindow BlackmanWindow": Family(_steps(2), FLOAT32),  # as their function bodies do

@@ -130,10 +130,55 @@ def _by_calculus(case: Case, node: NodeProto, attributes: dict[str, Any]) -> Cas
     return _with_nodes(case, _nodes(*lines))
 
 
+def _in_older_opset(case: Case, node: NodeProto, attributes: dict[str, Any]) -> Case:
+    """For a version that only added a type."""
+    return _with_nodes(case, [node])
+
+
+def _explicit_pads(case: Case, node: NodeProto, attributes: dict[str, Any]) -> Case:
+    """Pooling with the pads that the text's formula gives for SAME."""
+    if not attributes.get("auto_pad", b"").startswith(b"SAME"):
+        return case
+    image = np.array([dim.dim_value for dim in case.model.graph.input[0].type.tensor_type.shape.dim[2:]])
+    kernel, stride, dilation = (
+        np.array(attributes.get(n, 1)) for n in ("kernel_shape", "strides", "dilations")
+    )
+    total = (image - 1) // stride * stride + (kernel - 1) * dilation + 1 - image
+    halves = [total // 2, total - total // 2][:: 1 if attributes.pop("auto_pad") == b"SAME_UPPER" else -1]
+    return _with_nodes(case, [_like(node, attributes | {"pads": np.ravel(halves).tolist()})])
+
+
+def _integer_product(case: Case, node: NodeProto, attributes: dict[str, Any]) -> Case:
+    """MatMulInteger as MatMul in int32. A vector of zero points runs down the rows of A."""
+    [data_set], names = case.data_sets, [entry.name for entry in case.model.graph.input]
+    given: dict[str, Any] = dict(zip(names, data_set.inputs, strict=True))
+    inputs: list[Any] = [
+        x[:, None] if (name, x.ndim) == ("a_zero_point", 1) else x for name, x in given.items()
+    ]
+    lines = [f"{name}_wide = Cast <to = {dtypes.INT32.code}> ({name})" for name in names]
+    for x, zero in ("A", "a_zero_point"), ("B", "b_zero_point"):
+        lines += [
+            f"{x}_real = " + (f"Sub({x}_wide, {zero}_wide)" if zero in given else f"Identity({x}_wide)")
+        ]
+    return _with_nodes(case, _nodes(*lines, "Y = MatMul(A_real, B_real)"), replace(data_set, inputs=inputs))
+
+
+def _sampled_as_float(case: Case, node: NodeProto, attributes: dict[str, Any]) -> Case:
+    """GridSample of integers, which the text has computed in floating point and cast at the end."""
+    code = case.model.graph.input[0].type.tensor_type.elem_type
+    casts = _nodes(*(f"{name}_float = Cast <to = {dtypes.FLOAT32.code}> ({name})" for name in node.input))
+    sample = helper.make_node("GridSample", ["X_float", "grid_float"], ["samples"], **attributes)
+    return _with_nodes(case, [*casts, sample, *_nodes(f"Y = Cast <to = {code}> (samples)")])
+
+
 _REWRITES: dict[str, Callable[[Case, NodeProto, dict[str, Any]], Case]] = {
     **dict.fromkeys(("LSTM", "GRU", "RNN"), _time_major),
     "DictVectorizer": _as_vector,
     "LabelEncoder": _labels_by_position,
     "QLinearMatMul": _float_product,
     "Gradient": _by_calculus,
+    "MaxRoiPool": _in_older_opset,
+    "MaxPool": _explicit_pads,
+    "MatMulInteger": _integer_product,
+    "GridSample": _sampled_as_float,
 }

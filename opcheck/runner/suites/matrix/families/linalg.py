@@ -36,7 +36,8 @@ _EQUATIONS = {
     "batched": "bij,bjk->bik",
     "implicit": "kj,ji",
     "implicit_transpose": "ji",
-    "upper_case": "iI,IK",
+    "upper_case": "iI,IK->Ki",
+    "implicit_upper_case": "iI,IK",
     "sum": "ijk->j",
     "total": "ij->",
     "diagonal": "iji->ji",
@@ -135,6 +136,7 @@ def einsum(c: Draft) -> None:
         equation, shapes = "ij,jk->ik", [(2, depth), (depth, 3)]
     else:
         equation = c.choose("equation", _EQUATIONS)
+        c.require(equation.islower() or "upper case" in str(c.cell.schema.doc))
         sizes = _SIZES | (c.shape({}, empty={"i": 0}, large={"i": 19, "j": 37}) if c.dtype.is_float else {})
         terms = equation.replace(" ", "").replace("...", "bl").partition("->")[0].split(",")
         shapes = [tuple(sizes[letter] for letter in term) for term in terms]

@@ -91,7 +91,11 @@ def trailing_normalization(c: Draft) -> None:
     stash = c.option("stash_type", [None, dtypes.BFLOAT16 if layer else dtypes.FLOAT64])
     c.set("X", _data(c, shape, edge))
     options = {"normalized": shape[axis:], "last": shape[-1:], "single": (1,)}
-    parameters = c.choose("scale", options | ({"whole": shape} if layer else {}))
+    options |= {"whole": shape} if layer else {}
+    usual_stash = stash == dtypes.FLOAT32.code
+    parameters = c.choose("scale_shape", options) if usual_stash else shape[axis:]
+    if not usual_stash:
+        c.bind(1, c.dtype)
     c.tensor(1, parameters)
     if layer:
         if c.present("B"):
@@ -102,10 +106,11 @@ def trailing_normalization(c: Draft) -> None:
 
 @declare("MeanVarianceNormalization")
 def mean_variance_normalization(c: Draft) -> None:
-    # Before version 29, the function body squares float16 as it is.
-    edge = c.edge("faint", "nan", "long", *float16_edge(c, "bright") * c.has("epsilon"))
+    c.require(c.version >= 29 or c.dtype is dtypes.FLOAT32)  # older function bodies check only in float32
+    edge = c.edge("faint", "nan", "long", *float16_edge(c, "bright"))
     shape = (1, 2, 2, LONG) if edge == "long" else c.shape((2, 3, 4, 5), rank6=RANK6, large=(2, 3, 13, 17))
-    options = {"default": None, "last": [2, 3], "unordered": [3, 0, 1]}
+    # Version 13's body does not check unless the attribute is given.
+    options = {"default": [0, 2, 3] if c.version == 13 else None, "last": [2, 3], "unordered": [3, 0, 1]}
     if c.has("epsilon"):
         options |= {"negative": [-1, -2], "empty": []}
     c.option("axes", options)

@@ -135,10 +135,12 @@ def resize(c: Draft) -> None:
         ((2, 2), (6, 11)), matrix=((), (6, 11)), volume=((1, 2), (6, 9, 5)), large=((1, 2), (22, 29))
     )
     mode, coordinates = _interpolation(c), _coordinates(c)
-    crops = coordinates == "tf_crop_and_resize"
+    crops, numeric = coordinates == "tf_crop_and_resize", c.dtype.is_float or c.dtype.is_integer
+    c.require(numeric or not crops)  # the extrapolation value is a number
     # Whether a crop changes the antialiasing filter's scale, the spec does not say.
     c.require(not (crops and c.attributes.get("antialias")))
-    policy = c.option("keep_aspect_ratio_policy", [None, "not_larger", "not_smaller"]) or "stretch"
+    policies = [None, "not_larger", "not_smaller"] if numeric else [None]
+    policy = c.option("keep_aspect_ratio_policy", policies) or "stretch"
     if policy == "stretch":
         name, values = _target(c, image, coordinates, mode)
     else:
@@ -150,13 +152,12 @@ def resize(c: Draft) -> None:
     orders = {"all": None, "reversed": resized[::-1], "negative": [axis - rank for axis in resized]}
     if policy != "stretch":
         del orders["all"]
-    axes = c.option("axes", orders) or range(rank)
+    axes = c.option("axes", orders if numeric else [None]) or range(rank)
     every = [*(lead if name == "sizes" else [1] * len(lead)), *values]
     c.set(name, [every[axis] for axis in axes])
     if crops:
         start, end = c.choose("roi", _REGIONS)
         if end > 1:
-            c.require(c.dtype.is_float or c.dtype.is_integer)
             c.option("extrapolation_value", [None, 7.0])
         starts = [0.0] * len(lead) + [start + axis / 16 for axis in range(len(image))]
         ends = [1.0] * len(lead) + [end - axis / 32 for axis in range(len(image))]

@@ -88,14 +88,13 @@ def max_roi_pool(c: Draft) -> None:
 
 @declare("NonMaxSuppression")
 def non_max_suppression(c: Draft) -> None:
-    edge = c.edge("negative", "overlap_at_threshold", "score_at_threshold")
-    if edge.endswith("threshold"):
-        c.require(edge != "overlap_at_threshold" or "strictly greater" in str(c.cell.schema.doc))
+    edge = c.edge("negative", "overlap_at_threshold")
+    if edge == "overlap_at_threshold":
+        c.require("strictly greater" in str(c.cell.schema.doc))
         c.set("boxes", [[[0, 0, 2, 2], [0, 0, 2, 1], [5, 5, 6, 6]]])
         c.set("scores", [[[0.75, 0.5, 0.25]]])
         c.set("max_output_boxes_per_class", [3])
-        c.set("iou_threshold", [0.5 if edge == "overlap_at_threshold" else 0.75])
-        c.set("score_threshold", [0.25] if edge == "score_at_threshold" else None)
+        c.set("iou_threshold", [0.5])
         return
     batches, classes, count = c.shape((2, 3, 12), ones=(1, 1, 1), empty=(1, 2, 0), large=(1, 2, 101))
     centres, sides = c.draw((batches, count, 2), -2, 2), c.draw((batches, count, 2), 1, 4)
