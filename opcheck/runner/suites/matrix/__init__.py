@@ -5,6 +5,10 @@
 
 import hashlib
 import multiprocessing
+import os
+import signal
+import sys
+import threading
 from collections.abc import Collection, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -26,6 +30,7 @@ __all__ = ["Draft", "declare", "open_matrix"]
 
 Operator = tuple[str, str]  # domain and name
 
+_WORTH_A_NOTICE = 20  # operators, which take a few seconds
 _PACKAGE = Path(opcheck.__file__).parent
 _CASE_SOURCES = ("runner/suites/matrix/**/*.py", "runner/oracle/*.py")
 _VALUE_SOURCES = ("engine/*.py", "engine/ops/**/*.py", "engine/targets/numpy*.py", "runner/judge.py")
@@ -52,17 +57,32 @@ def open_matrix(ops: Collection[str] | None = None, seed: int = DEFAULT_SEED, jo
     )
     found = {operator: find_cached(MATRIX, _key(operator, seed)) for operator in operators}
     missing = [operator for operator, part in found.items() if part is None]
-    if min(jobs, len(missing)) > 1:
+    if len(missing) > _WORTH_A_NOTICE:
+        print(f"Generating the cases of {len(missing)} operators. They are cached.", file=sys.stderr)
+    if (workers := min(jobs, len(missing))) > 1:
         from opcheck.runner.pool import start_method
 
         with ProcessPoolExecutor(
-            min(jobs, len(missing)), multiprocessing.get_context(start_method())
+            workers, multiprocessing.get_context(start_method()), _end_with_parent
         ) as pool:
             keys = [_key(operator, seed) for operator in missing]
             found |= zip(missing, pool.map(_part, missing, keys, [seed] * len(missing)), strict=True)
     parts = [part or _part(operator, _key(operator, seed), seed) for operator, part in found.items()]
     index = [description for part in parts for description in part.index]
     return MatrixSuite(MATRIX, _digest(seed), index, {name: part for part in parts for name in part.places})
+
+
+def _end_with_parent() -> None:
+    """Makes a worker stop at once on Ctrl-C, and not outlive a parent that is killed."""
+
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _part(operator: Operator, key: str, seed: int) -> PackedSuite:

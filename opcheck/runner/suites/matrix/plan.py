@@ -5,8 +5,8 @@ The full product is far too large, so effort goes where faults hide:
 - Every dtype: each edge, with each value of the crossed choices.
 - Every dtype that has arithmetic, in the latest version: each option, several to a case.
 - Main dtypes, in every version: the first alternative of each choice alone, the others several to a case,
-  and the `large` shapes. In the latest: every shape, every type of
-  each other variable, and every pair of options.
+  and the `large` shapes. In the latest: every shape, every type of each other variable, and every pair of
+  options.
 - The lead dtype, in every version: each value of each choice alone, every pair of options, and each edge
   with each option. In the latest: each shape with each option too.
 """
@@ -138,9 +138,7 @@ class _Planner:
         return choose
 
     def _cover(self, target: frozenset[Pick], context: Picks, rest: Chooser) -> None:
-        """Make a case that holds the target: with `rest` choosing the others if that is valid, or else
-        plainly.
-        """
+        """Make a case that holds the target. `rest` makes the other choices, if that gives a valid one."""
         for chooser in (rest, None):
             if target not in self.covered:
                 self._run(context | dict(target), chooser, target)
@@ -183,8 +181,7 @@ class _Planner:
             choice.name for choice, _ in case.made if choice.kind in ("shape", "edge")
         } & case.picks.keys()
         for size in (1, 2):
-            # An empty tensor or a NaN can hide what an option does, so such a case vouches for no option
-            # alone.
+            # An empty tensor or a NaN can hide what an option does, so such a case covers no option.
             groups = map(frozenset, combinations(picks, size))
             self.covered.update(g for g in groups if not special or any(name in special for name, _ in g))
 

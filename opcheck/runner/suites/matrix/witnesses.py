@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import warnings
 from contextlib import suppress
 from functools import cache
@@ -53,6 +54,7 @@ def _session(owner: int) -> tuple[Connection, Any]:
 
 def _serve(connection: Connection, other_end: Connection) -> None:
     other_end.close()  # so that this process ends when the one that asks does
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # dying of Ctrl-C would be cached as a disagreement
     warnings.simplefilter("ignore")
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)

@@ -15,7 +15,20 @@ from opcheck.runner.suites.matrix.samples import Shape
 
 _E8M0 = dtypes.FLOAT8E8M0
 _FNUZ = (dtypes.FLOAT8E4M3FNUZ, dtypes.FLOAT8E5M2FNUZ)
-_LITERALS = ("INF", "+INF", "-INF", "NaN", "inf", "-inf", "nan", "+Inf", "1e-2", "1E3", "-2.5e1")
+_LITERALS = (
+    "INF",
+    "+INF",
+    "-INF",
+    "NaN",
+    "inf",
+    "-inf",
+    "nan",
+    "+Inf",
+    "1e-2",
+    "1E3",
+    "-2.5e1",
+    "3.141592653589793",
+)
 
 
 @declare("Cast", "CastLike")
@@ -78,6 +91,9 @@ def _edges(c: Draft, source: DType, target: DType) -> list[str]:
         )
         if samples.is_wide_float(source) and target is not _E8M0:
             edges += ["halfway"] * (source.eps < target.eps / 2)
+            edges += ["subnormal"] * (target.is_narrow or (target is dtypes.FLOAT16 and source.bits > 16))
+    if source.is_narrow and target is dtypes.FLOAT32 and source is not _E8M0:
+        edges.append("every_value")
     if ruled and samples.has_nan(target) and source.kind != "bool" and source.max > 4 * target.max:
         edges += ["overflow"] * (not source.is_narrow)
     return edges
@@ -124,6 +140,11 @@ def _special(c: Draft, source: DType, target: DType, edge: str) -> Array:
             return samples.extremes(c.rng, source, shape)
         case "limits":
             return samples.from_pool(c.rng, source, shape, _limits(source, target))
+        case "every_value":
+            return samples.bit_patterns(source)
+        case "subnormal":
+            normal = samples.smallest_normal(target)
+            return samples.magnitudes(c.rng, source, shape, max(normal * target.eps / 4, 2**-24), 2 * normal)
         case "halfway":
             return _halfway(c, source, target, shape)
         case "nonzero":
