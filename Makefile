@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --ops LSTM,MaxPool
 
-.PHONY: run test lint
+.PHONY: run test lint chromium
 
 run: .venv/.installed
 	$(BIN)/opcheck run $(ARGS)
 
-test: .venv/.installed-dev
+test: .venv/.installed-dev chromium
 	$(BIN)/pytest -q -n auto
 
 lint: .venv/.installed-dev
@@ -15,6 +15,13 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The dashboard's tests drive a browser: the system's, else Debian's where we may install it, else Playwright's.
+chromium: .venv/.installed-dev
+	command -v chromium || \
+	{ [ "$$(id -u)" = 0 ] && apt-get update -qq && \
+	  DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends chromium fonts-dejavu-core; } || \
+	$(BIN)/playwright install chromium
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -49,7 +49,7 @@ def _attribute_features(name: str, value: Any) -> Iterator[Feature]:
         if any(number != _NEUTRAL[name] for number in numbers):
             yield Feature("attribute", (Code(name), f" other than {_NEUTRAL[name]}"), name)
         return
-    yield Feature("attribute", (Code(name), " set"), name, 1.04)
+    yield Feature("attribute", ("explicit ", Code(name)), name, 1.04)
     if any(number < 0 for number in numbers):
         yield Feature("attribute", ("negative ", Code(name)), name, 1.06)
     if name == "kernel_shape":
@@ -82,7 +82,8 @@ def _features(kind: str, name: str, sample: Result) -> Iterator[Feature]:
     elif kind in ("input", "output"):
         yield Feature("port", (f"{kind} ", Code(name)), name)
     elif kind == "dtype" and name:
-        yield Feature("dtype", (name,), name, 0.98)
+        # The int32 of `sequence_lens` is better told by the input's name.
+        yield Feature("dtype", (name,), name, 0.98 if name == sample.dtype else 1.005)
     elif kind == "cell" and name:
         yield Feature("dtype", (f"{name} input",), name, 1.02)
     elif kind == "variant":
@@ -117,8 +118,8 @@ def feature_table(op: str, results: list[Result]) -> FeatureTable:
     for feature, mask in list(masks.items()):
         if feature.kind == "port":
             masks[Feature("absence", ("no ", *feature.phrase), feature.name, 1.3)] = everything & ~mask
-        elif feature.phrase[-1] == " set":
-            unset = Feature("absence", ("default ", feature.phrase[0]), feature.name, 1.4)
+        elif feature.phrase[0] == "explicit ":
+            unset = Feature("absence", ("default ", feature.phrase[1]), feature.name, 1.4)
             masks[unset] = everything & ~mask
     versions, opsets = (
         {number: mask for (kind, _, number), mask in having.items() if kind == wanted and number is not None}

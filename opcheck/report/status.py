@@ -123,9 +123,10 @@ def _limits(op: str, failed: list[Result], passed: list[Result]) -> tuple[list[L
     def by_chance(clause: Clause) -> bool:
         """Few cases have it, while more fail in the same way with no feature to tell them by."""
         alike = sum(cases for cases in by_outcome.values() if cases & clause.cases) & outside(clauses)
-        return clause.cases.bit_count() <= min(2, alike.bit_count())
+        return clause.cases.bit_count() <= min(3, alike.bit_count()) * max(1, len(clause.features) - 1)
 
-    clauses = [clause for clause in clauses if not by_chance(clause)]
+    while chance := next(filter(by_chance, clauses), None):
+        clauses.remove(chance)
     # A clause is described by the cases that it alone accounts for, but no outcome may go unsaid.
     own = {c: c.cases & outside(other for other in clauses if other is not c) for c in clauses}
     said = {c: [outcome for outcome, cases in by_outcome.items() if cases & own[c]] for c in clauses}

@@ -13,6 +13,9 @@ const SHOW = {
   untested: ["Untested", (counts) => counts.total === 0],
 };
 
+const FIRST_ROWS = 40;
+let laterRows = [];
+
 const cellsOf = (table, op) => entry(table, op, () => new Map());
 const counted = (cells, key) => entry(cells, key, () => new Counts());
 
@@ -22,7 +25,7 @@ async function specCells(scope) {
   for (const [op, version, dtype, sheet, selfOnly, status, amount] of await load(`cells-${scope.backend}`)) {
     if (!scope.has(index.sheets[sheet])) continue;
     const cells = cellsOf(table, index.operators[op]);
-    counted(cells, axis === "opset" ? version : dtype).add(index.statuses[status], selfOnly, amount);
+    counted(cells, axis === "opset" ? version : dtypeColumn(dtype)).add(index.statuses[status], selfOnly, amount);
   }
   return table;
 }
@@ -59,7 +62,8 @@ async function dtypeAxis(scope) {
   const cells = (op) => {
     const inSpec = new Set(allowed(op));
     const cell = (dtype) => ({ counts: cellsOf(table, op).get(dtype), allowed: inSpec.has(dtype), name: `${op.name} ${dtype}` });
-    return columns.map((dtype) => gridCell({ ...cell(dtype), href: link("operator", { op: op.name, dtype }) }));
+    const href = link("operator", { op: op.name });
+    return columns.map((dtype) => gridCell({ ...cell(dtype), href: `${href}&dtype=${dtype}` }));
   };
   return { look: ".dtypes", columns, cells };
 }
@@ -95,11 +99,11 @@ async function matrix() {
     if (!matches(op.name) || !wanted(counts)) continue;
     const name = h("th", { scope: "row" }, h("a", { href: link("operator", { op: op.name }), title: op.name, tabindex: -1 }, op.name));
     const total = h("td.total", null, counts.total > 0 && h("div", null, counts.bar(), counts.fraction));
-    entry(domains, op.domain, () => []).push([op, h("tr", null, name, cells(op), total)]);
+    entry(domains, op.domain, () => []).push([op, () => h("tr", null, name, cells(op), total)]);
   }
   const rows = [...domains].sort().flatMap(([domain, own]) => {
     const title = own[0]?.[0].custom ? `${domain}, outside the ONNX scores` : domain;
-    const heading = h("tr.domain", null, h("th", { colspan: columns.length + 2 }, h("span", null, title)));
+    const heading = () => h("tr.domain", null, h("th", { colspan: columns.length + 2 }, h("span", null, title)));
     return [...(domain === "ai.onnx" ? [] : [heading]), ...own.map(([, row]) => row)];
   });
   if (!rows.length) return [h("p.card.empty", null, "No operator matches.")];
@@ -109,10 +113,21 @@ async function matrix() {
     columns.map((column) => h("th", { scope: "col", title: column }, h("span", null, column))),
     h("th.total", null, "cases that pass"),
   ];
-  return [partialNotice(scope, axis), grid(head, rows, look), legend()];
+  laterRows = rows.splice(FIRST_ROWS);
+  return [partialNotice(scope, axis), grid(head, rows.map((row) => row()), look), legend()];
 }
 
-const page = new Page(matrix);
+/** The rows below the first screen are added once that screen is painted. */
+async function addLaterRows(isCurrent) {
+  const scroller = document.querySelector(".scroller");
+  if (!scroller) return;
+  // Where the opsets do not all fit, start at the newest.
+  if (axis === "opset") scroller.scrollLeft = scroller.scrollWidth - scroller.clientWidth - scroller.querySelector(".total").offsetWidth;
+  await new Promise((resolve) => setTimeout(resolve, 50));
+  if (isCurrent()) scroller.querySelector("tbody").append(...laterRows.map((row) => row()));
+}
+
+const page = new Page(matrix, addLaterRows);
 if (!state.get("show") && index.sheets.every((sheet) => sheet.partial)) {
   state.set({ show: "tested" }); // a selection of two operators should not hide among hundreds of empty rows
 }

@@ -41,8 +41,8 @@ function statusLines(lines, results, scope) {
 
 function versionGrid(results) {
   const proving = results.filter(provesCell);
-  const cells = countBy(proving, (result) => `${result.version} ${result.dtype ?? "other"}`);
-  const dtypes = inDtypeOrder([...op.versions.flatMap((version) => version.dtypes), ...proving.map((result) => result.dtype ?? "other")]);
+  const cells = countBy(proving, (result) => `${result.version} ${dtypeColumn(result.dtype)}`);
+  const dtypes = inDtypeOrder([...op.versions.flatMap((version) => version.dtypes), ...proving.map((result) => dtypeColumn(result.dtype))]);
   const row = ({ since, last_opset: last, deprecated, dtypes: allowed }) => {
     const opsets = deprecated ? "deprecated" : since === last ? `opset ${since}` : `opsets ${since}–${last}`;
     const cell = (dtype) => {
@@ -110,7 +110,7 @@ function caseList(results) {
     // A cell or a value opens exactly the cases that it counts.
     (!(version || dtype || feature) || provesCell(result)) &&
     (!version || String(result.version) === version) &&
-    (!dtype || (result.dtype ?? "other") === dtype) &&
+    (!dtype || dtypeColumn(result.dtype) === dtype) &&
     (!uses || result.dtype === uses || result.dtypes.includes(uses)) &&
     (!feature || valueOf(result, feature) === value) &&
     (!cause || String(result.cause) === cause) &&

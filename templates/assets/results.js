@@ -148,7 +148,8 @@ function partialNotice(scope, free) {
 
 /** A page whose content is drawn from the URL, and drawn again whenever a control changes it. */
 class Page {
-  constructor(content) {
+  constructor(content, finish) {
+    this.finish = finish;
     this.content = content;
     this.body = h("div.content");
     this.draws = 0;
@@ -161,7 +162,8 @@ class Page {
     this.body.replaceChildren(...parts.flat().filter(Boolean));
     for (const tab of document.querySelectorAll(".tabs a")) tab.search = state.query({ by: tab.dataset.by });
     for (const page of document.querySelectorAll("nav a")) page.search = state.query({}, SCOPE);
-    main.dataset.drawn = location.search;
+    await this.finish?.(() => draw === this.draws);
+    if (draw === this.draws) main.dataset.drawn = location.search;
   }
 
   change(changes) {
@@ -211,6 +213,9 @@ function pagedList(items, element, size = 100) {
   extend(size);
   return h("div", null, list, more);
 }
+
+/** Sequences, optionals and maps share one column, since the spec's cells are of tensors. */
+const dtypeColumn = (dtype) => (index.dtypes.includes(dtype) ? dtype : "other");
 
 function inDtypeOrder(names) {
   const place = (name) => (index.dtypes.includes(name) ? index.dtypes.indexOf(name) : index.dtypes.length);

@@ -1,0 +1,112 @@
+import json
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from opcheck.errors import UsageError
+from opcheck.report.outputs import Request, report
+from opcheck.report.text import shell_word
+from tests.report.rows import HOSTILE, row
+
+MIXED = [
+    row("a"),
+    row("b", "disputed"),
+    row("c", "skipped"),
+    row("d", standing="self-only"),
+    row("e", op="GatherTree", domain="vendor.ops", version=1),
+]
+
+
+def everything(capsys, *runs):
+    """The terminal summary, the status document, the overview and the badge."""
+    report(Request(list(runs)))
+    report(Request(list(runs), html=True, markdown=True, out=Path("out")))
+    files = (Path("out", name).read_text() for name in ("STATUS.md", "index.html", "badge.svg"))
+    return [capsys.readouterr().out, *files]
+
+
+def test_every_output_scores_only_confirmed_onnx_cases(store, capsys):
+    store(MIXED)
+    assert all("50.0%" in text for text in everything(capsys))
+    report(Request([], scoreboard=True, out=Path("board")))
+    board = json.loads(Path("board/report.json").read_text())
+    assert [board[name] for name in ("passed", "failed", "skipped")] == [
+        [f"OnnxBackendNodeModelTest::{case}_cpu"] for case in "abc"
+    ]
+
+
+@pytest.mark.parametrize("how", [{"selection": {"ops": ["MaxPool"]}}, {"shard": "1/2"}, {"complete": False}])
+def test_a_partial_run_gets_no_score(store, capsys, how):
+    run = store(MIXED, **how)
+    assert all("partial" in text and "50.0%" not in text for text in everything(capsys, run))
+    with pytest.raises(UsageError, match="whole suites"):
+        report(Request([run], scoreboard=True))
+
+
+def test_a_newer_selection_does_not_hide_the_whole_run(store, capsys):
+    store([row("a", "fail"), row("b", "fail")])
+    store([row("a"), row("b", "fail")])
+    store([row("a")], selection={"ops": ["MaxPool"]})
+    terminal, _, overview, _ = everything(capsys)
+    assert "1 of 2 passed (50.0%)" in terminal and "[partial: ops MaxPool]" in terminal
+    assert "0.0% → 50.0%" in overview
+
+
+def test_a_case_that_fails_in_one_variant_says_so(store, capsys):
+    store([row("a"), row("a", "fail", variant="half", dtype="float16")])
+    assert "fails only with --float_as_half): `a`" in everything(capsys)[1].replace("\\", "")
+
+
+def test_users_text_stays_text(store, capsys):
+    names = {"op": HOSTILE, "backend": HOSTILE, "message": HOSTILE, "attributes": {"mode": HOSTILE}}
+    store(
+        [row("ok", op=HOSTILE, backend=HOSTILE), row(HOSTILE, "fail", **names)], versions={HOSTILE: HOSTILE}
+    )
+    terminal, document, overview, badge = texts = everything(capsys)
+    assert not any("\x1b" in text for text in texts)
+    assert "[red]**b**" in terminal
+    page = MarkdownIt("commonmark").enable("table").render(document)
+    assert "&lt;img" in page and "<img" not in page and "<strong>b" not in page
+    assert "<img src=x" not in overview
+    assert "<img src=x" in "".join(ElementTree.fromstring(badge).itertext())
+
+
+@pytest.mark.parametrize("word", [HOSTILE, "cmd:run '{model}' $HOME", "é\n'\\"])
+def test_a_quoted_word_reaches_the_program_unchanged(word):
+    assert subprocess.check_output(["bash", "-c", f"printf %s {shell_word(word)}"]).decode() == word
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("index.html", "html"), ("report.json", "scoreboard"), ("STATUS.md", "markdown")]
+)
+def test_the_users_files_are_never_replaced(store, name, kind):
+    store(MIXED)
+    Path(name).write_text("mine")
+    with pytest.raises(UsageError, match=name):
+        report(Request([], out=Path(), **{kind: True}))
+    assert Path(name).read_text() == "mine"
+
+
+def test_a_rebuild_removes_only_its_own_stale_files(store):
+    report(Request([store([row("a", backend="old")])], html=True, out=Path("site")))
+    Path("site/badges/mine.svg").write_text("mine")
+    report(Request([store([row("a", backend="new")])], html=True, out=Path("site")))
+    assert sorted(path.name for path in Path("site/badges").iterdir()) == ["mine.svg", "new.svg"]
+
+
+def test_the_scoreboard_trend_keeps_earlier_entries(store):
+    for run in (store([row("a", "fail")]), store([row("a")])):
+        for _ in range(2):
+            report(Request([run], scoreboard=True, out=Path("board")))
+    assert [entry["passed"] for entry in json.loads(Path("board/trend.json").read_text())] == [0, 1]
+
+
+def test_a_missing_run_names_the_way_out(store):
+    with pytest.raises(UsageError, match="`opcheck run` stores one"):
+        report(Request([]))
+    store(MIXED)
+    with pytest.raises(UsageError, match="Did you mean run1"):
+        report(Request(["run2"]))
