@@ -77,7 +77,9 @@ _RENAMED: dict[str, Callable[..., Any]] = {
     "eq": np.equal,
     "ne": np.not_equal,
 }
-_ELEMENTWISE = {op: _RENAMED.get(op) or getattr(np, op) for op in ELEMENTWISE - {"cast", "bitcast"}}
+_ELEMENTWISE: dict[str, Any] = {
+    op: _RENAMED.get(op) or getattr(np, op) for op in ELEMENTWISE - {"cast", "bitcast"}
+}
 
 
 def _cast(operands: Sequence[Array], params: Params, shape: Shape, dtype: DType) -> Array:
@@ -135,7 +137,7 @@ def _scatter(operands: Sequence[Array], params: Params, shape: Shape, dtype: DTy
     flat = np.ravel_multi_index(places, shape, mode="clip").ravel()
     result = x.flatten()
     if combiner:
-        _ELEMENTWISE[combiner].at(result, flat, updates.ravel())  # type: ignore[attr-defined]
+        _ELEMENTWISE[combiner].at(result, flat, updates.ravel())
     else:
         result.put(flat, updates)
     return result.reshape(shape)
@@ -143,7 +145,7 @@ def _scatter(operands: Sequence[Array], params: Params, shape: Shape, dtype: DTy
 
 def _reduce(operands: Sequence[Array], params: Params, shape: Shape, dtype: DType) -> Array:
     (x,), (combiner, axes) = operands, params
-    combine: Any = _ELEMENTWISE[combiner]
+    combine = _ELEMENTWISE[combiner]
     if x.size == 0:
         return np.full(shape, identity_of(combiner, dtype), dtype.numpy)
     taps = x.size // math.prod(shape)
@@ -159,7 +161,7 @@ def _reduce(operands: Sequence[Array], params: Params, shape: Shape, dtype: DTyp
 
 
 def _scan(operands: Sequence[Array], params: Params, shape: Shape, dtype: DType) -> Array:
-    return _ELEMENTWISE[params[0]].accumulate(operands[0], params[1], dtype.numpy)  # type: ignore[attr-defined]
+    return _ELEMENTWISE[params[0]].accumulate(operands[0], params[1], dtype.numpy)
 
 
 def _argsort(operands: Sequence[Array], params: Params, shape: Shape, dtype: DType) -> Array:

@@ -20,6 +20,8 @@ UNARY(sinh) UNARY(cosh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 BINARY(atan2) BINARY(copysign) BINARY(fmod) BINARY(pow)
 }
 
+static void atomicMax(long long *place, long long value) { *place = *place < value ? value : *place; }
+
 template <class T> T __shfl_xor_sync(unsigned, T value, int distance) {
   if (distance >= 32) __builtin_trap();
   memcpy(&exchanged[threadIdx.x], &value, sizeof value);

@@ -18,7 +18,7 @@ def broadcast_index(exprs: Builder, index: Index, shape: Shape) -> Index:
 
 
 def reshape_index(exprs: Builder, index: Index, shape: Shape, source: Shape) -> Index:
-    """Runs of axes that hold the same elements on both sides are converted apart, so most need no division."""
+    """Runs of axes that hold the same elements on both sides convert apart, so most need no division."""
     result: list[Expr] = []
     axis = 0
     while len(result) < len(source):

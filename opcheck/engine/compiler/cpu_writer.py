@@ -152,7 +152,7 @@ class CpuWriter(Writer):
             self.effects(effects)
 
     def _one_step(self, lane: Expr, effects: list[Expr], streams: bool) -> None:
-        """Compilers use neither float16 instructions nor streaming stores unasked, so those are spelt out."""
+        """Compilers use neither float16 instructions nor streaming stores unasked, so both are spelt out."""
         exprs, at, width = self.kernel.exprs, self.kernel.exprs.index(lane), lane.extent
         if width % LANES:
             self._simd(lane, effects)

@@ -3,8 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from opcheck.dtypes import INT64
 from opcheck.engine.compiler import loops, packs, scalars
-from opcheck.engine.compiler.expr import Expr
+from opcheck.engine.compiler.expr import Expr, walk
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, extent_of
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.scalars import type_name
@@ -39,7 +40,9 @@ class GpuWriter(Writer):
 
     def effect(self, effect: Expr) -> None:
         index, *values = map(self.value, effect.args)
-        if len(values) == 1:
+        if _is_atomic(effect):
+            self.line(f"atomicMax(out + {index}, {values[0]});")
+        elif len(values) == 1:
             super().effect(effect)
         else:
             pack = f"Pack<{type_name(effect.dtype)}, {len(values)}>"
@@ -68,7 +71,14 @@ class _Team:
         return max(self.span, _BLOCK)
 
 
+def _is_atomic(effect: Expr) -> bool:
+    """A scatter whose result does not depend on the order of its updates, and that the hardware can do."""
+    return isinstance(effect.param[0], Pointer) and effect.param[1] == "max" and effect.dtype is INT64
+
+
 def schedule(kernel: Kernel) -> Call:
+    if _is_atomic(kernel.effects[-1]):
+        kernel.outer, kernel.phases[-1].loops = [*kernel.phases[-1].loops, *kernel.outer], []
     if not kernel.tuned or kernel.ordered:
         return _thread_for_each_task(kernel)
     loops.simplify(kernel)
@@ -201,7 +211,7 @@ def _reduce_columns(kernel: Kernel, var: Expr) -> Call:
         phase.effects = loops.unroll(exprs, phase.effects, lane)
     tasks, units = extent_of(kernel.outer), extent_of(kernel.phases[0].loops)
     abreast = min(_power_of_two_from(steps.extent), 8 if width > 2 else _WARP // width)
-    abreast //= 2 if abreast > 2 and tasks // abreast < 256 else 1
+    abreast //= 2 if abreast > 2 and tasks // abreast < 96 else 1  # so that most multiprocessors get a block
     size = min(_power_of_two_from(ceil_div(units, 8)), _MAX_BLOCK // abreast)
     while size * abreast > _BLOCK and tasks * size > 2 * _FULL_MACHINE:
         size //= 2
@@ -245,15 +255,14 @@ def _write_phase(writer: GpuWriter, phase: Phase, team: _Team, turn: Expr, unrol
                 writer.bind_flat(phase.loops, "unit")
                 writer.effects(phase.effects)
     else:
-        with writer.block(
-            f"for ({index_type} unit = member; unit < {units}; unit += {team.size})", "unroll 4"
-        ):
+        header = f"for ({index_type} unit = member; unit < {units}; unit += {team.size})"
+        with writer.block(header, f"unroll {4 if any(e.op == 'pack' for e in walk(phase.effects)) else 16}"):
             writer.bind_flat(phase.loops, "unit")
             writer.effects(phase.effects)
 
 
 def _combine(writer: GpuWriter, totals: list[Local], team: _Team) -> None:
-    """Leaves the whole team's result with each member: by shuffles in a warp, and shared memory between warps."""
+    """Leaves the team's result with each member: by shuffles in a warp, and shared memory between warps."""
     warps, meetings = team.span // _WARP, []
     for total in totals:
         name, c_type, dtype = writer.array(total), type_name(total.dtype), total.dtype

@@ -1,7 +1,7 @@
 """The primitives that end up in one kernel, and their lowering to scalar expressions."""
 
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 
 from opcheck.dtypes import INT64
 from opcheck.engine.compiler.access import Index, broadcast_index, reshape_index, view_index
@@ -26,6 +26,7 @@ class Tuning:
     tasks: int  # how many independent rows keep the machine busy
     library_matmul_from: int  # multiplications
     stages_windows: bool  # whether a window's source is first copied, padded, to a local plane
+    longest_scatter: float = inf  # the most updates that one thread should write in turn
 
 
 @dataclass(frozen=True)

@@ -158,7 +158,7 @@ def through_tile(kernel: Kernel, read: Expr, written: Expr, at: Expr) -> tuple[l
 
 
 def keep_between_phases(exprs: Builder, phases: list[Phase], at: Expr, size: int, least_weight: int) -> None:
-    """Keeps what several passes over a row compute in local arrays, at index `at`, in place of repeating it."""
+    """Keeps what several passes over a row would each compute in local arrays, at index `at`."""
     row = mask_of(phases[0].loops)
     first_phase: dict[Expr, Phase] = {}
     kept: dict[Expr, Expr] = {}

@@ -4,7 +4,7 @@ from math import isqrt
 
 from opcheck.dtypes import INT64
 from opcheck.engine.target import identity_of
-from opcheck.engine.tensor import Tensor, constant, elementwise, full, iota, where
+from opcheck.engine.tensor import Tensor, constant, elementwise, full, iota, positions, where
 
 _RANKED_UP_TO = 64
 SCAN_BLOCK = 256
@@ -38,6 +38,13 @@ def scan_in_blocks(x: Tensor, combiner: str, axis: int) -> Tensor:
     carried = blocks[..., :-1, -1].scan(combiner, -1).pad([(1, 0)], identity)
     joined = elementwise(combiner, carried[..., None], blocks)
     return joined.reshape((*lead, -1))[..., :size].moveaxis(-1, axis)
+
+
+def scatter_by_last_writer(x: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
+    """The last update to reach a place wins, and a maximum finds it in any order."""
+    order = positions(updates.shape, axis).broadcast_to(updates.shape)
+    winners = full(x.shape, -1, INT64).scatter(indices, order, axis, "max")
+    return where(winners < 0, x, updates.take_along(winners, axis))
 
 
 def argsort(x: Tensor, axis: int, descending: bool) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
+from opcheck.dtypes import FLOAT32
 from opcheck.engine.ops.arguments import ints, require
 from opcheck.engine.ops.normalization import lp_norm
 from opcheck.engine.ops.sliding import Ints, one_of, slides_from, slides_over, spatial_shape, windows
@@ -68,7 +69,7 @@ def average_pool(
             divisor = divisor * slide.taps
         else:
             table = counted.reshape((-1,) + (1,) * (len(slides) - axis - 1))
-            divisor = divisor * constant(table).to(x.dtype)
+            divisor = divisor * constant(table, FLOAT32).to(x.dtype)
     return windows(x, slides).sum(_tap_axes(x)) / divisor
 
 

@@ -15,6 +15,7 @@ import psutil
 
 from opcheck.dtypes import Array, DType
 from opcheck.engine.compiler import cpu, cpu_matmul
+from opcheck.engine.compiler.cpu_writer import LINE
 from opcheck.engine.compiler.fuse import Asker
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
@@ -30,7 +31,7 @@ _DIALECT = """\
 #define LIBM(function) __builtin_##function
 #define BITCAST(From, To, x) (((union { From from; To to; }){x}).to)"""
 _POOLED_FROM = 1 << 16  # bytes; the system hands out larger blocks as fresh pages, which are slow to touch
-_LINE = 64
+_HOT_RUNS = 8  # after which quickly built kernels are worth optimising
 _MULTIPLY_TYPES = {"f32": "float", "f64": "double", "u32": "unsigned", "u64": "unsigned long long"}
 
 
@@ -96,19 +97,19 @@ class CpuDevice:
         return None
 
     def matmul(self, node: Node, ask: Callable[[Node, Asker], None]) -> Callable[[], Call]:
-        return cpu_matmul.plan(node, ask, self.tuning, self.threads)
+        return cpu_matmul.Product(node, ask, self.tuning, self.threads).call
 
     def allocate(self, nbytes: int, previous: Any = None) -> HostMemory:
         if nbytes < _POOLED_FROM:
             return HostMemory(np.empty(nbytes, np.uint8))
         for _ in range(len(self._free)):
-            if (block := self._free.popleft()).size == nbytes + _LINE:
+            if (block := self._free.popleft()).size == nbytes + LINE:
                 break
             self._free.append(block)
         else:
-            block = np.empty(nbytes + _LINE, np.uint8)
-        # Every view of the lease refers to it, so the block returns only when the caller has dropped them all.
-        lease = np.frombuffer(block.data, np.uint8, nbytes, -block.ctypes.data % _LINE)
+            block = np.empty(nbytes + LINE, np.uint8)
+        # Every view of the lease refers to it, so the block returns only once the caller holds none.
+        lease = np.frombuffer(block.data, np.uint8, nbytes, -block.ctypes.data % LINE)
         weakref.finalize(lease, _release, weakref.ref(self._free), block).atexit = False
         return HostMemory(lease)
 
@@ -135,23 +136,31 @@ class _Executable:
         for name, c_type in _MULTIPLY_TYPES.items():
             if (routine := cpu_matmul.ROUTINE + name) in module.source:
                 _load_multiply(routine, c_type)
-        flags = c_toolchain.TUNED if module.tuned else c_toolchain.QUICK
-        self._kernels = c_toolchain.load_kernels(module.source, flags)
+        self._module, self._runs = module, 0
+        self._names = [module.names[call.source] for call in calls]
         self._encoded, self._starts = packed_array("q"), []
         for call, pointers in zip(calls, arguments, strict=True):
-            self._starts.append(len(self._encoded) * self._encoded.itemsize)
+            self._starts.append(len(self._encoded))
             tasks = call.settings["tasks"]
-            used = min(threads, tasks) if call.settings["threaded"] else 1
             self._encoded.extend(
-                [self._kernels.address(module.names[call.source]), tasks, used, len(pointers)]
+                [0, tasks, min(threads, tasks) if call.settings["threaded"] else 1, len(pointers)]
             )
             self._encoded.extend([number for pointer in pointers for number in pointer])
+        self._load(c_toolchain.TUNED if module.tuned else c_toolchain.QUICK)
         self._calls = self._encoded.buffer_info()[0]
         size = max(call.settings["scratch"] for call in calls)
-        self._scratch = np.zeros(size * threads + _LINE, np.uint8)
-        self._scratch_arguments = (self._scratch.ctypes.data + _LINE - 1) // _LINE * _LINE, size
+        self._scratch = np.zeros(size * threads + LINE, np.uint8)
+        self._scratch_arguments = (self._scratch.ctypes.data + LINE - 1) // LINE * LINE, size
+
+    def _load(self, flags: tuple[str, ...]) -> None:
+        self._kernels = c_toolchain.load_kernels(self._module.source, flags)
+        for start, name in zip(self._starts, self._names, strict=True):
+            self._encoded[start] = self._kernels.address(name)
 
     def run(self, addresses: list[int]) -> None:
+        self._runs += 1
+        if self._runs == _HOT_RUNS and not self._module.tuned:
+            self._load(c_toolchain.HOT)
         table = packed_array("q", addresses)
         self._run(self._calls, len(self._starts), table.buffer_info()[0], *self._scratch_arguments)
 
@@ -159,7 +168,9 @@ class _Executable:
         table, seconds = packed_array("q", addresses), []
         for start in self._starts:
             began = perf_counter()
-            self._run(self._calls + start, 1, table.buffer_info()[0], *self._scratch_arguments)
+            self._run(
+                self._calls + start * table.itemsize, 1, table.buffer_info()[0], *self._scratch_arguments
+            )
             seconds.append(perf_counter() - began)
         return seconds
 

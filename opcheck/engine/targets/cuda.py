@@ -21,7 +21,7 @@ _DIALECT = """\
 #define INLINE static __device__ __forceinline__
 #define LIBM(function) function
 #define BITCAST(From, To, x) bitcast<From, To>(x)
-template <class From, class To> INLINE To bitcast(From from) { To to; memcpy(&to, &from, sizeof to); return to; }
+template <class From, class To> INLINE To bitcast(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
 template <class T, int N> struct alignas(sizeof(T) * N) Pack { T lanes[N]; };"""
 
 _TIMED_TOGETHER = 10  # runs, so that the time to issue the first is lost among them
@@ -58,7 +58,7 @@ class GpuDevice:
 
     def __init__(self, driver: Driver, tuned_from: int = 8192) -> None:
         self.driver = driver
-        self.tuning = Tuning(tuned_from, 128, 128 * tuned_from, stages_windows=False)
+        self.tuning = Tuning(tuned_from, 128, 128 * tuned_from, stages_windows=False, longest_scatter=64)
 
     def versions(self) -> dict[str, str]:
         return self.driver.versions()

@@ -50,6 +50,8 @@ def record(
             return _rewritten(rewrite.reduce_in_parts, operands, *params, parts)
         case "scan" if x.shape[params[1]] > max(16 * rewrite.SCAN_BLOCK, x.size // (8 * device.tuning.tasks)):
             return _rewritten(rewrite.scan_in_blocks, operands, *params)
+        case "scatter" if not params[1] and operands[2].shape[params[0]] > device.tuning.longest_scatter:
+            return _rewritten(rewrite.scatter_by_last_writer, operands, params[0])
         case "argsort":
             return _rewritten(rewrite.argsort, operands, *params)
         case "matmul":
@@ -77,7 +79,7 @@ def _product(a: Tensor, b: Tensor, device: Device, shape: Shape) -> Tensor:
 
 
 def _parts(x: Node, axes: tuple[int, ...], wanted_tasks: int) -> int:
-    """Into how many stretches to cut a reduction that is very long, or that has too few results to share out."""
+    """Into how many stretches to cut a reduction that is very long, or has too few results to share out."""
     if x.size < _SPLIT_FROM:
         return 1
     count = prod(x.shape[axis] for axis in axes)

@@ -45,7 +45,7 @@ class Row:
 def chosen_cases(
     ops: Sequence[str], sizes: Sequence[str], types: Sequence[DType]
 ) -> Iterator[tuple[Case, str, DType]]:
-    """The standard workloads, or those of `ops`. An operator that has none gets an official case, enlarged."""
+    """The standard workloads, or those of `ops`. An operator without one gets an official case, grown."""
     standard = {workload.op.lower() for workload in WORKLOADS}
     named = [name.strip() for text in ops for name in text.split(",") if name.strip()]
     others = [name for name in named if name.lower() not in standard]

@@ -1,0 +1,78 @@
+"""The schedules that only large tensors reach."""
+
+import numpy as np
+import pytest
+
+from opcheck.engine.targets import open_target
+from tests.engine.support import run_tensors
+
+PROGRAMS = {
+    "map": lambda x: x * 2 + 1,
+    "shifted map": lambda x: x[1:, 3:] + x[:-1, :-3],
+    "transpose": lambda x: x.transposed() + 1,
+    "rows": lambda x: x - x.max(1, keepdims=True),
+    "columns": lambda x: x - x.max(0, keepdims=True),
+    "planes": lambda x: (
+        x[:, :4096].reshape((-1, 64, 64)).pad([(1, 1)] * 2).window([3, 3], [1, 1], [1, 1]).max([3, 4])
+    ),
+}
+
+
+@pytest.mark.parametrize("shape", [(2064, 4096), (2051, 4111)], ids=["aligned", "odd"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_results_too_large_for_the_cache_are_right(dtype, shape):
+    x = np.random.default_rng(0).integers(0, 500, shape, np.int16).astype(dtype)
+
+    def program(x):
+        return [each(x) for each in PROGRAMS.values()]
+
+    for name, got, wanted in zip(
+        PROGRAMS, run_tensors(program, x, target="c"), run_tensors(program, x), strict=True
+    ):
+        assert np.array_equal(got.view(np.uint8), wanted.view(np.uint8)), name
+
+
+@pytest.mark.parametrize("shape", [(1_000_003,), (300_007, 3), (3, 300_007)], ids=str)
+def test_a_long_sum_stays_accurate(compiled, shape):
+    axis = int(np.argmax(shape))
+    total = run_tensors(lambda x: x.sum(axis), np.full(shape, 0.1, np.float32), target=compiled)
+    np.testing.assert_allclose(total, 0.1 * shape[axis], rtol=1e-4)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 900, 1300), (8, 771, 333), (131, 800, 77), (260, 33, 700)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])
+def test_large_products_are_right_whether_packed_transposed_or_plain(dtype, m, k, n):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-4, 5, (m, k)).astype(dtype), rng.integers(-4, 5, (k, n)).astype(dtype)
+
+    def program(a, b, a_t, b_t):
+        return a @ b, a @ b, a_t.transposed() @ b_t.transposed()  # the second use of b packs it
+
+    wanted = a.astype(np.float64) @ b
+    for got in run_tensors(program, a, b, a.T.copy(), b.T.copy(), target="c"):
+        assert np.array_equal(got, wanted)
+
+
+def test_softmax_and_layer_normalisation_each_fuse_into_one_kernel(compiled):
+    def softmax(x):
+        weights = (x - x.max(1, keepdims=True)).exp()
+        return weights / weights.sum(1, keepdims=True)
+
+    def normalise(x):
+        deviations = x - x.mean(1, keepdims=True)
+        return deviations / ((deviations * deviations).mean(1, keepdims=True) + 1e-5).sqrt()
+
+    x = np.random.default_rng(0).random((40, 300), np.float32)
+    for program in (softmax, normalise):
+        target = open_target(compiled)
+        np.testing.assert_allclose(run_tensors(program, x, target=target), run_tensors(program, x), atol=1e-5)
+        assert target.launches == 1
+
+
+def test_a_very_long_chain_is_cut_into_kernels(compiled):
+    def program(x):
+        for _ in range(3000):
+            x = x + 1
+        return x
+
+    assert run_tensors(program, np.zeros(3, np.float32), target=compiled).tolist() == [3000] * 3
