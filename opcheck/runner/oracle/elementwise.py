@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial, reduce
-from math import sqrt
+from math import frexp, sqrt
 from typing import Any
 
 import numpy as np
@@ -198,7 +198,8 @@ def _truncation_doubt(x: Bounded, dtype: DType, prescribed: bool) -> Array | Non
 
 @lru_cache(maxsize=4096)
 def literal_error(value: float, dtype: DType, family: Family) -> float:
-    lost = 2 * float(_rounding_loss(np.array(float(value)), dtype))
+    rescales = frexp(value)[0] == 0.5  # a power of two, with which a definition keeps its steps in range
+    lost = 0 if rescales else 2 * float(_rounding_loss(np.array(float(value)), dtype))
     if family.float32_scale and _rounding_loss(np.sqrt(np.array(float(value))), dtypes.FLOAT32):
         return max(lost, 2 * dtypes.FLOAT32.eps * abs(value))
     return lost

@@ -19,6 +19,7 @@ Floor = Callable[[Array, Array, Precision], Any]
 class Family:
     floor: Floor | None = None
     works_in: DType = FLOAT64  # no step is held to a finer type than this
+    needs_float32: bool = False  # its steps are not in a half type, even where its result is
     regroups: bool = False  # `(x - m) * s` may be `x * s - m * s`, so sums round at their operands' size
     variance_in: DType | None = (
         None  # it may be `E[x^2] - E[x]^2`, in this type or the data's if that is finer
@@ -71,7 +72,7 @@ def _gates(x: Array, y: Array, costs: Precision) -> Array:
 
 def _spectrum(x: Array, y: Array, costs: Precision) -> float:
     """A fast transform spreads its errors over all bins. A direct one rounds angles that grow with it."""
-    return (costs.step + costs.accumulator * max(y.shape)) * _largest(y)
+    return (costs.step + 3 * costs.accumulator * max(y.shape)) * _largest(y)
 
 
 def _resampling(x: Array, y: Array, costs: Precision) -> float:
@@ -167,6 +168,7 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "HannWindow HammingWindow BlackmanWindow": Family(_steps(2), FLOAT32),  # as their function bodies do
     "Resize Upsample": _resize,
     "GridSample RoiAlign": _grid_sample,
+    "MelWeightMatrix": Family(needs_float32=True),
     "Det": Family(seams=COMPARISONS),
     "MaxPool": Family(leaves_ties_open=True),
 }

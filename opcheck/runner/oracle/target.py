@@ -76,6 +76,7 @@ class OracleTarget(NumpyTarget):
             outputs = attempt(first)
             # A definition may work in a wider type than its node has, which a backend need not.
             own = next((x.dtype for x in tensors_in(outputs) if x.dtype.is_float), first.widened_from)
+            own = dtypes.FLOAT32 if first.family.needs_float32 and own.bits < 32 else own
             if not own.is_narrow and own.eps > max(first.finest_eps, first.family.works_in.eps):
                 outputs = attempt(first := _Pass(replace(first.family, works_in=own)))
             # Errors cannot be followed through bit operations, so the node runs at both ends of them.

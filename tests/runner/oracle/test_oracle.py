@@ -194,3 +194,25 @@ def test_sequences_get_an_allowance_for_each_element():
     ((moved, computed),) = expect(model, [np.float32([1, 2])]).allowances
     assert moved is None
     assert (computed > 0).all()
+
+
+def test_a_running_sum_of_equal_terms_passes():
+    x = np.full(20_000, 0.1, np.float32)
+    y, allowance = one("ReduceSum", x)
+    assert abs(np.cumsum(x)[-1] - y) <= allowance
+
+
+def test_a_long_sum_that_drops_its_last_term_fails():
+    x = np.random.default_rng(0).uniform(0.5, 1, 16_391).astype(np.float32)
+    assert one("ReduceSum", x)[1] < x.min()
+
+
+def test_a_scaling_guard_in_a_definition_leaves_infinity_decided():
+    y, allowance = one("ReduceL2", np.float16([np.inf, 1]))
+    assert y == np.inf
+    assert allowance is None
+
+
+def test_mel_bins_stay_decided_in_bfloat16():
+    inputs = np.array(8), np.array(64), np.array(8192), np.float32(20), np.float32(4000)
+    assert one("MelWeightMatrix", *inputs, output_datatype=BFLOAT16.code)[1].max() < 0.01
