@@ -106,8 +106,8 @@ def grid_sample(
     if mode != "nearest":
         values = x.to(interpolation_type(x.dtype))
         if values.dtype is not grid.dtype:
-            common = FLOAT64 if {values.dtype, grid.dtype} & {FLOAT64, COMPLEX128} else FLOAT32
-            values, grid = values.to(common) if values.dtype.is_float else values, grid.to(common)
+            grid = grid.to(FLOAT64 if {values.dtype, grid.dtype} & {FLOAT64, COMPLEX128} else FLOAT32)
+            values = values.to(grid.dtype) if values.dtype.is_float else values
     taps = []
     for axis, size in enumerate(image):
         unit = grid[..., rank - 1 - axis] + 1

@@ -25,6 +25,7 @@ class Family:
         None  # it may be `E[x^2] - E[x]^2`, in this type or the data's if that is finer
     )
     seams: frozenset[str] = frozenset()  # decisions that only choose between formulas that agree there
+    mixes_types: bool = False  # the spec does not say which of its inputs' types a step is done in
     prescribes_rounding: bool = False  # of its casts and divisions
     leaves_ties_open: bool = False
     float32_scale: bool = False  # the function body takes the root of its scale in float32
@@ -109,23 +110,14 @@ def _resize(attributes: Attributes) -> Family:
 
 
 def _grid_sample(attributes: Attributes) -> Family:
-    return ORDINARY if attributes.get("mode") == "nearest" else Family(_sampling, seams=frozenset({"floor"}))
+    if attributes.get("mode") == "nearest":
+        return Family(mixes_types=True)
+    return Family(_sampling, seams=frozenset({"floor"}), mixes_types=True)
 
 
 def _normalization(attributes: Attributes) -> Family:
     stash = next((t for t in (FLOAT16, BFLOAT16, FLOAT32) if t.code == attributes.get("stash_type")), FLOAT64)
     return Family(works_in=stash, regroups=True, variance_in=FLOAT32 if stash is FLOAT64 else stash)
-
-
-def _local_response(attributes: Attributes) -> Family:
-    gain, beta = attributes["alpha"] / attributes["size"], attributes["beta"]
-
-    def running_sum(x: Array, y: Array, costs: Precision) -> Any:
-        """A sum that adds one channel's square and drops another's keeps the rounding of all it has seen."""
-        drift = costs.accumulator * np.nansum(x * x, axis=1, keepdims=True) * gain
-        return np.abs(y * beta * drift) * np.abs(y / x) ** np.divide(1, beta)
-
-    return Family(running_sum)
 
 
 def _probit(x: Array, y: Array, costs: Precision) -> Array:
@@ -160,9 +152,9 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "Attention FlexAttention": Family(works_in=FLOAT32),
     "RNN GRU LSTM": Family(_gates),
     "Bernoulli Multinomial Dropout": Family(draws=True),
-    "BatchNormalization InstanceNormalization GroupNormalization LayerNormalization RMSNormalization": _normalization,
+    "BatchNormalization": replace(_normalization({}), mixes_types=True),
+    "InstanceNormalization GroupNormalization LayerNormalization RMSNormalization": _normalization,
     "MeanVarianceNormalization": Family(regroups=True, variance_in=BFLOAT16),  # as its function body does
-    "LRN": _local_response,
     "LRN": _local_response,
     "DFT STFT": Family(_spectrum),
     "HannWindow HammingWindow BlackmanWindow": Family(_steps(2), FLOAT32),  # as their function bodies do

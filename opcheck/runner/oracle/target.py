@@ -153,6 +153,8 @@ class OracleTarget(NumpyTarget):
             lost = elementwise.literal_error(params[0], dtype, family) if dtype.is_float else 0
             return np.full(value.shape, lost) if lost else None
         if op == "cast":
+            if family.mixes_types and data[0].dtype.is_float:
+                self._pass.family = replace(family, works_in=_coarser(family.works_in, data[0].dtype))
             if dtype is dtypes.FLOAT64 and data[0].dtype.is_float and not data[0].dtype.is_narrow:
                 self._pass.widened_from = _coarser(self._pass.widened_from, data[0].dtype)
             return elementwise.cast_error(data[0], value, dtype, family.prescribes_rounding)

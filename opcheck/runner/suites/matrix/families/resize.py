@@ -135,6 +135,8 @@ def resize(c: Draft) -> None:
         ((2, 2), (6, 11)), matrix=((), (6, 11)), volume=((1, 2), (6, 9, 5)), large=((1, 2), (22, 29))
     )
     mode, coordinates = _interpolation(c), _coordinates(c)
+    if coordinates == "tf_half_pixel_for_nn":  # whose formula shifts even an axis that keeps its size
+        lead = (1,) * len(lead)
     crops, numeric = coordinates == "tf_crop_and_resize", c.dtype.is_float or c.dtype.is_integer
     c.require(numeric or not crops)  # the extrapolation value is a number
     # Whether a crop changes the antialiasing filter's scale, the spec does not say.
