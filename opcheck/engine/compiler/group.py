@@ -24,7 +24,7 @@ class Tuning:
 
     tuned_from: int  # the least work that repays an optimised kernel
     tasks: int  # how many independent rows keep the machine busy
-    library_matmul_from: int  # multiplications
+    largest_summed_matrix: int  # elements of a right operand, up to which a product is fused as a sum
     stages_windows: bool  # whether a window's source is first copied, padded, to a local plane
     longest_scatter: float = inf  # the most updates that one thread should write in turn
 

@@ -74,7 +74,7 @@ class CpuDevice:
     def __init__(self, threads: int | None = None, tuned_from: int = 2048) -> None:
         c_toolchain.find_compiler()
         self.threads = threads or _available_threads()
-        self.tuning = Tuning(tuned_from, 2 * self.threads, 16 * tuned_from, stages_windows=True)
+        self.tuning = Tuning(tuned_from, 2 * self.threads, tuned_from // 4, stages_windows=True)
         self._free: deque[Array] = deque(maxlen=8)
 
     def versions(self) -> dict[str, str]:

@@ -58,7 +58,7 @@ class GpuDevice:
 
     def __init__(self, driver: Driver, tuned_from: int = 8192) -> None:
         self.driver = driver
-        self.tuning = Tuning(tuned_from, 128, 128 * tuned_from, stages_windows=False, longest_scatter=64)
+        self.tuning = Tuning(tuned_from, 128, tuned_from // 4, stages_windows=False, longest_scatter=64)
 
     def versions(self) -> dict[str, str]:
         return self.driver.versions()

@@ -91,7 +91,7 @@ def test_strings_show_as_host_operators(compiled):
 LSTM = """g (float[t, 2, 3] x, float[1, 16, 3] w, float[1, 16, 4] r) => (float[t, 1, 2, 4] y) {
     y = LSTM <hidden_size = 4> (x, w, r) }"""
 LOOP = """g (int64 trips, float[t, 4] rows, float[4] start) => (float[4] total, float[n, 4] all) {
-    total, all = Loop (trips, "", start) <body = b (int64 i, bool go, float[4] sum) => (bool on, float[4] next, float[4] each) {
+    total, all = Loop (trips, "", start) <body = b (int64 i, bool go, float[4] sum) => (on, next, each) {
         on = Identity(go)
         row = Gather(rows, i)
         next = Add(sum, row)
