@@ -86,17 +86,6 @@ def _sampling(x: Array, y: Array, costs: Precision) -> float:
     return (costs.step * max(x.shape[2:]) / 2 + 8 * costs.accumulator) * _largest(x)
 
 
-def _local_response(attributes: Attributes) -> Family:
-    alpha, beta, size = (attributes.get(name, 1) for name in ("alpha", "beta", "size"))
-
-    def running_sum(x: Array, y: Array, costs: Precision) -> Array:
-        """A sum that slides over the channels keeps the rounding errors of the squares that have left it."""
-        residue = costs.accumulator * np.sqrt(np.cumsum(x**4, 1) * size)
-        return np.abs(y * beta * alpha / size) * residue / (x / np.abs(y)) ** (1 / beta if beta else 1)
-
-    return Family(running_sum)
-
-
 def _exponential_unit(attributes: Attributes) -> Family:
     return Family(_steps(2 * attributes.get("alpha", 1) * attributes.get("gamma", 1)))
 
