@@ -131,6 +131,7 @@ def gemm(c: Draft) -> None:
 @declare("Einsum")
 def einsum(c: Draft) -> None:
     edge = c.edge("big", *["long"] * c.dtype.is_float)
+    shapes: list[Shape]
     if edge:
         depth = LONG if edge == "long" else 4
         equation, shapes = "ij,jk->ik", [(2, depth), (depth, 3)]

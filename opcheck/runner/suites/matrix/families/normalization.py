@@ -32,7 +32,7 @@ def _data(c: Draft, shape: Shape, edge: str) -> Array:
 def _image(c: Draft, edge: str, **more: Shape) -> Shape:
     if edge == "long":
         return (1, 2, 2, LONG)
-    shapes = {"empty": (0, 6, 3, 5), "large": (1, 6, 13, 17), "huge": (2, 6, 47, 53)}
+    shapes: dict[str, Shape] = {"empty": (0, 6, 3, 5), "large": (1, 6, 13, 17), "huge": (2, 6, 47, 53)}
     if c.version > 1:  # the first versions take images only
         shapes |= {"line": (2, 6, 7), "volume": (2, 6, 2, 3, 2), **more}
     return c.shape((2, 6, 3, 5), **shapes)

@@ -29,7 +29,7 @@ def grid_sample(c: Draft) -> None:
         shapes |= {"line": ((2, 3, 7), (9,)), "volume": ((1, 2, 3, 4, 5), (2, 3, 4))}
     shape, points = c.shape(((2, 3, 4, 6), (5, 7)), **shapes)
     prefix = "bi" if c.version < 20 else ""
-    modes = [None, "nearest", f"{prefix}cubic"] if c.dtype.is_float else ["nearest"]
+    modes: list[str | None] = [None, "nearest", f"{prefix}cubic"] if c.dtype.is_float else ["nearest"]
     if c.dtype.is_integer and not edge and "cast to integer" in c.cell.schema.outputs[0].description:
         modes.append(None)
     mode = c.option("mode", modes)
