@@ -44,7 +44,7 @@ def packed_share(effects: list[Expr]) -> float:
 
 def with_packs(exprs: Builder, effects: list[Expr]) -> list[Expr]:
     """A packed store has one operand for each lane."""
-    lanes = {}
+    lanes: dict[Expr, Expr] = {}
     for run in _runs(loops.global_loads(effects)):
         pack = exprs.make("pack", run[0].args, (run[0].param, len(run)), run[0].dtype)
         lanes |= {load: exprs.make("lane", (pack,), k, pack.dtype) for k, load in enumerate(run)}

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 from onnx import ModelProto
 
+from opcheck.dtypes import Array
 from opcheck.engine.session import Session
 from opcheck.engine.targets import open_target
 from opcheck.errors import InvalidModelError
@@ -27,22 +29,22 @@ def enlarged(case: Case, size: str) -> Case | None:
             Session(model, open_target("numpy")).run(_repeated(inputs, grown, 5))
         except InvalidModelError:
             continue
-        largest = max(np.size(value) for value in (*case.data_sets[0].outputs, *inputs) if _has_axes(value))
+        largest = max(value.size for value in (*case.data_sets[0].outputs, *inputs) if _has_axes(value))
         repeats = max(_ELEMENTS[size] // largest, 1) | (size == "odd")
         return replace(case, model=model, data_sets=[DataSet(_repeated(inputs, grown, repeats), [])])
     return None
 
 
-def _has_axes(value: Value) -> bool:
+def _has_axes(value: Value) -> TypeGuard[Array]:
     return isinstance(value, np.ndarray) and value.ndim > 0 and value.size > 1
 
 
 def _choices(inputs: list[Value]) -> Iterator[set[int]]:
     """Which inputs may share the growing axis: the first alone, those of its rank, or those of its length."""
     if inputs and _has_axes(inputs[0]):
-        shapes = {k: np.shape(value) for k, value in enumerate(inputs) if _has_axes(value)}  # type: ignore[arg-type]
+        shapes = {k: value.shape for k, value in enumerate(inputs) if _has_axes(value)}
         alike = {k for k, shape in shapes.items() if shape[0] == shapes[0][0]}
-        if len(shapes[0]) > 1 or np.asarray(inputs[0]).dtype != np.int64:  # such a vector may be a shape
+        if len(shapes[0]) > 1 or inputs[0].dtype != np.int64:  # such a vector may be a shape
             yield from ({0}, {k for k in alike if len(shapes[k]) == len(shapes[0])}, alike)
 
 
