@@ -21,9 +21,7 @@ class Family:
     works_in: DType = FLOAT64  # no step is held to a finer type than this
     needs_float32: bool = False  # its steps are not in a half type, even where its result is
     regroups: bool = False  # `(x - m) * s` may be `x * s - m * s`, so sums round at their operands' size
-    variance_in: DType | None = (
-        None  # it may be `E[x^2] - E[x]^2`, in this type or the data's if that is finer
-    )
+    variance_in: DType | None = None  # may be `E[x^2] - E[x]^2`, in the finer of this type and the data's
     seams: frozenset[str] = frozenset()  # decisions that only choose between formulas that agree there
     mixes_types: bool = False  # the spec does not say which of its inputs' types a step is done in
     prescribes_rounding: bool = False  # of its casts and divisions
@@ -86,6 +84,17 @@ def _sampling(x: Array, y: Array, costs: Precision) -> float:
     return (costs.step * max(x.shape[2:]) / 2 + 8 * costs.accumulator) * _largest(x)
 
 
+def _local_response(attributes: Attributes) -> Family:
+    alpha, beta, size = (attributes.get(name, 1) for name in ("alpha", "beta", "size"))
+
+    def running_sum(x: Array, y: Array, costs: Precision) -> Array:
+        """A sum that slides over the channels keeps the rounding errors of the squares that have left it."""
+        residue = costs.accumulator * np.sqrt(np.cumsum(x**4, 1) * size)
+        return np.abs(y * beta * alpha / size) * residue / (x / np.abs(y)) ** (1 / beta if beta else 1)
+
+    return Family(running_sum)
+
+
 def _exponential_unit(attributes: Attributes) -> Family:
     return Family(_steps(2 * attributes.get("alpha", 1) * attributes.get("gamma", 1)))
 
@@ -125,7 +134,7 @@ def _quantization(attributes: Attributes) -> Family:
 _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "Cast CastLike": Family(prescribes_rounding=True),
     "QuantizeLinear": _quantization,
-    "QLinearMatMul QLinearConv": Family(float32_scale=True),
+    "QLinearMatMul QLinearConv": Family(works_in=FLOAT32),
     "LinearClassifier LinearRegressor SVMClassifier SVMRegressor TreeEnsemble TreeEnsembleClassifier "
     "TreeEnsembleRegressor": _predictor,
     "DequantizePacked": Family(prescribes_rounding=True),
@@ -138,7 +147,7 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "HardSwish": Family(_hard_swish),
     "Sin Cos Tan": Family(_reduced_angle),
     "LogSoftmax SoftmaxCrossEntropyLoss ReduceLogSumExp": Family(_steps(1), seams=COMPARISONS),
-    "Attention FlexAttention": Family(works_in=FLOAT32),
+    "Attention FlexAttention": Family(float32_scale=True),
     "RNN GRU LSTM": Family(_gates),
     "Bernoulli Multinomial Dropout": Family(draws=True),
     "BatchNormalization": replace(_normalization({}), mixes_types=True),
