@@ -9,7 +9,7 @@ from opcheck.report.badge import badge, badge_label
 from opcheck.report.diff import Diff
 from opcheck.report.folder import write_folder
 from opcheck.report.pages import TEMPLATES, render
-from opcheck.report.scores import partial_reason, score
+from opcheck.report.scores import grouped, partial_reason, score
 from opcheck.report.sheets import Sheet, by_backend, file_names, results_of
 from opcheck.report.text import plain, reproduce_command
 from opcheck.report.trend import History, charts
@@ -58,6 +58,9 @@ def _link(page: str, sheet: Sheet, **more: str) -> str:
 
 def write_diff_page(diff: Diff, path: Path) -> None:
     """One self-contained file, to attach to a CI job or a pull request."""
-    sides = [(side, score(side.results), partial_reason(side.run)) for side in (diff.old, diff.new)]
+    sides = []
+    for side in (diff.old, diff.new):
+        parts = sorted(grouped(side.results, lambda result: (result.backend, result.variant)).items())
+        sides.append((side, [(*key, score(own).scored) for key, own in parts], partial_reason(side.run)))
     page = render("diff.html", diff=diff, sides=sides, reproduce=reproduce_command, limit=MAX_DIFF_ROWS)
     write_text(path, page)

@@ -70,6 +70,7 @@ def _backend(sheets: list[Sheet], brief: bool) -> Iterator[str]:
         yield markdown_table(["results:", "status", "operators", "cause"], rows)
     if blocked := blocked_by_dtype(results, statuses):
         yield "### Unsupported dtypes"
+        yield "Refused everywhere, or by the operators named, in some or all of their versions."
         yield _bullets(_blocked(name, cases, brief) for name, cases in blocked.items())
     if not brief:
         yield from _case_lists(results)

@@ -70,8 +70,10 @@ def _check(request: Request) -> None:
 def _markdown(request: Request, sheets: list[Sheet]) -> None:
     from opcheck.report.markdown import TITLE, status_document
 
-    # Without the names of run files, which mean nothing to whoever reads the document.
+    # Without run files and absolute paths, which mean nothing to whoever reads the document.
     words = ["opcheck", "report", "--markdown", *["--brief"] * request.brief]
+    if request.out and not request.out.is_absolute() and not request.needs_folder:
+        words += ["--out", str(request.out)]
     document = status_document(sheets, command=shell_command(words), brief=request.brief)
     path = request.out
     if path is None:

@@ -46,9 +46,10 @@ def outcome_of(result: Result) -> Outcome:
 
 
 def describe(outcomes: Iterable[Outcome]) -> str:
-    """Such as "wrong answer at execution, or unsupported at import"."""
+    """Such as "wrong answer at execution", or "error or unsupported at import"."""
     ordered = sorted(set(outcomes), key=lambda outcome: (PROBLEMS.index(outcome[0]), outcome[1]))
-    return " or ".join(LABELS[status] + phase for status, phase in ordered)
+    by_phase = {phase: [LABELS[s] for s, own in ordered if own == phase] for _, phase in ordered}
+    return " or ".join(" or ".join(labels) + phase for phase, labels in by_phase.items())
 
 
 def operator_statuses(results: Iterable[Result]) -> list[OperatorStatus]:
@@ -98,7 +99,10 @@ def _verdict(op: str, results: list[Result]) -> tuple[list[Phrase], list[Limit]]
         whole = "its only case" if len(passed) == 1 else f"all {len(passed):,} cases"
         return [*sentences, (f"passes {whole}",)], []
     limits, loose = _limits(op, failed, passed)
-    return [*sentences, ("passes except ", *_join(_exceptions(limits, loose), "; "))], limits
+    return [
+        *sentences,
+        ("passes except ", *_join(_exceptions(limits, loose, _hint(op, loose, passed)), "; ")),
+    ], limits
 
 
 def _limits(op: str, failed: list[Result], passed: list[Result]) -> tuple[list[Limit], list[Result]]:
@@ -144,7 +148,24 @@ def _in_order(features: Iterable[Feature]) -> tuple[Feature, ...]:
     return tuple(sorted(features, key=lambda feature: (_KIND_ORDER.index(feature.kind), feature.phrase)))
 
 
-def _exceptions(limits: list[Limit], loose: list[Result]) -> list[Phrase]:
+def _hint(op: str, loose: list[Result], passed: list[Result]) -> Phrase:
+    """What unexplained failures share and few passing cases have: a feature, or a word in their names."""
+    if len({result.case for result in loose}) <= MAX_NAMES:
+        return ()
+    theirs = (1 << len(loose)) - 1
+    shared = [
+        ((mask >> len(loose)).bit_count(), feature.cost, (", all with ", *feature.phrase))
+        for feature, mask in feature_table(op, loose + passed).masks.items()
+        if mask & theirs == theirs and feature.kind != "absence"
+    ]
+    for word in set.intersection(*(set(result.case.split("_")) for result in loose)):
+        others = sum(word in result.case.split("_") for result in passed)
+        shared.append((others, 2.0, (", all named ", Code(f"*{word}*"))))
+    others, _, phrase = min(shared, default=(0, 0.0, ()))
+    return phrase if 4 * others <= len(passed) else ()
+
+
+def _exceptions(limits: list[Limit], loose: list[Result], hint: Phrase) -> list[Phrase]:
     by_outcomes: dict[tuple[Outcome, ...], list[Limit]] = {}
     for limit in limits:
         by_outcomes.setdefault(limit.outcomes, []).append(limit)
@@ -159,13 +180,15 @@ def _exceptions(limits: list[Limit], loose: list[Result]) -> list[Phrase]:
         size = count(len(names), "case")
         if len(names) > MAX_NAMES:
             names[MAX_NAMES - 1 :] = [(f"{len(names) - MAX_NAMES + 1:,} more",)]
-        opening = f"{size} that no feature sets apart ({describe(map(outcome_of, loose))}): "
-        parts.append((opening, *_join(names, ", ")))
+        how = f" ({describe(map(outcome_of, loose))}): "
+        parts.append((f"{size} that no feature sets apart", *hint, how, *_join(names, ", ")))
     return parts
 
 
 def _terms(limits: list[Limit]) -> list[Phrase]:
-    """Single features first. Combinations that differ only in a dtype share one term."""
+    """Combinations that differ only in a dtype share one term. They come first, since "a, b in c" would
+    read as if both were in c.
+    """
     singles = [limit.features[0] for limit in limits if len(limit.features) == 1]
     types = sorted_dtypes(feature.name for feature in singles if feature.kind == "dtype")
     singles.sort(
@@ -176,7 +199,7 @@ def _terms(limits: list[Limit]) -> list[Phrase]:
         if len(limit.features) > 1:
             varying = next((f for f in limit.features if f.kind == "dtype"), limit.features[0])
             shared.setdefault(tuple(f for f in limit.features if f != varying), []).append(varying)
-    return [feature.phrase for feature in singles] + [_combination(*item) for item in shared.items()]
+    return [_combination(*item) for item in shared.items()] + [feature.phrase for feature in singles]
 
 
 def _combination(conditions: tuple[Feature, ...], choices: list[Feature]) -> Phrase:

@@ -9,7 +9,9 @@ from opcheck.records import VARIANT_FLAGS, Header, Result
 # Controls, line separators, direction overrides and lone surrogates: all that can move a cursor or hide text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # An underscore inside a word is not emphasis. `@`, `#`, `:` and `www.` start mentions, emoji and links.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)\.(?= )")
+_MARKUP = re.compile(
+    r"[\\`*\[\]<>|~&$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=[^\s\d])|(?<=www)\.|^[-+=]|(?<=\d)\.(?= )"
+)
 
 
 def plain(text: str) -> str:

@@ -126,7 +126,7 @@ function caseList(results) {
   ].filter(([label]) => label);
   const chips = active.map(([label, cleared]) => h("button.chip.filter", { type: "button", title: "Remove this filter", click: () => page.change(cleared) }, label));
   return [
-    h("p.chips", null, h("span.muted", { role: "status" }, `${number(shown.length)} of ${count(results.length, "result")}`), chips),
+    h("p.chips", null, h("span.muted", { role: "status" }, `${number(shown.length)} of ${count(results.length, "result")} on ${index.backends[currentScope().backend]}`), chips),
     shown.length ? pagedList(shown, (result) => caseItem(result, shown.length === 1)) : h("p.card.empty", null, "No case of this backend tests this."),
   ];
 }
@@ -150,7 +150,7 @@ const page = new Page(operator);
 if (op) {
   document.title = `${op.name} · opcheck`;
   const domain = h("span.tag", null, op.custom ? `${op.domain}, outside the ONNX scores` : op.domain);
-  const cases = h("h2.section", { id: "cases" }, "Cases");
+  const cases = h("h2.section", { id: "cases" }, `Cases of ${op.name}`);
   main.append(
     h("div.toolbar.title", null, h("h1", null, op.name), domain, page.scopeControls()),
     summary,

@@ -62,6 +62,11 @@ def test_cases_that_no_feature_sets_apart_are_listed():
     assert line(row("a"), row("b", "fail")).endswith("no feature sets apart (wrong answer at execution): b")
 
 
+def test_many_unexplained_failures_say_what_they_share():
+    results = [row(f"t_{n}_big", "fail") for n in range(5)] + [row("t_small")]
+    assert "5 cases that no feature sets apart, all named *big* (" in line(*results)
+
+
 def test_a_range_of_versions_holds_no_untested_one():
     assert line(*(row(f"v{v}", version=v) for v in (1, 8, 12, 22))).startswith("versions 1-8, 12-22;")
 
