@@ -18,3 +18,8 @@ def disputed(case_digest: str, *, raised: bool = False) -> str | None:
         if case_digest in entry["cases"] and (not raised or entry.get("invalid_inputs")):
             return entry["proof"]
     return None
+
+
+def has_no_right_answer(case_digest: str) -> bool:
+    """Whether the spec leaves the case open, so that the oracle's values would be no better than its own."""
+    return any(case_digest in entry["cases"] for entry in entries().values() if entry.get("no_right_answer"))

@@ -10,12 +10,14 @@ from opcheck.dtypes import DType
 from opcheck.errors import InvalidModelError, UnsupportedError
 from opcheck.records import Standing, Variant
 from opcheck.runner.case import Allowance, Case, DataSet, Value, fed_inputs
+from opcheck.runner.errata import has_no_right_answer
 from opcheck.runner.ir_version import stamp
 from opcheck.runner.judge import judge
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.randomness import judge_random
 from opcheck.runner.retype import RetypeError, element_type, retype, round_to
 from opcheck.runner.suites.describe import node_under_test
+from opcheck.runner.suites.encoding import case_digest
 
 _FLOAT_TYPES = {"half": dtypes.FLOAT16, "bfloat16": dtypes.BFLOAT16, "double": dtypes.FLOAT64}
 
@@ -67,6 +69,8 @@ def _with_constant_inputs(case: Case) -> Case:
 
 
 def _in_type(case: Case, original: Case, dtype: DType) -> Case:
+    if has_no_right_answer(case_digest(original)):
+        raise Skipped("the spec does not decide its values")
     model, node = case.model, NodeProto()
     node.CopyFrom(node_under_test(original))
     if not case.expanded:

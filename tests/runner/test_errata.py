@@ -14,6 +14,7 @@ from opcheck.runner.errata import disputed, entries
 from opcheck.runner.execute import in_variant, run_case
 from opcheck.runner.suites import open_suite
 from opcheck.runner.suites.describe import describe
+from opcheck.runner.variants import Skipped, make_variant
 
 OLD_CASES = Path(__file__).parents[1] / "fixtures" / "errata.zip"
 
@@ -183,3 +184,8 @@ def test_only_a_variant_that_keeps_the_expected_values_is_disputed(variant, stat
     base = one_of("rounding_noise_as_answer", listed)
     case, description = in_variant(base, describe(base), variant)
     assert run_case(case, zeros(case), "b", variant, description).result.status == status
+
+
+def test_a_case_that_the_spec_leaves_open_has_no_float_variant(listed):
+    with pytest.raises(Skipped, match="does not decide"):
+        make_variant(one_of("divisor_left_open", listed), "half")

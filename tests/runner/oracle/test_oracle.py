@@ -216,3 +216,9 @@ def test_a_scaling_guard_in_a_definition_leaves_infinity_decided():
 def test_mel_bins_stay_decided_in_bfloat16():
     inputs = np.array(8), np.array(64), np.array(8192), np.float32(20), np.float32(4000)
     assert one("MelWeightMatrix", *inputs, output_datatype=BFLOAT16.code)[1].max() < 0.01
+
+
+def test_attention_in_float32_fails_as_float64_where_its_scale_is_exact():
+    model, inputs = node_model("Attention", 3, scale=0.25), draw([(1, 2, 4, 8)] * 3, FLOAT64)
+    assert verdict(model, inputs).passed
+    assert not verdict(model, inputs, Shortcut(FLOAT64, FLOAT32)).passed
