@@ -85,8 +85,9 @@ def gradient(*inputs: Tensor, node: Node, xs: list[str], y: str, zs: list[str] |
     names = [*xs, *(zs or ())]
     if len(names) != len(inputs):
         raise InvalidModelError(f"xs and zs name {len(names)} tensors, but it has {len(inputs)} inputs")
-    if not all(x.dtype.is_float for x in inputs[: len(xs)]):
-        raise InvalidModelError("every tensor in xs must be of a float type")
+    wanted = [position for position in range(len(xs)) if node.wants(position)]
+    if not all(inputs[position].dtype.is_float for position in wanted):
+        raise InvalidModelError("every tensor in xs whose gradient is asked for must be of a float type")
     variables = [x.materialize() for x in inputs]  # distinct, even where one tensor is given twice
     feeds: dict[str, Value] = dict(zip(names, variables, strict=True))
     target = active_target()
@@ -100,4 +101,7 @@ def gradient(*inputs: Tensor, node: Node, xs: list[str], y: str, zs: list[str] |
         outer += tape
     if not isinstance(result, Tensor) or not result.dtype.is_float:
         raise InvalidModelError(f"'{y}' must be a tensor of a float type")
-    return tuple(backpropagate(tape, result, variables[: len(xs)]))
+    gradients = dict(zip(wanted, backpropagate(tape, result, [variables[i] for i in wanted]), strict=True))
+    return tuple(
+        gradients.get(position, inputs[position]) for position in range(len(xs))
+    )  # the rest is unread

@@ -123,6 +123,9 @@ _DERIVATIVES = {
 
 def _by_calculus(case: Case, node: NodeProto, attributes: dict[str, Any]) -> Case:
     op = case.model.graph.node[0].op_type
+    if op == "Size":  # the sum of the squares of `a`, times a count
+        count = "count = Size(other)", "factor = Cast <to = 1> (count)"
+        return _with_nodes(case, _nodes(*count, "g = Add(a, a)", f"{node.output[1]} = Mul(g, factor)"))
     lines = [f"at = Identity({node.input[0]})", f"joined = {op}(at, b)", "g = Add(joined, joined)"]
     lines += [*_DERIVATIVES[op], "axes = Constant <value_ints = [0]> ()"]
     lines += ["db = ReduceSum <keepdims = 0> (each, axes)"]

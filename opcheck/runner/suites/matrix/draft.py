@@ -265,8 +265,8 @@ class Draft:
         self.nodes_before += nodes
         self.extra_inputs |= inputs
 
-    def output(self, name: str, *types: DType | TypeProto) -> None:
-        """Ask for an optional output, or give the types of one that is variadic or not a tensor."""
+    def output(self, name: str, *types: DType | TypeProto | None) -> None:
+        """Ask for an optional output, or give the types of a variadic one (None skips a place) or a container."""
         self.outputs[name] = list(types) or [None]
 
     def optional_outputs(self, *names: str) -> list[str]:

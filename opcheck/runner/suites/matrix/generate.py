@@ -88,13 +88,8 @@ def _group(draft: Draft) -> Hashable:
     """Cases that share a version, arguments and options, and so the code that gave their expected values."""
     options = [(choice.name, label) for choice, label in draft.made if choice.kind in ("option", "crossed")]
     chosen = frozenset(pick for pick in options if pick[0] in draft.picks)
-    return (
-        draft.version,
-        chosen,
-        frozenset(draft.attributes),
-        frozenset(draft.inputs),
-        frozenset(draft.outputs),
-    )
+    arguments = map(frozenset, (draft.attributes, draft.inputs, draft.outputs))
+    return draft.version, chosen, *arguments, *(node.op_type for node in draft.nodes_before)
 
 
 def _representatives(members: list[tuple[Draft, Case]]) -> list[Case]:

@@ -37,7 +37,8 @@ def draft(
     try:
         declaration(case)
         for name, types in case.outputs.items():
-            types[:] = [kind or case.dtype_of(name) for kind in types]
+            if types == [None]:
+                types[0] = case.dtype_of(name)
     except InvalidCombinationError:
         return None
     return case

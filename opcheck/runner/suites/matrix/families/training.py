@@ -2,6 +2,7 @@
 
 from onnx.helper import make_node
 
+from opcheck import dtypes
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declare
 
@@ -35,11 +36,28 @@ def optimizer(c: Draft) -> None:
     c.output("outputs", *[dtype] * (len(shapes) * (len(lows) - 1)))
 
 
+def _gradient_beside_another_type(c: Draft) -> None:
+    """Only floats have a derivative, so the first input just scales the loss and its output is skipped."""
+    nodes = [
+        make_node("Size", ["other"], ["count"]),
+        make_node("Cast", ["count"], ["factor"], to=dtypes.FLOAT32.code),
+        make_node("Mul", ["a", "a"], ["squared"]),
+        make_node("Mul", ["squared", "factor"], ["scaled"]),
+        make_node("ReduceSum", ["scaled"], ["loss"], keepdims=0),
+    ]
+    c.before(*nodes, other=c.draw((3,)), a=c.draw((3, 4), dtype=dtypes.FLOAT32))
+    c.set("y", "loss")
+    c.set("xs", ["other", "a"])
+    c.feed(0, "other", "a")
+    c.output("Outputs", None, dtypes.FLOAT32)
+
+
 @declare("Gradient", domain=_DOMAIN)
 def gradient(c: Draft) -> None:
-    """The first input is differentiated, and the spec has no derivative for types other than floats."""
-    c.require(c.dtype.is_float)
     c.opsets[""] = 13
+    if not c.dtype.is_float:
+        _gradient_beside_another_type(c)
+        return
     op = c.choose("through", ["Mul", "Add", "Div", "MatMul"])
     a, b = c.draw((3, 4)), c.draw((4, 2) if op == "MatMul" else (4,), 1, 3)
     nodes = [make_node(op, ["a", "b"], ["joined"]), make_node("Mul", ["joined", "joined"], ["squared"])]
