@@ -157,6 +157,7 @@ def transcripts(c: Draft) -> None:
     c.set("labels", c.rng.permutation(tokens)[pattern % len(tokens)])
     short = c.flag("short_logits")
     c.set("logit_length", [steps - short * (entry % 3) for entry in range(batch)])
-    c.set("label_length", np.resize(c.choose("labels", {"some": [4, 3, 2], "none": [0, 1]}), batch))
-    reach = 60 if c.edge("wide") else 3
+    edge = c.edge("wide", "no_labels")
+    c.set("label_length", np.resize([0, 1] if edge == "no_labels" else [4, 3, 2], batch))
+    reach = 60 if edge == "wide" else 3
     c.tensor("logits", (batch, steps, classes), -reach, reach)

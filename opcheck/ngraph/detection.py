@@ -183,7 +183,7 @@ def detector_outputs(c: Draft) -> None:
     c.option("nms_threshold", [0.5625, 0.0625])
     c.option("keep_top_k", [[-1], [5], [40]])
     c.option("top_k", [None, 4])
-    c.option("confidence_threshold", [None, 0.5])
+    threshold = c.option("confidence_threshold", [None, 0.5])
     mxnet = c.option("decrease_label_id", [None, 1])
     if not mxnet:  # which takes the first class for the background
         c.option("background_label_id", [None, 1, -1])
@@ -212,7 +212,8 @@ def detector_outputs(c: Draft) -> None:
     if normalized and c.flag("refined"):  # the spec does not say how boxes in pixels are refined
         c.set("aux_class_preds", c.rng.choice([0.25, 0.75, 0.875], (images, count * 2)))
         c.tensor("aux_box_preds", offsets, -reach, reach)
-        c.option("objectness_score", [0.5, None])
+        objectness = c.option("objectness_score", [0.5, None])
+        c.require(threshold or not (mxnet and objectness))  # or scores of 0 would tie with the threshold
 
 
 def _clustered(c: Draft, copies: int) -> dtypes.Array:

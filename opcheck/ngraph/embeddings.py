@@ -118,12 +118,14 @@ def embedding_segments_sum(
 @NGRAPH.declare("EmbeddingBagPackedSum", "EmbeddingBagOffsetsSum", "EmbeddingSegmentsSum")
 def bags_of_rows(c: Draft) -> None:
     table, repeats = c.shape(((6, 3), 1), matrices=((5, 2, 3), 1), large=((29, 37), 5))
-    if c.op == "EmbeddingBagPackedSum":
+    packed = c.op == "EmbeddingBagPackedSum"
+    edge = c.edge(*["past_float"] * c.dtype.is_integer, *["last_bag_empty"] * (not packed))
+    if packed:
         shape: tuple[int, ...] = (3 * repeats, c.choose("bag_size", [4, 1]))
     else:
-        layouts = {"filled": [3, 1, 2], "gaps": [2, 0, 0, 4, 1], "empty_ends": [0, 3, 2, 0]}
-        layout = c.choose("bags", list(layouts), crossed=True)
-        sizes = np.tile(layouts[layout], repeats)
+        gaps = edge == "last_bag_empty" or c.flag("empty_bags")
+        sizes = np.tile([0, 2, 0, 0, 4, 1] if gaps else [3, 1, 2], repeats)
+        sizes = np.append(sizes, 0) if edge == "last_bag_empty" else sizes
         if c.has("offsets"):
             skipped = 2 * c.flag("late_start")
             shape = (skipped + int(sizes.sum()),)
@@ -132,10 +134,10 @@ def bags_of_rows(c: Draft) -> None:
             shape = (int(sizes.sum()),)
             c.set("segment_ids", np.repeat(np.arange(sizes.size), sizes))
             c.set("num_segments", sizes.size)
-        if layout != "filled":  # only the spec of EmbeddingBagOffsetsSum gives -1 a meaning
+        if gaps:  # only the spec of EmbeddingBagOffsetsSum gives -1 a meaning
             c.option("default_index", [None, 0, 3, -1] if c.has("offsets") else [None, 0, 3])
-    weighted = c.present("per_sample_weights")
-    big = not weighted and c.dtype.is_integer and c.edge("past_float") != ""
+    big = edge == "past_float"
+    weighted = not big and c.present("per_sample_weights")
     # Integers stay so small that no sum overflows.
     reach = c.dtype.max // 4 if big else 10 if c.dtype.is_integer else 4
     c.tensor("emb_table", table, reach // 2 if big else -reach, reach)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from opcheck.engine.ops.sliding import per_axis, slides_over
+from opcheck.engine.ops.sliding import per_axis, slides_over, windows
 from opcheck.ngraph.domain import NGRAPH
 from opcheck.plugin import NUMBERS, Draft, Tensor, check_shape, dtypes, one_of
 
@@ -21,12 +21,12 @@ def extract_image_patches(
     check_shape("data", data, (None,) * 4)
     for name, values in (("sizes", sizes), ("strides", strides), ("rates", rates)):
         per_axis(name, values, 2, 1)
-    if auto_pad != "valid":
-        slides = slides_over(data.shape[2:], sizes, strides, rates, auto_pad=auto_pad.upper())
-        data = data.pad([(s.before, max(s.reach - s.before - s.size, 0)) for s in slides])
-    windows = data.window(sizes, strides, rates)
-    batch, depth, rows, columns = windows.shape[:4]
-    return windows.permute((0, 4, 5, 1, 2, 3)).reshape((batch, sizes[0] * sizes[1] * depth, rows, columns))
+    if auto_pad == "valid":
+        patches = data.window(sizes, strides, rates)
+    else:
+        patches = windows(data, slides_over(data.shape[2:], sizes, strides, rates, auto_pad=auto_pad.upper()))
+    batch, depth, rows, columns = patches.shape[:4]
+    return patches.permute((0, 4, 5, 1, 2, 3)).reshape((batch, sizes[0] * sizes[1] * depth, rows, columns))
 
 
 @NGRAPH.declare("ExtractImagePatches")

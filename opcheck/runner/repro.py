@@ -1,5 +1,6 @@
 """Writes a case with a short script that shows its failure without opcheck, ready for a bug report."""
 
+import inspect
 import shlex
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 from opcheck.dtypes import BY_NAME
 from opcheck.errors import UsageError
 from opcheck.files import write_bytes
-from opcheck.runner.backends import ENGINE_TARGETS
+from opcheck.runner.backends import ENGINE_TARGETS, ov_ngraph
 from opcheck.runner.backends.ov import TYPE_NAMES
 from opcheck.runner.backends.python import locate
 from opcheck.runner.case import Case, fed_inputs
@@ -74,8 +75,16 @@ def _script(case: Case, observation: Observation) -> str:
         input_names=[info.name for info in fed_inputs(case.model.graph)],
         has_allowances=any(data_set.allowances for data_set in case.data_sets),
         beyond_numpy=any(BY_NAME[name].numpy.type.__module__ == "ml_dtypes" for name in names),
+        ngraph_reader=_ngraph_reader(case) if kind == "openvino" else "",
         openvino_types={dtype.code: name for dtype, name in TYPE_NAMES.items() if dtype.name in names},
     )
+
+
+def _ngraph_reader(case: Case) -> str:
+    """The code with which OpenVINO reads the case's nodes, if it needs any."""
+    if all(entry.domain != "opcheck.ngraph" for entry in case.model.opset_import):
+        return ""
+    return inspect.getsource(ov_ngraph).split('"""', 2)[2].strip()
 
 
 def _provider(name: str) -> str:
