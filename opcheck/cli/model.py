@@ -143,13 +143,15 @@ def _print_support(model: Path, backend: str, console: "Console") -> bool:
     from opcheck.report.text import count, plain, shell_command
     from opcheck.runner.model.support import needed_cells, stored_evidence
 
-    cells, evidence = needed_cells(model), stored_evidence(backend)
+    cells, stored = needed_cells(model), stored_evidence(backend)
+    evidence = {cell: cell.evidence(stored) for cell in cells}
     console.print(Text(plain(f"{model}, by the stored results of {backend}"), "bold underline"))
-    for cell in sorted(cells, key=lambda cell: (cell.domain, cell.op, cell.dtype)):
+    for cell in sorted(cells, key=lambda cell: (cell.domain, cell.op, cell.dtype, sorted(cell.dtypes))):
         name = ".".join(filter(None, (cell.domain, cell.op))) + (f"-{cell.version}" if cell.version else "")
-        console.print(support_line(name, cell.dtype, cells[cell], evidence.get(cell, [])))
-    untested = [cell for cell in cells if cell not in evidence]
-    troubled = [cell for cell in cells if any(r.status != "pass" for r in evidence.get(cell, []))]
+        types = ",".join([cell.dtype, *sorted(cell.dtypes - {cell.dtype})])
+        console.print(support_line(name, types, cells[cell], evidence[cell]))
+    untested = [cell for cell in cells if not evidence[cell]]
+    troubled = [cell for cell in cells if any(r.status != "pass" for r in evidence[cell])]
     proven = len(cells) - len(untested) - len(troubled)
     rest = f"{len(troubled)} with cases that did not pass, {len(untested)} untested"
     console.print(Text(f"{proven} of {count(len(cells), 'cell')} proven, {rest}"))

@@ -60,7 +60,9 @@ def command(
         )
         script = write_repro(*shown, repro)
         print(f"\nWrote the case to {repro}. To run it: {shell_command(['python', str(script)])}")
-    raise typer.Exit(0 if all(seen.result.status in ("pass", "disputed") for seen in observations) else 1)
+    raise typer.Exit(
+        0 if all(seen.result.status in ("pass", "skipped", "disputed") for seen in observations) else 1
+    )
 
 
 def _load(name: str, suite: str, seed: int | None, variant: "Variant") -> tuple["Case", "Description"]:
@@ -127,7 +129,7 @@ def _print_observation(case: "Case", observation: "Observation", full: bool, ker
     from opcheck.runner.randomness import RANDOM_NOTE
 
     result = observation.result
-    answered = observation.outputs and result.status in ("pass", "fail", "disputed")
+    answered = observation.outputs and result.status in ("pass", "fail", "skipped", "disputed")
     actual = observation.outputs[-1] if answered and isinstance(observation.outputs[-1], list) else []
     data_set = case.data_sets[_last_data_set(observation)]
     _section(

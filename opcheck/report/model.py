@@ -60,7 +60,7 @@ def _tally_line(title: str, results: list[Result]) -> Text:
 def _whole(results: list[Result], run: Run) -> Iterator[Text]:
     title = f"{'whole model':<16}"
     if not results and run.complete:
-        yield Text(f"{title}not run: it is over 2 GiB, or rounding decides the shape of every output")
+        yield Text(f"{title}not run: it is over 2 GiB, or draws or rounding decide every output's shape")
     for result in results:
         detail = result.message or result.note
         if result.status == "pass" and result.worst_error:
@@ -69,11 +69,11 @@ def _whole(results: list[Result], run: Run) -> Iterator[Text]:
         yield Text.assemble(title, verdict, f": {one_line(detail, 300)}" if detail else "")
 
 
-def support_line(operator: str, dtype: str, nodes: int, results: Sequence[Result]) -> Text:
+def support_line(operator: str, dtypes: str, nodes: int, results: Sequence[Result]) -> Text:
     """One operator version and dtype of a model, with the stored results that bear on it."""
-    cells = f"  {plain(operator):<28} {plain(dtype):<10} {count(nodes, 'node'):>10}  "
+    cells = f"  {plain(operator):<28} {plain(dtypes):<18} {count(nodes, 'node'):>10}  "
     if not results:
-        cause = ": the model does not tell its dtype" if dtype == "?" else ""
+        cause = ": the model does not tell its dtype" if dtypes.startswith("?") else ""
         return Text.assemble(cells, (f"untested{cause}", "yellow"))
     counts = tally(results)
     rest = f", {counts.remainder}" if counts.remainder else ""

@@ -102,6 +102,19 @@ def test_check_support_reads_stored_results():
     assert opcheck(*support).returncode == 0
 
 
+def test_support_is_looked_up_by_all_of_a_nodes_types():
+    save(model_of("g (float[2] x) => (int64[2] y) { y = Cast<to = 7>(x) }"))
+    assert (
+        opcheck("model", "net.onnx").returncode
+        == opcheck("model", "net.onnx", "--check-support").returncode
+        == 0
+    )
+    save(model_of("g (float[2] x) => (bool[2] y) { y = Cast<to = 9>(x) }"))
+    assert "Cast-13 float32,bool 1 node untested" in " ".join(
+        opcheck("model", "net.onnx", "--check-support").stdout.split()
+    )
+
+
 def test_the_run_file_never_replaces_the_model():
     before = Path("net.onnx").read_bytes()
     assert opcheck("model", "net.onnx", "--out", "./net.onnx").returncode == 2

@@ -74,6 +74,7 @@ class _Stages:
         self._start = self._count = self._weights = 0
         self._before = inputs  # the values that were alive when the stage began
         self._ends_here = False
+        self.covered: set[int] = set()  # the nodes that a stage of their own would tell nothing new about
 
     def step(self, visit: Visit, alive: dict[str, Value]) -> Iterator[Piece]:
         """Follows a node that the whole model's copies have already followed."""
@@ -108,7 +109,8 @@ class _Stages:
         outputs = [name for name in graph.alive_after(self._start, stop) if copies.has_shape(name)]
         nodes, fed = graph.section(self._start, outputs)
         working = [node for node in nodes if node.op_type != "Constant"]
-        if len(working) > 1 and (self._start > 0 or stop < len(graph.nodes)):
+        covered = len(working) < 2 and all(graph.producer[name] in self.covered for name in outputs)
+        if working and not covered and (self._start > 0 or stop < len(graph.nodes)):
             self._count += 1
             data_set = DataSet(
                 [self._before[name] for name in fed],
@@ -116,7 +118,7 @@ class _Stages:
                 [copies.allowance(name, alive[name]) for name in outputs],
             )
             piece = graph_case(f"stage_{self._count:03}", graph.cut(nodes, fed, outputs), data_set)
-            span = f"{len(nodes)} nodes up to {label(working[-1])}"
+            span = f"{len(nodes)} nodes up to " * (len(nodes) > 1) + label(working[-1])
             yield Piece(piece.case, "; ".join(filter(None, (span, piece.note))))
         self._start = stop
         self._before = {name: value for name, value in alive.items() if name not in graph.fixed}
@@ -141,6 +143,8 @@ def pieces(graph: Graph, inputs: Sequence[Value], request: Request, twins: dict[
             names[kind] = case.name
             yield Piece(case, label(visit.node))
             del case
+        if twins.get(names[kind], 0) == 0 or visit.unknown or visit.draws:
+            stages.covered.add(visit.place)
         twins[names[kind]] = twins.get(names[kind], 0) + 1
         whole.step(visit)
         yield from stages.step(visit, alive)
@@ -153,7 +157,13 @@ def pieces(graph: Graph, inputs: Sequence[Value], request: Request, twins: dict[
         allowances = [whole.allowance(o.name, value) for o, value in zip(outputs, values, strict=True)]
         outline = ModelProto()
         outline.graph.output.extend(outputs)
-        yield graph_case(WHOLE, outline, DataSet(list(inputs), values, allowances))
+        piece = graph_case(WHOLE, outline, DataSet(list(inputs), values, allowances))
+        left_out = [
+            f"{name} is left out, since its shape may vary"
+            for name in graph.outputs
+            if not whole.has_shape(name)
+        ]
+        yield Piece(piece.case, "; ".join(filter(None, (*left_out, piece.note))))
 
 
 def _kind(graph: Graph, visit: Visit) -> bytes:

@@ -152,7 +152,12 @@ class _Drawer:
             if "position" in name.lower() and shape:
                 return np.broadcast_to(np.arange(shape[-1]) % limit, shape)
             return rng.integers(0, limit.astype(np.int64), shape)
-        positive = any(_POSITIVE_INPUTS.get(node.op_type) == position for node, position in uses)
+        rows = [other[1] for other in self._shapes.values() if len(other) > 1]
+        if dtype.is_integer and dtype.bits > 8 and re.search("len(gth)?s?$", name.lower()) and rows:
+            return np.full(shape, min(rows))  # of the sequences that the other inputs hold
+        positive = "scale" in name.lower() or any(
+            _POSITIVE_INPUTS.get(node.op_type) == position for node, position in uses
+        )
         if dtype.is_integer:  # bytes are pixels or quantised values; wider types may index what was not found
             low, high = (dtype.min, dtype.max) if dtype.bits <= 8 else (0, 1 + 3 * positive)
             return rng.integers(1 if positive else int(low), int(high), shape, endpoint=True)

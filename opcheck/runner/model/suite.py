@@ -21,7 +21,6 @@ from opcheck.errors import InvalidModelError, UsageError
 from opcheck.files import write_bytes
 from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.case import Case, DataSet, Value
-from opcheck.runner.machine import threads_each, usable_cores
 from opcheck.runner.model.cases import WHOLE, pieces
 from opcheck.runner.model.draw import draw_inputs
 from opcheck.runner.model.files import read_inputs, read_model
@@ -102,6 +101,8 @@ def blaming(request: Request) -> Iterator[None]:
     except InvalidModelError as error:
         way_out = "" if request.inputs else " If the random inputs are at fault, give --shape or --inputs."
         raise UsageError(f"{request.model} cannot run: {str(error).rstrip('.')}.{way_out}") from error
+    except MemoryError as error:
+        raise UsageError(f"{request.model} does not fit in memory. Try smaller inputs.") from error
     except OSError as error:
         raise UsageError(
             f"cannot keep the model's activations: {error}. Set OPCHECK_CACHE to a folder with room."
@@ -175,7 +176,7 @@ def _build(
 
 
 def _describe(case: Case, graph: Graph) -> Description:
-    if len(case.model.graph.node) != 1:
+    if not case.name.startswith("node"):
         return Description(case.name, GRAPH_OP, standing="self-only")
     [node] = case.model.graph.node
     fed = list(dict.fromkeys(filter(None, node.input)))
@@ -188,8 +189,8 @@ def _corroborated(suite: ModelSuite) -> ModelSuite:
     nodes = [description for description in suite.index if description.op != GRAPH_OP]
     if not nodes:
         return suite
-    plan = Plan(suite, nodes, ["base"], [_WITNESS], BackendOptions(threads_each(usable_cores())))
-    with Pool(plan, min(usable_cores(), 4), _WITNESS_SECONDS) as pool:
+    plan = Plan(suite, nodes, ["base"], [_WITNESS], BackendOptions(threads=1))
+    with Pool(plan, 1, _WITNESS_SECONDS) as pool:
         pool.start()
         agreed = {result.case for batch in pool.results() for result in batch if result.status == "pass"}
     index = [replace(d, standing="corroborated") if d.name in agreed else d for d in suite.index]

@@ -1,17 +1,20 @@
 """Looks a model's operator versions and dtypes up in a backend's stored results, and runs nothing."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnx import TypeProto
 
-from opcheck import schemas, store
+from opcheck import dtypes, schemas, store
 from opcheck.errors import InvalidModelError, UsageError
 from opcheck.records import Result, read_run
 from opcheck.runner.model.files import read_model
 from opcheck.runner.model.graph import Graph, inferred_types, nested_nodes
 from opcheck.runner.values import type_name
+
+Key = tuple[str, str, int | None, str]  # operator, domain, version and first dtype
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,16 @@ class Cell:
     domain: str
     version: int | None  # None where no schema is known
     dtype: str  # as in a result; `?` where the model does not tell
+    dtypes: frozenset[str]  # the element types of all inputs and outputs, as far as they are known
+
+    @property
+    def key(self) -> Key:
+        return self.op, self.domain, self.version, self.dtype
+
+    def evidence(self, stored: dict[Key, list[Result]]) -> list[Result]:
+        """The results that use no other types, provided that between them they use each of these."""
+        results = [result for result in stored.get(self.key, []) if self.dtypes.issuperset(result.dtypes)]
+        return results if self.dtypes <= {name for result in results for name in result.dtypes} else []
 
 
 def needed_cells(path: Path) -> Counter[Cell]:
@@ -38,11 +51,13 @@ def needed_cells(path: Path) -> Counter[Cell]:
             schema = schemas.resolve(domain, node.op_type, graph.opsets.get(domain, 1))
             first = next(filter(None, (*node.input[:1], *node.output)), "")
             dtype = type_name(types.get(first, TypeProto()))
-            cells[Cell(node.op_type, domain, schema.since_version if schema else None, dtype)] += 1
+            names = " ".join(type_name(types[n]) for n in (*node.input, *node.output) if n in types)
+            elements = frozenset(re.findall(r"\w+", names)).intersection(dtypes.BY_NAME)
+            cells[Cell(node.op_type, domain, schema.since_version if schema else None, dtype, elements)] += 1
     return cells
 
 
-def stored_evidence(backend: str) -> dict[Cell, list[Result]]:
+def stored_evidence(backend: str) -> dict[Key, list[Result]]:
     """By cell, the latest stored result of each case and variant that ran the operator's own node."""
     runs = [run for run in store.stored_runs() if backend in run.header.backends]
     if not runs:
@@ -57,5 +72,5 @@ def stored_evidence(backend: str) -> dict[Cell, list[Result]]:
     evidence = defaultdict(list)
     for result in latest.values():
         if not result.expanded and result.status not in ("skipped", "disputed") and result.phase != "load":
-            evidence[Cell(result.op, result.domain, result.version, result.dtype or "?")].append(result)
+            evidence[result.op, result.domain, result.version, result.dtype or "?"].append(result)
     return dict(evidence)

@@ -57,11 +57,21 @@ def _visit(graph: Graph, place: int, alive: dict[str, Value], stand_in: str) -> 
     model, unknown = graph.cut([node], inputs, graph.results(node)), ""
     try:
         expected = _expect_in_blocks(model, list(inputs.values()))
-    except (UnsupportedError, UndecidedError) as error:
-        unknown = f"the oracle cannot compute it ({error}), so {stand_in} did"
-        expected = _ask(stand_in, graph, node, inputs, str(error))
-    except InvalidModelError as error:
-        raise InvalidModelError(str(error).replace(f"{node.op_type} node #0", label(node))) from error
+    except (UnsupportedError, UndecidedError, InvalidModelError) as error:
+        # Runtimes accept small breaches of the spec, and models rely on that.
+        cause = str(error).replace(f"{node.op_type} node #0", label(node))
+        unknown = f"the oracle cannot compute it ({cause}), so {stand_in} did"
+        answer = _ask(stand_in, graph, node, inputs)
+        if isinstance(answer, DataSet):
+            expected = answer
+        elif isinstance(error, InvalidModelError):
+            raise InvalidModelError(cause) from error
+        else:
+            raise UsageError(
+                f"cannot compute {label(node)}, which the rest of the model needs. The oracle: {cause}. "
+                f"{stand_in}: {answer.rstrip('.')}. Name a backend that runs it with --stand-in, "
+                "or use --check-support, which runs nothing."
+            ) from error
     outputs = dict(zip(graph.results(node), expected.outputs, strict=True))
     graph.types |= _types(model, outputs)
     draws = judge_random(Case("", model, []), expected, expected.outputs) is not None
@@ -92,8 +102,8 @@ def _expect_in_blocks(model: ModelProto, inputs: list[Any]) -> DataSet:
     return DataSet(inputs, [joined], [np.concatenate(bounds, -1)])
 
 
-def _ask(stand_in: str, graph: Graph, node: NodeProto, inputs: dict[str, Value], cause: str) -> DataSet:
-    """In a worker, where the backend is free to crash."""
+def _ask(stand_in: str, graph: Graph, node: NodeProto, inputs: dict[str, Value]) -> DataSet | str:
+    """The backend's outputs, or why it gave none. It runs in a worker, where it is free to crash."""
     fed = {name: value for name, value in inputs.items() if not graph.is_literal(name)}
     declared = {info.name: info.type for info in (*graph.model.graph.value_info, *graph.model.graph.output)}
     model = graph.cut([node], fed, graph.results(node), inputs)
@@ -104,11 +114,7 @@ def _ask(stand_in: str, graph: Graph, node: NodeProto, inputs: dict[str, Value],
         Case("", model, [question]), Description("", node.op_type), stand_in, "base", _STAND_IN_SECONDS
     )
     if not seen.outputs or len(seen.outputs[0]) != len(question.outputs):
-        raise UsageError(
-            f"cannot compute {label(node)}, which the nodes after it need. The oracle: {cause}. "
-            f"{stand_in}: {seen.result.message.rstrip('.')}. Name a backend that runs it with --stand-in, "
-            "or use --check-support, which runs nothing."
-        )
+        return seen.result.message
     outputs = [from_python(value, TypeProto()) for value in seen.outputs[0]]
     return replace(question, outputs=outputs, allowances=[UNSCORED] * len(outputs))
 

@@ -47,6 +47,8 @@ def case_files(case: Case) -> dict[str, bytes]:
     """The contents of the case's files, by their paths inside its folder."""
     graph = case.model.graph
     settings: dict[str, Any] = {"rtol": case.rtol, "atol": case.atol, "standing": case.standing}
+    if case.undecided:
+        settings["undecided"] = case.undecided
     if case.node is not None:
         settings |= {
             "expanded": case.expanded,
@@ -212,7 +214,7 @@ def _parse_settings(data: bytes) -> dict[str, Any]:
             raise ValueError(f"{key} is {number!r}, and must be a finite number of at least 0")
     if settings.get("standing", "official") not in get_args(Standing):
         raise ValueError(f"standing must be one of {', '.join(get_args(Standing))}")
-    fields = {key: settings[key] for key in ("rtol", "atol", "standing") if key in settings}
+    fields = {key: settings[key] for key in ("rtol", "atol", "standing", "undecided") if key in settings}
     if isinstance(settings.get("node"), dict):
         fields["node"] = json_format.ParseDict(settings["node"], NodeProto())
         fields["expanded"] = bool(settings.get("expanded"))

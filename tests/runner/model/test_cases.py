@@ -121,6 +121,20 @@ def test_every_kind_of_node_can_be_cut_out(text):
     assert whole(results) == {"pass"}
 
 
+def test_a_node_that_bends_the_spec_is_computed_by_the_stand_in_and_not_judged():
+    text = "g (float[4] x) => (float[4] y) { r = Relu<__hint = 1>(x) y = Neg(r) }"
+    statuses = {r.op: r.status for r in results_of(model_of(text), ["onnxruntime"])}
+    assert statuses == {"Relu": "skipped", "Neg": "pass", "(graph)": "skipped"}
+
+
+def test_an_output_whose_shape_may_vary_is_left_out_and_said_to_be():
+    text = """g (float[99] x) => (int64[] n, float[99] y) {
+        r = RandomNormalLike(x) m = Less(r, x) n = NonZero(m) y = Neg(x) }"""
+    suite = open_model(Request(save(model_of(text))))
+    assert [info.name for info in suite.load("whole_model").model.graph.output] == ["y"]
+    assert suite.notes["whole_model"].startswith("n is left out")
+
+
 def test_a_draw_is_judged_as_one_and_what_follows_it_still_is_judged():
     text = "g (float[4000] x) => (float[4000] y) { r = RandomNormalLike(x) a = Add(x, r) y = Tanh(a) }"
     results = results_of(model_of(text))
