@@ -139,7 +139,7 @@ def _in_older_opset(case: Case, node: NodeProto, attributes: dict[str, Any]) -> 
 
 
 def _explicit_pads(case: Case, node: NodeProto, attributes: dict[str, Any]) -> Case:
-    """Pooling with the pads that the text's formula gives for SAME."""
+    """MaxPool of an input padded with its least value, by as much as the text's formula gives for SAME."""
     if not attributes.get("auto_pad", b"").startswith(b"SAME"):
         return case
     image = np.array([dim.dim_value for dim in case.model.graph.input[0].type.tensor_type.shape.dim[2:]])
@@ -148,7 +148,10 @@ def _explicit_pads(case: Case, node: NodeProto, attributes: dict[str, Any]) -> C
     )
     total = (image - 1) // stride * stride + (kernel - 1) * dilation + 1 - image
     halves = [total // 2, total - total // 2][:: 1 if attributes.pop("auto_pad") == b"SAME_UPPER" else -1]
-    return _with_nodes(case, [_like(node, attributes | {"pads": np.ravel(halves).tolist()})])
+    widths = [0, 0, *halves[0].tolist(), 0, 0, *halves[1].tolist()]
+    lines = [f"widths = Constant <value_ints = {widths}> ()", "least = ReduceMin <keepdims = 0> (X)"]
+    pool = helper.make_node("MaxPool", ["padded"], node.output, **attributes)
+    return _with_nodes(case, [*_nodes(*lines, "padded = Pad(X, widths, least)"), pool])
 
 
 def _integer_product(case: Case, node: NodeProto, attributes: dict[str, Any]) -> Case:

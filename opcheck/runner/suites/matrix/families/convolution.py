@@ -1,6 +1,7 @@
 """Convolutions, and Col2Im."""
 
 import math
+from dataclasses import replace
 
 from opcheck import dtypes
 from opcheck.runner.suites.matrix.draft import Draft
@@ -24,6 +25,8 @@ def _channels(c: Draft, channels: int) -> tuple[int, int]:
 
 def _kernel_geometry(c: Draft, rank: int) -> Geometry:
     slide = geometry(c, rank)
+    if (c.op, c.version) == ("ConvTranspose", 1) and slide.auto_pad.startswith("SAME"):
+        slide = replace(slide, kernel=[size | 1 for size in slide.kernel])  # both sides get equal pads
     c.option("kernel_shape", {"inferred": None, "given": slide.kernel})
     # The first versions say that SAME keeps the size, whatever the stride.
     c.require(c.version > 1 or not slide.auto_pad.startswith("SAME") or max(slide.strides) == 1)
@@ -109,12 +112,11 @@ def conv_transpose(c: Draft) -> None:
     c.require(not same or min(cuts) >= 0)
     # The first version's formula and its attribute's text put an odd pad on opposite sides.
     if not any(slide.pads) and slide.auto_pad != "VALID" and c.flag("output_shape"):
-        cuts = ([2, 0, 2] if c.version == 1 else [1, 3, 2])[:rank]
+        cuts = ([2, 0, 0] if c.version == 1 else [1, 1, 0])[:rank]
         c.require(c.version > 1 or not same)
         c.set("output_shape", [size - cut for size, cut in zip(whole, cuts, strict=True)])
         # Shape inference gives up on an output that is smaller than the input.
         c.require(all(size - cut >= n for size, cut, n in zip(whole, cuts, shape[2:], strict=True)))
-    c.require(c.version > 1 or not same or not any(cut % 2 for cut in cuts))
     _operands(c, shape, (shape[1], filters // group, *slide.kernel), filters, edge)
 
 

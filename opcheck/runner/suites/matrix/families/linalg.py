@@ -138,7 +138,11 @@ def einsum(c: Draft) -> None:
     else:
         equation = c.choose("equation", _EQUATIONS)
         c.require(equation.islower() or "upper case" in str(c.cell.schema.doc))
-        sizes = _SIZES | (c.shape({}, empty={"i": 0}, large={"i": 19, "j": 37}) if c.dtype.is_float else {})
+        sizes = _SIZES | (
+            c.shape({}, empty={"i": 0}, large={"i": 29, "j": 37})
+            if c.dtype.bits > 16 or c.dtype.is_float
+            else {}
+        )
         terms = equation.replace(" ", "").replace("...", "bl").partition("->")[0].split(",")
         shapes = [tuple(sizes[letter] for letter in term) for term in terms]
     c.set("equation", equation)
@@ -156,7 +160,14 @@ def einsum(c: Draft) -> None:
 def determinant(c: Draft) -> None:
     edge = c.edge("zero_diagonal", "tiny_pivot", "singular")
     *batch, size = c.shape(
-        (2, 4), plain=(3,), ones=(2, 1), two=(3, 2), rank5=(2, 1, 3, 3), empty=(0, 3), large=(3, 9)
+        (2, 4),
+        plain=(3,),
+        ones=(2, 1),
+        two=(3, 2),
+        rank5=(2, 1, 3, 3),
+        empty=(0, 3),
+        nine=(3, 9),
+        large=(135, 3),
     )
     # A dominant entry in each row keeps the matrix well conditioned, and their order makes rows swap.
     matrices = c.draw((*batch, size, size), -1 / size, 1 / size, dtype=dtypes.FLOAT64)

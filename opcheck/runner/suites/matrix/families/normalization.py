@@ -50,7 +50,7 @@ def batch_normalization(c: Draft) -> None:
     parameters = shape[1:2] or (1,)
     if c.version == 7 and not c.option("spatial", [None, 0]):
         parameters = shape[1:]
-    c.option("momentum", [None, 0.625])
+    c.option("momentum", [None, 0.625], crossed=bool(training))
     if training:
         c.require(0 not in shape)
         c.output("running_mean")

@@ -89,7 +89,10 @@ def _pooled_values(c: Draft, shape: Shape, edge: str, terms: int) -> Array:
             values = c.draw(shape)
             values[:, :1] = -math.inf if c.dtype.is_float else c.dtype.min
             return values
-    return c.draw(shape, edge=edge)
+    values = c.draw(shape, edge=edge)
+    if not edge and values.size > 1000:  # the peak comes last, so that a loop which stops short of it shows
+        values.flat[-1] = 99
+    return values
 
 
 def _pooling_edge(c: Draft) -> str:
@@ -165,17 +168,21 @@ def global_pool(c: Draft) -> None:
             rank6=(2, 3, 2, 1, 3, 2),
             ones=(2, 3, 1, 1),
             empty=(0, 3, 4, 5),
-            large=(1, 3, 19, 23),
+            large=(3, 45, 5, 7),
+            wide=(1, 3, 19, 23),
             huge=(1, 5, 67, 71),
         )
-    c.set(0, _pooled_values(c, shape, edge, math.prod(shape[2:])))
+    values = _pooled_values(c, shape, edge, math.prod(shape[2:]))
+    if c.op == "GlobalMaxPool" and values.size and not edge:
+        values.flat[-1] = 5  # a maximum in the tail of a vector loop
+    c.set(0, values)
 
 
 @declare("MaxUnpool")
 def unpool(c: Draft) -> None:
     edge = c.edge("negative", "extremes")
     shape = c.shape((2, 3, 3, 4), line=(2, 3, 5), volume=(1, 2, 2, 3, 2), large=(1, 3, 19, 23))
-    slide = geometry(c, len(shape) - 2)
+    slide = geometry(c, len(shape) - 2, strided=not c.flag("may_overlap"))
     c.set("kernel_shape", slide.kernel)
     image = [(count - 1) * slide.strides[axis] - slide.room(axis, 0) for axis, count in enumerate(shape[2:])]
     if c.present("output_shape"):

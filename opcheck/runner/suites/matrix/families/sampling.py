@@ -54,7 +54,7 @@ def affine_grid(c: Draft) -> None:
 @declare("RoiAlign")
 def roi_align(c: Draft) -> None:
     """Every sample lies inside the image, since the spec is silent on the others."""
-    channels, regions = c.shape((2, 3), empty=(2, 0), large=(19, 3))
+    channels, regions = c.shape((2, 3), empty=(2, 0), large=(45, 3))
     mode = c.option("mode", [None, "max"], crossed=True)
     shifted = c.option("coordinate_transformation_mode", [None, "output_half_pixel"]) == "half_pixel"
     height, width = c.option("output_height", [None, 2]), c.option("output_width", [None, 3])
@@ -75,7 +75,7 @@ def roi_align(c: Draft) -> None:
 def max_roi_pool(c: Draft) -> None:
     """Bins are made of blocks that peak in their middle, since the spec does not say where a bin ends."""
     edge = c.edge("negative")
-    channels = c.shape(2, large=7)
+    channels = c.shape(2, large=19)
     height, width = c.choose("pooled_shape", [(2, 3), (1, 1), (2, 1)])
     c.set("pooled_shape", [height, width])
     scale = c.option("spatial_scale", [None, 0.5])

@@ -10,7 +10,13 @@ from opcheck.runner.suites.matrix.registry import declare
 @declare("DFT")
 def dft(c: Draft) -> None:
     shape = c.shape(
-        (2, 6, 8), line=(2, 16), odd=(2, 7, 5), rank6=(2, 3, 2, 3, 4), large=(2, 4, 131), huge=(1, 3, 1024)
+        (2, 6, 8),
+        line=(2, 16),
+        odd=(2, 7, 5),
+        rank6=(2, 3, 2, 3, 4),
+        large=(3, 5, 67),
+        huge_prime=(2, 4, 131),
+        huge=(1, 3, 1024),
     )
     inverse, onesided = c.option("inverse", [None, 1], crossed=True), c.option("onesided", [None, 1])
     last = len(shape) - 1
