@@ -27,7 +27,6 @@ from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-import onnx
 from onnx import NodeProto, TypeProto, helper
 from onnx.defs import OpSchema
 
@@ -87,7 +86,7 @@ def _signature(domain: str, op: str, version: int) -> Signature:
             for p in parameters
         }
 
-    schema = onnx.defs.get_schema(op, version, domain)
+    schema = next(s for s in schemas.versions(domain, op) if s.since_version == version)
     attributes = schema.attributes
     defaults = {
         n: helper.get_attribute_value(a.default_value) for n, a in attributes.items() if a.default_value.type
@@ -95,7 +94,7 @@ def _signature(domain: str, op: str, version: int) -> Signature:
     return Signature(
         formals(schema.inputs),
         formals(schema.outputs),
-        {name: attribute.type.value for name, attribute in attributes.items()},
+        {name: int(attribute.type) for name, attribute in attributes.items()},  # type: ignore[call-overload]
         {name: value.decode() if isinstance(value, bytes) else value for name, value in defaults.items()},
     )
 

@@ -50,6 +50,7 @@ def plan(declaration: Declaration, cell: Cell, seed: int) -> list[Draft]:
     planner.cross({})
     if cell.is_lead:
         planner.each_alone(lambda choice, label: True)
+        planner.pack(_is_option)  # those that are not valid alone
         planner.pair(_is_option, _is_option)
         special = ("edge", "shape") if cell.is_latest else ("edge",)
         planner.pair(lambda choice: choice.kind in special, _is_option)
@@ -112,6 +113,10 @@ class _Planner:
         for pick, choice, context in self._discovered():
             if wanted(choice):
                 self._cover(frozenset([pick]), context, uncovered)
+                # Some values are valid only beside another option.
+                for helper in [known for known, (other, _) in self.known.items() if _is_option(other)]:
+                    if frozenset([pick]) not in self.covered:
+                        self._run(context | dict([helper, pick]), target=frozenset([pick]))
 
     def pair(self, first: Callable[[Choice], bool], second: Callable[[Choice], bool]) -> None:
         """Every pair of values of two choices, several pairs to a case."""

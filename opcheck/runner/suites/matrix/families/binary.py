@@ -158,8 +158,12 @@ def comparison(c: Draft) -> None:
     pool = c.draw((5,), edge=edge) if edge else c.draw((4,))  # few values, so that some pairs are equal
     if edge == "extremes" and c.dtype.is_integer:
         pool[:2] = c.dtype.min, c.dtype.max
-    c.set(0, samples.from_pool(c.rng, c.dtype, left, pool))
-    c.set(1, samples.from_pool(c.rng, c.dtype, right, pool))
+    a, b = samples.from_pool(c.rng, c.dtype, left, pool), samples.from_pool(c.rng, c.dtype, right, pool)
+    if a.size > 1000:  # the last result is true, so that a loop which stops short of it shows
+        low, high = np.sort(pool)[[0, -1]]
+        a.flat[-1], b.flat[-1] = {"Greater": (high, low), "Less": (low, high)}.get(c.op, (low, low))
+    c.set(0, a)
+    c.set(1, b)
 
 
 @declare("And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
