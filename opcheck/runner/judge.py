@@ -115,7 +115,7 @@ def _compare_tensor(where: str, actual: Array, expected: Array, limit: Array | T
     if actual.shape != expected.shape:
         return Verdict(f"{where}: shape {actual.shape}, expected {expected.shape}")
     inexact = dtype.kind in ("float", "complex")
-    if dtype is not dtypes.STRING and actual.tobytes() == expected.tobytes():
+    if dtype is not dtypes.STRING and _same_bits(actual, expected):
         return Verdict("", 0.0, 0.0) if inexact else Verdict()
     error, wrong = element_errors(actual, expected, limit)
     ulp = _in_ulp(error, expected, dtype) if inexact else None
@@ -132,6 +132,12 @@ def _compare_tensor(where: str, actual: Array, expected: Array, limit: Array | T
     if np.isfinite(error[worst]):
         message += f" (off by {error[worst]:.3g}, {ulp[worst]:.3g} ULP)"
     return Verdict(message, float(error[worst]), float(ulp[worst]))
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    if a.size < 1 << 20 or a.itemsize > 8:
+        return a.tobytes() == b.tobytes()
+    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))  # without two large copies
 
 
 def element_errors(actual: Array, expected: Array, limit: Array | Tolerance | None) -> tuple[Array, Array]:
