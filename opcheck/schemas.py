@@ -37,9 +37,16 @@ def custom_history() -> dict[tuple[str, str], list[OpSchema]]:
 
 
 def register(schema: OpSchema) -> None:
-    """Adds a version of a custom operator, for opcheck and for onnx's checker."""
-    defs.register_schema(schema)
+    """Adds a version of a custom operator.
+
+    It stays out of onnx's own registry, where a name in two domains makes `import onnx.reference` fail.
+    """
     insort(_custom.setdefault((schema.domain, schema.name), []), schema, key=lambda s: s.since_version)
+
+
+def is_registered(domain: str, op: str) -> bool:
+    """Among the plugins loaded so far."""
+    return (domain, op) in _custom
 
 
 def versions(domain: str, op: str) -> list[OpSchema]:

@@ -72,7 +72,7 @@ class Domain:
         for name in names:
             if not isinstance(name, str):
                 raise PluginError('declare takes the names of operators, as in @domain.declare("MyOp")')
-            if not defs.has(name, self.name):
+            if not schemas.is_registered(self.name, name):
                 raise PluginError(
                     f"{self.name} has no operator {name} to declare inputs for; define it first"
                 )

@@ -18,7 +18,7 @@ NUMBERS = count()
 
 @pytest.fixture
 def domain():
-    """A fresh one, since onnx keeps a schema for the life of the process."""
+    """A fresh one, since an operator stays for the life of the process."""
     return Domain(f"test.domain{next(NUMBERS)}")
 
 

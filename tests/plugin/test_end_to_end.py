@@ -90,6 +90,18 @@ def test_an_entry_point_serves_spawned_workers_and_the_python_api():
     assert python("-c", script, PYTHONPATH=site).stdout == "[2. 4.]\n"
 
 
+def test_a_plugin_that_reuses_a_name_leaves_onnxs_operator_and_runtimes_alone():
+    write("opcheck.toml", 'plugins = "acme_ops"')
+    write("acme_ops.py", GELU.format(imports="", factor=5))
+    rows = run(*MATRIX, "--ops", "Gelu", "--backend", "numpy,reference")
+    assert {row["status"] for row in rows if row["backend"] == "numpy"} == {"pass"}
+    assert {(r.get("domain", ""), r["standing"]) for r in rows} == {
+        ("", "corroborated"),
+        ("com.acme", "self-only"),
+    }
+    assert {r["status"] for r in rows if r["backend"] == "reference" and r.get("domain")} == {"unsupported"}
+
+
 def test_the_cached_cases_follow_a_file_that_the_plugin_imports():
     write("pyproject.toml", '[tool.opcheck]\nplugins = "ops/random.py"')  # not the library's `random`
     write("ops/random.py", GELU.format(imports="from acme_factors import FACTOR", factor="FACTOR"))
