@@ -143,6 +143,11 @@ def _scatter(operands: Sequence[Array], params: Params, shape: Shape, dtype: DTy
     return result.reshape(shape)
 
 
+def _accumulator(dtype: DType, count: int) -> Any:
+    """NumPy sums in pairs only along memory. Otherwise a long float32 sum drifts."""
+    return np.float64 if dtype.is_float and count > 1024 else dtype.numpy
+
+
 def _reduce(operands: Sequence[Array], params: Params, shape: Shape, dtype: DType) -> Array:
     (x,), (combiner, axes) = operands, params
     combine = _ELEMENTWISE[combiner]
@@ -150,7 +155,8 @@ def _reduce(operands: Sequence[Array], params: Params, shape: Shape, dtype: DTyp
         return np.full(shape, identity_of(combiner, dtype), dtype.numpy)
     taps = x.size // math.prod(shape)
     if taps > 128 or x.size < 256 * taps:
-        return combine.reduce(x, axes, dtype.numpy, keepdims=True)
+        pairwise = x.flags.c_contiguous and axes[0] == x.ndim - len(axes)
+        return combine.reduce(x, axes, dtype.numpy if pairwise else _accumulator(dtype, taps), keepdims=True)
     # NumPy reduces short axes slowly, so go over whole arrays, one tap at a time.
     leading = np.moveaxis(x, axes, range(len(axes)))
     first, *others = np.ndindex(leading.shape[: len(axes)])
@@ -161,7 +167,8 @@ def _reduce(operands: Sequence[Array], params: Params, shape: Shape, dtype: DTyp
 
 
 def _scan(operands: Sequence[Array], params: Params, shape: Shape, dtype: DType) -> Array:
-    return _ELEMENTWISE[params[0]].accumulate(operands[0], params[1], dtype.numpy)
+    combiner, axis = params
+    return _ELEMENTWISE[combiner].accumulate(operands[0], axis, _accumulator(dtype, shape[axis]))
 
 
 def _argsort(operands: Sequence[Array], params: Params, shape: Shape, dtype: DType) -> Array:

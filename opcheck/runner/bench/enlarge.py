@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import isqrt
 from typing import TypeGuard
 
 import numpy as np
@@ -13,6 +14,8 @@ from opcheck.engine.targets import open_target
 from opcheck.errors import InvalidModelError
 from opcheck.runner.case import Case, DataSet, Value, fed_inputs
 
+_SEQUENTIAL, _MOST_STEPS = ("RNN", "GRU", "Scan"), 300  # their first axis is time
+_TRIAL = 5  # repeats
 _ELEMENTS = {"large": 1 << 20, "odd": 1_000_003}
 
 
@@ -23,16 +26,24 @@ def enlarged(case: Case, size: str) -> Case | None:
     for value in (*fed_inputs(model.graph), *model.graph.output):
         if value.type.HasField("tensor_type"):
             value.type.tensor_type.ClearField("shape")
-    inputs = case.data_sets[0].inputs
+    inputs, outputs = case.data_sets[0].inputs, case.data_sets[0].outputs
     for grown in _choices(inputs):
         try:
-            Session(model, open_target("numpy")).run(_repeated(inputs, grown, 5))
+            trial = Session(model, open_target("numpy")).run(_repeated(inputs, grown, _TRIAL))
         except InvalidModelError:
             continue
-        largest = max(value.size for value in (*case.data_sets[0].outputs, *inputs) if _has_axes(value))
-        repeats = max(_ELEMENTS[size] // largest, 1) | (size == "odd")
+        repeats = max(_ELEMENTS[size] // _largest([*outputs, *inputs]), 1)
+        if _largest(trial) > _TRIAL * _largest(outputs):  # two of the output's axes grow
+            repeats = isqrt(repeats)
+        if any(node.op_type in _SEQUENTIAL for node in model.graph.node):
+            repeats = min(repeats, _MOST_STEPS)
+        repeats |= size == "odd"
         return replace(case, model=model, data_sets=[DataSet(_repeated(inputs, grown, repeats), [])])
     return None
+
+
+def _largest(values: list[Value]) -> int:
+    return max((value.size for value in values if _has_axes(value)), default=1)
 
 
 def _has_axes(value: Value) -> TypeGuard[Array]:

@@ -33,9 +33,9 @@ def test_results_too_large_for_the_cache_are_right(dtype, shape):
 
 
 @pytest.mark.parametrize("shape", [(1_000_003,), (300_007, 3), (3, 300_007)], ids=str)
-def test_a_long_sum_stays_accurate(compiled, shape):
+def test_a_long_sum_stays_accurate(target, shape):
     axis = int(np.argmax(shape))
-    total = run_tensors(lambda x: x.sum(axis), np.full(shape, 0.1, np.float32), target=compiled)
+    total = run_tensors(lambda x: x.sum(axis), np.full(shape, 0.1, np.float32), target=target)
     np.testing.assert_allclose(total, 0.1 * shape[axis], rtol=1e-4)
 
 
