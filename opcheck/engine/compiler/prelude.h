@@ -265,6 +265,17 @@ INLINE $T erf_$T($T x) {
 #endif
 }
 
+INLINE $T pow_$T($T x, $T y) {
+#if defined __CUDA_ARCH__ || $bits == 64
+  return LIBM(pow$f)(x, y);
+#else
+  f32 magnitude = LIBM(fabsf)(x), half = y / 2, size = exp_f64(y * log_f64(magnitude));
+  size = (y == 0) | (x == 1) | ((x == -1) & (y == y)) ? 1 : size;
+  size = (LIBM(rintf)(y) == y) & (LIBM(rintf)(half) != half) ? LIBM(copysignf)(size, x) : size;
+  return (x < 0) & (magnitude < INF) & (LIBM(rintf)(y) != y) ? BITCAST(u32, f32, 0x7fc00000) : size;
+#endif
+}
+
 INLINE $T logaddexp_$T($T a, $T b) {
   return a == b ? a + ($T)0.6931471805599453 : max_$T(a, b) + log1p_$T(exp_$T(-LIBM(fabs$f)(a - b)));
 }

@@ -18,7 +18,9 @@ _SYMBOLS = {
     "eq": "==",
     "ne": "!=",
 }
-_IN_PRELUDE = frozenset({"exp", "expm1", "log", "log1p", "tanh", "erf", "max", "min", "mod", "logaddexp"})
+_IN_PRELUDE = frozenset(
+    {"exp", "expm1", "log", "log1p", "tanh", "erf", "max", "min", "mod", "pow", "logaddexp"}
+)
 _HALVES = {FLOAT16: "half", BFLOAT16: "bfloat"}
 
 

@@ -111,3 +111,13 @@ def test_float16_rounding_is_right_at_every_tie(compiled, step):
     assert_same(narrowed, wanted, "narrowed")
     assert_same(again, wanted.astype(np.float32), "an explicit cast survives fusion")
     assert_same(widened, halves.astype(np.float32), "widened")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_follow_ieee_754_for_every_sign_and_edge(compiled, dtype):
+    values = np.concatenate([edge_floats(dtype), np.array([2, 3, -2, -3, 7, -8], dtype)])
+    got = run_tensors(lambda x, y: x**y, values[:, None], values, target=compiled)
+    with np.errstate(all="ignore"):
+        wanted = (values[:, None].astype(np.float64) ** values).astype(dtype)
+    np.testing.assert_allclose(got, wanted, rtol=2 * np.finfo(dtype).eps)
+    assert (np.signbit(got) == np.signbit(wanted))[~np.isnan(wanted)].all()
