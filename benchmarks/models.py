@@ -47,6 +47,9 @@ def find_models(minilm: Path | None, light_only: bool) -> dict[str, Request]:
     for name in () if light_only else MINILM_FILES:
         if minilm:
             path = (minilm / "onnx" if (minilm / "onnx").is_dir() else minilm) / name
+            if not path.exists():
+                print(f"{path} is missing, and is left out.", file=sys.stderr)
+                continue
         else:
             from huggingface_hub import hf_hub_download
 
@@ -54,6 +57,25 @@ def find_models(minilm: Path | None, light_only: bool) -> dict[str, Request]:
         models[path.stem.replace("model", "minilm")] = Request(path, shapes=("input_ids=1x128",))
     light = Path(onnx.__file__).parent / "backend/test/data/light"
     return models | {p.stem.removeprefix("light_"): Request(p) for p in sorted(light.glob("*.onnx"))}
+
+
+def with_random_weights(request: Request, folder: Path) -> Request:
+    """A light model fills each weight with one number, which hides any mix-up of channels."""
+    model, rng = read_model(request.model)[0], np.random.default_rng(0)
+    graph = model.graph
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    fills = [node for node in graph.node if node.op_type == "ConstantOfShape" and node.input[0] in stored]
+    if not fills:
+        return request
+    for node in fills:
+        shape = onnx.numpy_helper.to_array(stored[node.input[0]])
+        weight = rng.random(shape, np.float32) - np.float32(0.5)
+        weight = weight * (12 * shape[0] / weight.size) ** 0.5 if len(shape) > 1 else weight / 2 + 0.75
+        graph.initializer.append(onnx.numpy_helper.from_array(weight.astype(np.float32), node.output[0]))
+        graph.node.remove(node)
+    model.ir_version = max(model.ir_version, 4)  # in which an initializer need not be an input
+    onnx.save(model, folder / request.model.name)
+    return Request(folder / request.model.name)
 
 
 def command(request: Request, backends: list[str], out: Path) -> list[str]:
@@ -81,7 +103,7 @@ def best_time(run: Callable[[], Any], budget: float) -> float:
     return min(times)
 
 
-def compare(name: str, request: Request, targets: list[str], budget: float) -> bool:
+def compare(name: str, request: Request, targets: list[str], budget: float, threads: int | None) -> bool:
     results = check(request, [PEER, *targets])
     case = open_model(request).load(WHOLE)
     [data] = case.data_sets
@@ -96,7 +118,7 @@ def compare(name: str, request: Request, targets: list[str], budget: float) -> b
             f"  {status:<9}",
         ]
         if status in ("pass", "skipped", "fail"):
-            prepared = open_backend(spec, BackendOptions()).prepare(case.model)
+            prepared = open_backend(spec, BackendOptions(threads)).prepare(case.model)
             output: Any = prepared.run(data.inputs)[0]
             seconds = best_time(lambda: prepared.run(data.inputs), budget)  # noqa: B023
             del prepared
@@ -168,6 +190,8 @@ def main() -> None:
     parser.add_argument("--light-only", action="store_true", help="only the models in the onnx package")
     parser.add_argument("--only", default="", help="parts of model names, separated by commas")
     parser.add_argument("--seconds", type=float, default=1.0, help="spent timing each model on each backend")
+    parser.add_argument("--threads", type=int, help="of each timed backend; NumPy's BLAS has its own setting")
+    parser.add_argument("--random-weights", action="store_true", help="in place of the light models' fills")
     parser.add_argument("--memory", action="store_true", help="measure memory instead; needs Linux")
     arguments = parser.parse_args()
     targets, parts = arguments.targets.split(","), arguments.only.split(",")
@@ -175,10 +199,18 @@ def main() -> None:
     models = {name: request for name, request in models.items() if any(part in name for part in parts)}
     if not models:
         parser.error(f"no model's name contains {arguments.only}")
-    if arguments.memory:
-        return print_memory(models, targets)
-    print(f"{'model':<17}{'backend':<12}{'nodes':>8}{'stages':>8}  {'whole':<9}   max gap        ms   ratio")
-    verdicts = [compare(name, request, targets, arguments.seconds) for name, request in models.items()]
+    with TemporaryDirectory() as folder:
+        if arguments.random_weights:
+            models = {name: with_random_weights(request, Path(folder)) for name, request in models.items()}
+        if arguments.memory:
+            return print_memory(models, targets)
+        print(
+            f"{'model':<17}{'backend':<12}{'nodes':>8}{'stages':>8}  {'whole':<9}   max gap        ms   ratio"
+        )
+        verdicts = [
+            compare(name, request, targets, arguments.seconds, arguments.threads)
+            for name, request in models.items()
+        ]
     sys.exit(0 if all(verdicts) else 1)
 
 
