@@ -11,6 +11,7 @@ from opcheck.dtypes import DType
 from opcheck.engine import registry
 from opcheck.engine.registry import Function
 from opcheck.errors import PluginError, did_you_mean
+from opcheck.plugin.guards import checked_declaration, checked_definition
 from opcheck.plugin.schema import schema_of
 from opcheck.runner.oracle.families import share_family
 from opcheck.runner.suites.matrix.registry import Declaration, declare
@@ -58,12 +59,15 @@ class Domain:
             if other := registry.implementation(self.name, name, since):
                 raise PluginError(f"{label}-{since} is already defined, in {other.__module__}")
             try:
-                schemas.register(schema_of(function, self.name, name, since, inputs, outputs, types))
+                schema = schema_of(function, self.name, name, since, inputs, outputs, types)
             except (PluginError, defs.SchemaError) as error:
                 raise PluginError(f"{label}: {error}") from error
+            schemas.register(schema)
             if rounds_like:
                 share_family(label, rounds_like)
-            return registry.operator(name, since=since, until=since + 1, domain=self.name)(function)
+            claim = registry.operator(name, since=since, until=since + 1, domain=self.name)
+            claim(checked_definition(function, schema))
+            return function
 
         return register
 
@@ -76,4 +80,4 @@ class Domain:
                 raise PluginError(
                     f"{self.name} has no operator {name} to declare inputs for; define it first"
                 )
-        return declare(*names, domain=self.name)
+        return lambda declaration: declare(*names, domain=self.name)(checked_declaration(declaration))

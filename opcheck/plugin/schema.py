@@ -80,8 +80,8 @@ def _attribute(parameter: Parameter) -> OpSchema.Attribute:
     if get_origin(hint) in (Union, UnionType) and len(others := set(get_args(hint)) - {NoneType}) == 1:
         [hint] = others
     is_list = get_origin(hint) in (list, tuple, Sequence)
-    element = next(iter(get_args(hint)), None) if is_list else hint
-    kind = (_LISTS if is_list else _SINGLE).get(element)  # type: ignore[arg-type]
+    element: Any = next(iter(get_args(hint)), None) if is_list else hint
+    kind = (_LISTS if is_list else _SINGLE).get(element)
     if kind is None:
         raise PluginError(
             f"annotate the attribute {name} as int, bool, float, str, Tensor or a list of int, float or str"
@@ -89,13 +89,13 @@ def _attribute(parameter: Parameter) -> OpSchema.Attribute:
     if default is parameter.empty or default is None:
         return OpSchema.Attribute(name, kind, required=default is not None)
     values = default if is_list and isinstance(default, list | tuple) else [default]
-    accepted = {float: (int, float), bool: (int,)}.get(element, element)  # type: ignore[arg-type]
+    accepted: Any = {float: (int, float), bool: (int,)}.get(element, element)
     if (
         element is Tensor
         or is_list != (values is default)
         or not all(isinstance(v, accepted) for v in values)
     ):
         raise PluginError(f"the attribute {name} cannot default to {default!r}, given its annotation")
-    values = [int(value) if element is bool else element(value) for value in values]  # type: ignore[misc]
-    proto = helper.make_attribute(name, values if is_list else values[0], attr_type=kind.value)
+    values = [int(value) if element is bool else element(value) for value in values]
+    proto = helper.make_attribute(name, values if is_list else values[0], attr_type=kind.value)  # type: ignore[attr-defined]
     return OpSchema.Attribute(name, proto)

@@ -9,7 +9,7 @@ from typing import Any
 
 from opcheck.domains import selecting_names
 from opcheck.errors import UsageError, did_you_mean
-from opcheck.runner.suites import DEFAULT_SEED, MATRIX, open_suite
+from opcheck.runner.suites import DEFAULT_SEED, MATRIX, OFFICIAL, open_suite
 from opcheck.runner.suites.protocol import UNKNOWN_OP, Description, Suite
 
 _SHORT_NAMES = {
@@ -106,7 +106,12 @@ def select(suite: Suite, selection: Selection) -> Chosen:
     for option, keep in _filters(selection, index):
         cases = [case for case in cases if keep(case)]
         if not cases:
-            raise UsageError(f"no case of suite {suite.name} is left after {option}. See `opcheck list`.")
+            hint = (
+                f", or try --suite {MATRIX}" if suite.name == OFFICIAL and option.startswith("--ops ") else ""
+            )
+            raise UsageError(
+                f"no case of suite {suite.name} is left after {option}. See `opcheck list`{hint}."
+            )
     if not cases:
         raise UsageError(f"suite {suite.name} holds no case.")
     untested = tuple(sorted(set(selection.ops) - _names_in(cases)))

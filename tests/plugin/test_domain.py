@@ -7,8 +7,9 @@ from onnx import helper
 
 from opcheck import schemas
 from opcheck.errors import InvalidModelError, PluginError
-from opcheck.plugin import FLOATS, Domain, Node, Tensor
+from opcheck.plugin import FLOATS, Domain, Node, Tensor, dtypes
 from opcheck.report import spec
+from opcheck.runner.suites.matrix import generate, registry
 from tests.engine.support import run_op
 
 X = np.float32([1, 2])
@@ -110,3 +111,28 @@ def test_nothing_is_defined_twice_or_declared_without_a_definition(domain):
     domain.operator("Op", **PLAIN)(lambda x: x)
     with pytest.raises(PluginError, match="Op-1 is already defined"):
         domain.operator("Op", **PLAIN)(lambda x: x)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: None, "returns None as Y"),
+        (lambda x: x.to_host(), "returns ndarray as Y"),
+        (lambda x: x.cast(dtypes.FLOAT64), "must be a Tensor of float32"),
+        (lambda x: (x, x), "returns 2 values"),
+    ],
+)
+def test_an_output_that_the_schema_does_not_describe_is_an_error(domain, function, message):
+    domain.operator("Op", **PLAIN)(function)
+    with pytest.raises(PluginError, match=message):
+        run_op("Op", X, domain=domain.name)
+
+
+def test_a_failing_declaration_is_named_with_its_line(domain):
+    domain.operator("Op", **PLAIN)(lambda x: x)
+    domain.declare("Op")(lambda c: c.tensor("Z", (3,)))
+    try:
+        with pytest.raises(PluginError, match=r"Op fails for .*KeyError: 'Z', at .*test_domain.py:\d+"):
+            generate.generate(domain.name, "Op", 0)
+    finally:
+        del registry.declarations()[domain.name, "Op"]  # or it would join other tests' matrix suites
