@@ -150,7 +150,8 @@ def einsum(c: Draft) -> None:
         operands = [samples.big_integers(c.rng, c.dtype, shapes[0], 12), c.draw(shapes[1], -3, 3)]
     elif c.dtype.is_integer:
         c.require(len(shapes) < 3 or c.dtype.bits > 8)  # no sum may overflow
-        operands = [c.draw(shape, -3, 3) for shape in shapes]
+        pool = [1, 2, 3] if c.dtype.kind == "uint" else [-3, -1, 1, 2, 3]
+        operands = [samples.from_pool(c.rng, c.dtype, shape, pool) for shape in shapes]
     else:
         operands = [c.draw(shape, *((0.5, 1) if edge else (-2, 2))) for shape in shapes]
     c.feed("Inputs", *operands)

@@ -54,7 +54,7 @@ def affine_grid(c: Draft) -> None:
 @declare("RoiAlign")
 def roi_align(c: Draft) -> None:
     """Every sample lies inside the image, since the spec is silent on the others."""
-    channels, regions = c.shape((2, 3), empty=(2, 0), large=(45, 3))
+    channels, regions = c.shape((2, 3), empty=(2, 0), large=(91, 3))
     mode = c.option("mode", [None, "max"], crossed=True)
     shifted = c.option("coordinate_transformation_mode", [None, "output_half_pixel"]) == "half_pixel"
     height, width = c.option("output_height", [None, 2]), c.option("output_width", [None, 3])
@@ -88,7 +88,7 @@ def max_roi_pool(c: Draft) -> None:
 
 @declare("NonMaxSuppression")
 def non_max_suppression(c: Draft) -> None:
-    edge = c.edge("negative", "overlap_at_threshold")
+    edge = c.edge("negative", "close_scores", "overlap_at_threshold")
     if edge == "overlap_at_threshold":
         c.require("strictly greater" in str(c.cell.schema.doc))
         c.set("boxes", [[[0, 0, 2, 2], [0, 0, 2, 1], [5, 5, 6, 6]]])
@@ -105,7 +105,8 @@ def non_max_suppression(c: Draft) -> None:
             sides = sides * samples.from_pool(c.rng, c.dtype, sides.shape, [1, -1])
         boxes = [centres - sides / 2, centres + sides / 2]
     c.set("boxes", np.concatenate(boxes, -1))
-    c.tensor("scores", (batches, classes, count), *((-4, -1) if edge else (0, 1)))
+    low, high = {"negative": (-4, -1), "close_scores": (0.4999, 0.5001)}.get(edge, (0, 1))
+    c.tensor("scores", (batches, classes, count), low, high)
     c.option("max_output_boxes_per_class", {"all": 1 << 40, "few": 3, "zero": 0, "absent": None})
     c.option("iou_threshold", {"low": 0.25, "high": 0.5, "one": 1, "absent": None})
-    c.option("score_threshold", {"absent": None, "middle": -2.5 if edge else 0.5, "above_all": 2})
+    c.option("score_threshold", {"absent": None, "middle": (low + high) / 2, "above_all": 2})
