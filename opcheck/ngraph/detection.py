@@ -25,6 +25,8 @@ from opcheck.plugin import (
 )
 
 _CORNER, _CENTER_SIZE = "caffe.PriorBoxParameter.CORNER", "caffe.PriorBoxParameter.CENTER_SIZE"
+# More than the usual keep_top_k, so that a compiled target reads no value and can replay its launches.
+_ROUNDS_PER_CHECK = 256
 
 # Scores are laid out as (image, class, prior). Boxes have a further first axis: x1, y1, x2, y2.
 
@@ -95,7 +97,7 @@ def detection_output(
     scores, alive = scores.take_along(order, 2), eligible.take_along(order, 2)
     boxes = boxes.materialize().take_along(order[None], 3).materialize()
     rounds = min(order.shape[2], count if keep < 0 else keep) if images else 0
-    kept = suppress_overlaps(boxes, alive, nms_threshold, rounds)
+    kept = suppress_overlaps(boxes, alive, nms_threshold, rounds, _ROUNDS_PER_CHECK)
     if 0 < keep < classes * order.shape[2] and images:
         kept = _best_of_each_image(scores, order, kept, keep)
 

@@ -133,7 +133,9 @@ def _overlap(these: Tensor, those: Tensor) -> Tensor:
     return shared / (area(these[:2], these[2:]) + area(those[:2], those[2:]) - shared)
 
 
-def suppress_overlaps(ranked: Tensor, alive: Tensor, limit: Operand, rounds: int) -> Tensor:
+def suppress_overlaps(
+    ranked: Tensor, alive: Tensor, limit: Operand, rounds: int, per_check: int = _ROUNDS_PER_CHECK
+) -> Tensor:
     """Which live boxes stay: at most `rounds` along the last axis, where the best comes first."""
     count = alive.shape[-1]
     ranked, ranks, kept = ranked.materialize(), iota(count), full(alive.shape, False, BOOL)
@@ -142,7 +144,7 @@ def suppress_overlaps(ranked: Tensor, alive: Tensor, limit: Operand, rounds: int
         chosen = ranks.eq(best)
         suppressed = _overlap(ranked, ranked.take_along(best.unsqueeze(0), -1)) > limit
         alive, kept = (alive & ~(chosen | suppressed)).materialize(), (kept | chosen).materialize()
-        if done % _ROUNDS_PER_CHECK == 0 and not alive.max().item():
+        if done % per_check == 0 and not alive.max().item():
             break
     return kept
 
