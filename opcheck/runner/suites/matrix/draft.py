@@ -265,7 +265,7 @@ class Draft:
         self.extra_inputs |= inputs
 
     def output(self, name: str, *types: DType | TypeProto | None) -> None:
-        """Ask for an optional output, or give the types of a variadic one (None skips a place) or a container."""
+        """Ask for an optional output, or give the types of a container or a variadic one (None skips)."""
         self.outputs[name] = list(types) or [None]
 
     def optional_outputs(self, *names: str) -> list[str]:

@@ -1,0 +1,77 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import checker
+
+from opcheck import schemas
+from opcheck.runner.backends import open_backend
+from opcheck.runner.backends.protocol import BackendOptions
+from opcheck.runner.execute import run_case
+from opcheck.runner.suites.describe import describe
+from opcheck.runner.suites.matrix import generate, plan
+from opcheck.runner.suites.matrix.choices import cells_of
+from opcheck.runner.suites.matrix.registry import declarations
+
+DOCS = Path(__file__).parents[4] / "docs"
+
+
+def onnx_operators():
+    return [key for key in schemas.history() if key[0] == "" or key[0].startswith("ai.onnx")]
+
+
+def first_case(declaration, cell):
+    drafts = [plan.draft(declaration, cell, {}, 0)]
+    drafts = drafts if drafts[0] else plan.plan(declaration, cell, 0)
+    return generate.case_of(drafts[0], 0) if drafts else None
+
+
+def test_every_cell_has_a_valid_case_or_is_listed_in_the_docs():
+    wanted, covered = set(), set()
+    for domain, op in onnx_operators():
+        for schema in schemas.history()[domain, op]:
+            wanted |= {(op, schema.since_version, dtype.name) for dtype in schemas.cell_types(schema)}
+        for cell in cells_of(domain, op):
+            if case := first_case(declarations()[domain, op], cell):
+                assert case.data_sets, f"{case.name}: {case.model.doc_string}"
+                checker.check_model(case.model, full_check=True)
+                described = describe(case)
+                assert described.opset == described.version == cell.schema.since_version
+                covered.add((described.op, described.version, described.dtype))
+    rows = re.findall(r"^\| (\w+)-(\d+) \| ([\w, ]+) \|", (DOCS / "matrix.md").read_text(), re.MULTILINE)
+    excused = {(op, int(version), dtype) for op, version, names in rows for dtype in names.split(", ")}
+    assert wanted - covered == excused
+
+
+@pytest.fixture(scope="module")
+def all_drafts():
+    """Every name, and a seeded sample of the drafts."""
+    rng, names, sample = np.random.default_rng(0), [], []
+    for operator in onnx_operators():
+        for draft in generate.drafts(*operator, 1):
+            names.append(draft.name)
+            if rng.random() < 0.03:
+                sample.append(draft)
+    return names, sample
+
+
+def test_names_are_distinct_and_fit_any_file_system(all_drafts):
+    names, _ = all_drafts
+    assert len(set(names)) == len(names)
+    assert [name for name in names if not re.fullmatch(r"test_[a-z0-9_]{1,245}", name)] == []
+
+
+@pytest.mark.parametrize(("target", "step"), [("numpy", 1), ("c", 12)])
+def test_the_engine_passes_a_sample_of_all_cases_drawn_with_another_seed(all_drafts, target, step):
+    backend = open_backend(target, BackendOptions(threads=1))
+    results = [
+        run_case(generate.case_of(draft, 1), backend, target).result for draft in all_drafts[1][::step]
+    ]
+    assert {result.case: result.message for result in results if result.status != "pass"} == {}
+
+
+def test_each_command_in_the_findings_names_a_case(all_drafts):
+    named = re.findall(r"opcheck show (test_\w+) --suite matrix", (DOCS / "findings.md").read_text())
+    assert named
+    assert set(named) - set(all_drafts[0]) == set()
