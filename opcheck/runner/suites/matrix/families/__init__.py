@@ -1,1 +1,1 @@
-"""The declarations of valid inputs, one module for each family of operators. All are imported on first use."""
+"""The declarations of valid inputs, one module for each family of operators, all imported on first use."""
