@@ -75,8 +75,10 @@ def run_case(
         return Execution(
             make_result(description, backend_name, variant, "error", phase="load", message=message), []
         )
-    model = ModelProto()
-    model.CopyFrom(case.model)
+    model = case.model
+    if not getattr(backend, "only_reads_models", False):
+        model = ModelProto()
+        model.CopyFrom(case.model)
     outputs: list[Any] = []
     verdicts: list[Verdict] = []
     found: dict[str, Any] = {}

@@ -41,6 +41,8 @@ class EnginePrepared:
 
 
 class EngineBackend:
+    only_reads_models = True  # so the runner need not copy one, weights and all
+
     def __init__(self, target: str, options: BackendOptions) -> None:
         self._name = target
         self._options = options
