@@ -83,7 +83,6 @@ def command(
     request = Request(model, inputs, tuple(shape or ()), seed, every_node, options.backends_of([stand_in])[0])
     share_cores(jobs or usable_cores())
 
-    from opcheck.cache import trim_cache
     from opcheck.cli.progress import show_progress
     from opcheck.report.model import model_summary
     from opcheck.report.text import plain
@@ -93,7 +92,7 @@ def command(
     from opcheck.runner.selection import Selection, select
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job ends as after Ctrl-C
-    suite = open_model(request, lambda: print("Computing each node on the oracle.", file=sys.stderr))
+    suite = open_model(request, lambda: _before_walking(backends))
     console.out(
         plain(f"{model}, on {inputs or f'seed {seed}'}: {', '.join(suite.fed) or 'no inputs'}"),
         highlight=False,
@@ -114,9 +113,18 @@ def command(
     verdict = gate.conclude(run, expect, update, junit)
     if not run.complete:
         raise typer.Exit(INTERRUPTED)
-    trim_cache()
     judged = any(result.status == "pass" for result in run.results)
     raise typer.Exit(0 if (verdict.passed if verdict else judged and all_as_expected(run)) else 1)
+
+
+def _before_walking(backends: list[str]) -> None:
+    """The walk can take minutes, so a backend that cannot run here is refused first."""
+    from opcheck.runner.run import probe_backend
+
+    for state, cause in map(probe_backend, backends):
+        if state != "ready":
+            raise UsageError(cause)
+    print("Computing each node on the oracle.", file=sys.stderr)
 
 
 def _print_finding(finding: "Finding", header: "Header", console: "Console") -> None:

@@ -115,6 +115,11 @@ def test_support_is_looked_up_by_all_of_a_nodes_types():
     )
 
 
+def test_a_backend_that_cannot_open_is_refused_before_the_walk():
+    done = opcheck("model", "net.onnx", "--seed", "77", "--backend", "py:no_such_module")
+    assert (done.returncode, "no_such_module" in done.stderr, "Computing" in done.stderr) == (2, True, False)
+
+
 def test_the_run_file_never_replaces_the_model():
     before = Path("net.onnx").read_bytes()
     assert opcheck("model", "net.onnx", "--out", "./net.onnx").returncode == 2
