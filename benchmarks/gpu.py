@@ -1,8 +1,9 @@
 """Checks and times the `cuda` target on a real GPU, within ten minutes. Needs PyTorch.
 
-    python benchmarks/gpu.py [suite] [variants] [kernels] [sanitizer] [--out DIR]
+    python benchmarks/gpu.py [suite] [variants] [kernels] [sanitizer] [matrix] [--out DIR]
 
-Kernels are timed with CUDA events on resident data, beside PyTorch eager and torch.compile in one process.
+`matrix` runs only if named. Kernels are timed with CUDA events on resident data, beside PyTorch
+eager and torch.compile in one process.
 """
 
 import argparse
@@ -46,6 +47,10 @@ def suite(arguments):
 
 def variants(arguments):
     opcheck_run("every variant", arguments.out / "cuda-variants.jsonl", "--all-variants")
+
+
+def matrix(arguments):
+    opcheck_run("matrix suite", arguments.out / "cuda-matrix.jsonl", "--suite", "matrix")
 
 
 def sanitizer(arguments):
@@ -153,7 +158,7 @@ def kernels(arguments):
             )
 
 
-PARTS = {part.__name__: part for part in (suite, variants, kernels, sanitizer)}
+PARTS = {part.__name__: part for part in (suite, variants, kernels, sanitizer, matrix)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -164,5 +169,5 @@ if __name__ == "__main__":
         "--no-compile", action="store_true", help="leave out torch.compile, which is slow to start"
     )
     given = parser.parse_args()
-    for name in given.parts or PARTS:
+    for name in given.parts or list(PARTS)[:-1]:
         PARTS[name](given)
