@@ -18,7 +18,7 @@ from opcheck.runner.suites.matrix import open_matrix
 
 DOMAIN = "opcheck.ngraph"
 OPERATORS = sorted(op for domain, op in schemas.custom_history() if domain == DOMAIN)
-# OpenVINO's CPU plug-in damages its process's memory on these. test_operators.py checks them.
+# These can crash a process that runs OpenVINO's CPU plug-in. test_operators.py checks them.
 UNSAFE = ("no_labels", "last_bag_empty")
 
 
