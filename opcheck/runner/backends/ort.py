@@ -25,6 +25,16 @@ _REFUSAL = re.compile(
     r"|No Op registered for"
     r"|MLDataType for: \S+ is not currently registered or supported"
     r"|fallback to CPU EP has been explicitly disabled"
+    # A kernel that exists, and says that it leaves out an attribute, a rank or a type.
+    r"|Batchwise recurrent operations .* are not supported"
+    r"|operator does not support double"
+    r"|data type is not supported with Scatter"
+    r"|QuantizeLinear only supports precision"
+    r"|Non per-tensor quantization is not supported"
+    r"|Dilation not supported for"
+    r"|Only \S+ or \S+ tensor is supported"
+    r"|'\w+' mode only supports"
+    r"|Unsupported (pooling size|value attribute datatype)"
 )
 
 

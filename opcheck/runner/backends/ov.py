@@ -36,6 +36,12 @@ _REFUSAL = re.compile(
     r"|Loading input model\s+Unsupported type"
     r"|Unsupported operation of type"
     r"|plug-in doesn't support"
+    r"|Unsupported padding mode"
+    r"|Unsupported value of attribute"
+    r"|unsupported src_prc"
+    r"|is only supported for \S+ input tensors"
+    r"|training_mode input is not supported"
+    r"|type of coordinate transformation mode is not supported"
 )
 
 

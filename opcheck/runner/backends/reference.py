@@ -1,5 +1,6 @@
 """onnx.reference as a backend."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ from onnx.reference import ReferenceEvaluator
 
 from opcheck.runner.backends.adapting import as_value, refusals
 from opcheck.runner.case import Value, fed_inputs
+
+# Refusals that the evaluator raises as a plain RuntimeError.
+_REFUSAL = re.compile(r"^No implementation for operator|is not implemented yet")
 
 
 class ReferenceBackend:
@@ -47,4 +51,4 @@ def _unwrapped(output: Value, declared: TypeProto) -> Value:
 
 
 def _is_refusal(error: Exception) -> bool:
-    return isinstance(error, NotImplementedError)
+    return isinstance(error, NotImplementedError) or bool(_REFUSAL.search(str(error)))

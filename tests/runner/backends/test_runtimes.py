@@ -84,6 +84,25 @@ def test_an_unknown_operator_is_refused_but_a_broken_model_is_an_error(backend):
     assert not isinstance(raised.value, UnsupportedError)
 
 
+RNN = "(float[1,1,1] x) => (float[1,1,1,1] y) { y = RNN<hidden_size=1, layout=1>(x, x, x) }"
+GRU = "(double[1,1,1] x, double[1,3,1] w) => (double[1,1,1,1] y) { y = GRU<hidden_size=1>(x, w, w) }"
+WRAP = '(float[1] x) => (float[3] y) <int64[2] p = {1, 1}> { y = Pad<mode="wrap">(x, p) }'
+
+
+@pytest.mark.parametrize(
+    ("backend", "graph", "inputs", "opset"),
+    [
+        ("onnxruntime", RNN, [ONE.reshape(1, 1, 1)], 21),
+        ("onnxruntime", GRU, [np.ones((1, 1, 1)), np.ones((1, 3, 1))], 21),
+        ("openvino", WRAP, [ONE], 21),
+        ("reference", "(float[1,1] x) => (float[1,1] y) { y = Gemm(x, x, x) }", [ONE.reshape(1, 1)], 1),
+    ],
+)
+def test_a_refusal_in_words_is_unsupported_whatever_its_exception(backend, graph, inputs, opset):
+    with pytest.raises(UnsupportedError):
+        run(backend, graph, *inputs, opset=opset)
+
+
 def test_onnxruntime_refuses_a_future_opset_and_a_missing_kernel():
     with pytest.raises(UnsupportedError, match="opset"):
         run("onnxruntime", "(float[1] x) => (float[1] y) { y = Abs(x) }", ONE, opset=99)
