@@ -14,9 +14,9 @@ Value: TypeAlias = "Array | list[Value] | dict[Any, Any] | None"
 
 # Shaped like a value: per element, the largest absolute error that passes. None demands equality, and
 # infinity marks an element that the spec does not decide. 0.0 equals -0.0, except where the allowance
-# is -0.0: that demands the sign of a zero too.
+# is `SAME_SIGN`: that demands the sign of a zero too.
 Allowance: TypeAlias = "Array | list[Allowance] | None"
-SAME_SIGN = -1.0  # the allowance of a zero that must also have the expected sign
+SAME_SIGN = -0.0
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from opcheck import dtypes
 from opcheck.dtypes import Array, DType
-from opcheck.runner.case import SAME_SIGN, Allowance, Case, DataSet, Value
+from opcheck.runner.case import Allowance, Case, DataSet, Value
 from opcheck.runner.values import as_array
 
 # ONNX's test suite states its bfloat16 cases to two units in the last place, whatever their rtol says.
@@ -129,7 +129,9 @@ def _compare_tensor(where: str, actual: Array, expected: Array, limit: Array | T
     )
     if ulp is None:
         return Verdict(message, float(error[worst]) if dtype.is_integer else None)
-    if np.isfinite(error[worst]):
+    if not error[worst]:
+        message += " (a zero of the wrong sign)"
+    elif np.isfinite(error[worst]):
         message += f" (off by {error[worst]:.3g}, {ulp[worst]:.3g} ULP)"
     return Verdict(message, float(error[worst]), float(ulp[worst]))
 
@@ -170,10 +172,8 @@ def element_errors(actual: Array, expected: Array, limit: Array | Tolerance | No
         if limit is not None and not isinstance(limit, Tolerance):
             allowed = np.broadcast_to(np.asarray(limit, np.float64), shape).ravel()
             error[allowed == np.inf] = 0
-            if dtype.is_float:
-                error[(allowed == SAME_SIGN) & (np.signbit(actual) != np.signbit(expected))] = np.inf
         wrong = (error != 0) & ~(error <= allowed)
-        if dtype.is_float and (signed := np.signbit(allowed)).any():
+        if dtype.is_float and (signed := np.signbit(allowed)).any():  # `SAME_SIGN`
             wrong |= signed & (expected == 0) & (np.signbit(actual) != np.signbit(expected))
         return error, wrong
 
