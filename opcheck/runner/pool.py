@@ -17,7 +17,7 @@ from typing import Any, Self
 from opcheck.errors import UnavailableError, UsageError
 from opcheck.records import Result, Status
 from opcheck.runner.execute import make_result
-from opcheck.runner.processes import describe_exit, kill_group, kill_tree, stand_guard
+from opcheck.runner.processes import describe_exit, kill_group, kill_strays, kill_tree, stand_guard
 from opcheck.runner.worker import IDLE, PHASES, Activity, Plan, read_log, serve
 
 _SETUP_SECONDS = 300  # the least time allowed for opening backends, or for making a case
@@ -60,7 +60,7 @@ class Pool:
 
     def __enter__(self) -> Self:
         try:
-            self._scratch = Path(tempfile.mkdtemp(prefix="opcheck-"))
+            self._scratch = Path(tempfile.mkdtemp(prefix="opcheck-")).resolve()
         except OSError as error:
             raise UsageError(
                 f"cannot make a temporary folder: {error}. Set TMPDIR to one with room."
@@ -153,6 +153,7 @@ class Pool:
             worker.process.join(1)  # for its own exit code
         late = late and worker.process.is_alive()
         self._bury(worker)
+        kill_strays(worker.log)
         if not late:
             unit, phase, since = worker.activity.unit, worker.activity.phase, worker.activity.since
         cause = f"did not finish in {limit:g} s" if late else describe_exit(worker.process.exitcode)

@@ -8,6 +8,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+MARK = "OPCHECK_WORKER_LOG"  # in the environment of all that a worker starts
+
 
 def leave_terminal_group() -> None:
     """Leads a new process group: Ctrl-C reaches only the parent, and one signal ends all descendants."""
@@ -31,6 +33,24 @@ def kill_tree(pid: int) -> None:
         with suppress(psutil.Error):
             process.kill()
     kill_group(pid)
+
+
+def kill_strays(logs: Path) -> None:
+    """Kills what a dead worker started in sessions of their own, given its log or the folder of all logs.
+
+    Nothing links those to the worker any more, except the environment or the output that they inherited.
+    """
+    import psutil
+
+    began = psutil.Process().create_time()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.create_time() >= began:
+                marks = [file.path for file in process.open_files() if file.fd in (1, 2)]
+                marks.append(process.environ().get(MARK, ""))
+                if any(Path(mark).is_relative_to(logs) for mark in marks):
+                    kill_tree(pid)
 
 
 def kill_group(leader: int) -> None:
@@ -57,6 +77,7 @@ def stand_guard(news: Connection, writing_end: Connection, scratch: Path) -> Non
                 alive.discard(-pid)
     for pid in alive:
         kill_tree(pid)
+    kill_strays(scratch)
     shutil.rmtree(scratch, ignore_errors=True)
 
 

@@ -22,7 +22,7 @@ from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import Backend, BackendOptions
 from opcheck.runner.case import Case
 from opcheck.runner.execute import Execution, error_message, in_variant, make_result, run_case
-from opcheck.runner.processes import leave_terminal_group
+from opcheck.runner.processes import MARK, leave_terminal_group
 from opcheck.runner.suites.protocol import BadCaseError, Description, Suite
 
 PHASES: tuple[Phase, ...] = get_args(Phase)
@@ -196,3 +196,4 @@ def _capture_output(log: Path) -> None:
     with suppress(OSError):
         faulthandler.enable(all_threads=False)
     os.environ["TMPDIR"] = tempfile.tempdir = str(log.parent)
+    os.environ[MARK] = str(log)

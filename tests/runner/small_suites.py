@@ -45,6 +45,20 @@ class Prepared:
                 Path("pids.tmp").write_text(f"{os.getpid()} {child.pid}")
                 Path("pids.tmp").rename("pids")
                 ctypes.PyDLL(None).sleep(90)  # holds the interpreter lock
+            case "abandon" | "daemon":
+                sleeper = [sys.executable, "-c", "import time; time.sleep(90)"]
+                quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+                child = subprocess.Popen(sleeper, start_new_session=True, **quiet)
+                if not (forked := os.fork()):
+                    os.setsid()
+                    os.closerange(3, 256)
+                    time.sleep(90)
+                    os._exit(0)
+                while os.getsid(forked) != forked:
+                    time.sleep(0.01)
+                Path("pids").write_text(f"{child.pid} {forked}")
+                if self.fault == "abandon":
+                    os.abort()
             case "raise":
                 print("about to raise")
                 raise RuntimeError("broken")

@@ -79,6 +79,13 @@ def test_a_hang_times_out_and_its_whole_tree_is_ended():
     eventually(lambda: all(map(is_gone, hung_pids())))
 
 
+@pytest.mark.parametrize(("fault", "status"), [("abandon", "crash"), ("daemon", "pass")])
+def test_what_a_worker_started_in_another_session_ends_with_it(fault, status):
+    faulty_suite(fault)
+    assert [result.status for result in run().results] == [status]
+    eventually(lambda: all(map(is_gone, hung_pids())))
+
+
 def test_one_backend_can_neither_change_nor_lose_the_case_for_the_next():
     faulty_suite("inplace", "segfault")
     results = run(["py:faulty", "reference"]).results
