@@ -1,8 +1,11 @@
 """The folder that holds whatever opcheck can build again: suites, compiled kernels and summaries of runs."""
 
+import math
 import os
+import platform
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +17,8 @@ from opcheck.errors import UsageError
 SECTIONS = ("suites", "kernels", "trend")
 DEFAULT_LIMIT_MB = 2048
 
-_IN_USE_SECONDS = 3600  # a file used this recently may belong to a run that is still going
-_TRIM_EVERY_SECONDS = 600
+_CLAIMS = ".running"  # holds an empty file for each command that is using the cache
+_LONGEST_COMMAND_SECONDS = 86400  # on another machine, where nothing else tells whether it has ended
 
 
 @dataclass(frozen=True)
@@ -48,24 +51,67 @@ def cached_files(section: str) -> list[CachedFile]:
     return found
 
 
-def trim_cache() -> None:
-    """Removes the files used longest ago until the cache is within its limit.
+@contextmanager
+def using_cache() -> Iterator[None]:
+    """Keeps other processes from removing the suites that this one reads, and trims the cache afterwards."""
+    cache_limit()  # so that a wrong limit is refused before the work
+    claim = cache_root() / _CLAIMS / f"{os.getpid()}@{platform.node()}"
+    with suppress(OSError):
+        claim.parent.mkdir(parents=True, exist_ok=True)
+        claim.touch()
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            claim.unlink()
+        trim_cache()
 
-    Walking a full cache takes longer than a short run, so runs in quick succession do it once.
-    """
-    limit, now, marker = cache_limit(), time.time(), cache_root() / ".trimmed"
+
+def trim_cache() -> None:
+    """Removes the files used longest ago until the cache is within its limit."""
+    limit, marker = cache_limit(), cache_root() / ".trimmed"
+    state = f"{limit} {_last_change()}"
     with suppress(OSError):
-        if now - marker.stat().st_mtime < _TRIM_EVERY_SECONDS and marker.read_text() == str(limit):
+        if marker.read_bytes() == state.encode():  # sizing a full cache takes longer than a short run
             return
-    files = sorted((file for section in SECTIONS for file in cached_files(section)), key=lambda f: f.used)
-    excess = sum(file.size for file in files) - limit
+    files = [(file, section) for section in SECTIONS for file in cached_files(section)]
+    excess = sum(file.size for file, _ in files) - limit
     with suppress(OSError):
-        for file in files:
-            if excess <= 0 or now - file.used < _IN_USE_SECONDS:
-                break
-            Path(file.path).unlink(missing_ok=True)
-            excess -= file.size
-        marker.write_text(str(limit))
+        if excess <= 0:
+            marker.write_bytes(state.encode())
+            return
+        claimed_since = _oldest_claim()
+        for file, section in sorted(files, key=lambda pair: pair[0].used):
+            # Only a suite is read again after it was opened.
+            if excess > 0 and not (section == "suites" and file.used >= claimed_since):
+                Path(file.path).unlink(missing_ok=True)
+                excess -= file.size
+
+
+def _last_change() -> int:
+    """When a file was last added or removed. Kernels are many, and lie in one folder."""
+    root, latest = cache_root(), 0
+    for folder in [*(root / name for name in SECTIONS), *(place for place, _, _ in os.walk(root / "suites"))]:
+        with suppress(OSError):
+            latest = max(latest, Path(folder).stat().st_mtime_ns)
+    return latest
+
+
+def _oldest_claim() -> float:
+    """When the earliest of the commands that still use the cache began."""
+    import psutil
+
+    starts = [math.inf]
+    for claim in (cache_root() / _CLAIMS).glob("*@*"):
+        pid, _, host = claim.name.partition("@")
+        with suppress(OSError, ValueError):
+            start = claim.stat().st_mtime
+            recent = time.time() - start < _LONGEST_COMMAND_SECONDS
+            if psutil.pid_exists(int(pid)) if host == platform.node() else recent:
+                starts.append(start)
+            else:
+                claim.unlink()
+    return min(starts)
 
 
 def clear_cache() -> int:

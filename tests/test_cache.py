@@ -1,7 +1,9 @@
 import os
+import subprocess
+import sys
 import time
 
-from opcheck.cache import clear_cache, trim_cache
+from opcheck.cache import clear_cache, trim_cache, using_cache
 
 
 def put(path, days_old):
@@ -11,7 +13,7 @@ def put(path, days_old):
 
 
 def names(folder):
-    return {path.name for path in folder.rglob("[!.]*") if path.is_file()}
+    return {path.name for path in folder.glob("[!.]*/**/*") if path.is_file()}
 
 
 def test_trimming_drops_what_was_used_longest_ago(own_cache, monkeypatch):
@@ -22,15 +24,35 @@ def test_trimming_drops_what_was_used_longest_ago(own_cache, monkeypatch):
     assert names(own_cache) == {"new", "newer"}
 
 
-def test_trimming_spares_files_that_another_run_may_be_using(own_cache, monkeypatch):
-    put(own_cache / "suites/in-use", 0)
+def test_the_bound_holds_after_every_command(own_cache, monkeypatch):
+    monkeypatch.setenv("OPCHECK_CACHE_MB", "2")
+    for number, folder in enumerate(["kernels", "kernels", "suites/a", "suites/a", "trend", "kernels"]):
+        with using_cache():
+            put(own_cache / folder / str(number), 0)
+        assert len(names(own_cache)) == min(number + 1, 2)
+
+
+def test_a_suite_stays_while_a_command_may_be_reading_it(own_cache, monkeypatch):
     monkeypatch.setenv("OPCHECK_CACHE_MB", "0")
+    with using_cache():
+        for name, age in {"suites/in-use": -0.001, "suites/old": 1, "kernels/loaded": -0.001}.items():
+            put(own_cache / name, age)
+        trim_cache()
+        assert names(own_cache) == {"in-use"}
+    assert names(own_cache) == set()
+
+
+def test_a_killed_command_keeps_nothing_in_the_cache(own_cache, monkeypatch):
+    monkeypatch.setenv("OPCHECK_CACHE_MB", "0")
+    dying = "import os, opcheck.cache\nwith opcheck.cache.using_cache(): os._exit(0)"
+    subprocess.run([sys.executable, "-c", dying], check=True)
+    put(own_cache / "suites/new", -0.001)
     trim_cache()
-    assert names(own_cache) == {"in-use"}
+    assert names(own_cache) == set()
 
 
 def test_clearing_leaves_files_that_are_not_the_caches_own(own_cache):
     for name in ("kernels/k", "suites/s", "notes.txt"):
         put(own_cache / name, 0)
     assert clear_cache() == 2 << 20
-    assert names(own_cache) == {"notes.txt"}
+    assert (names(own_cache), (own_cache / "notes.txt").exists()) == (set(), True)

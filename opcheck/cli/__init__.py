@@ -9,6 +9,7 @@ from opcheck.errors import UsageError
 
 # Each is a module of this package with a function named `command`.
 COMMANDS = ("run", "list", "show", "report", "diff", "merge", "export", "model", "bench", "cache")
+_USING_CACHE = ("run", "list", "show", "report", "export", "model", "bench")
 
 
 def build_app() -> typer.Typer:
@@ -19,20 +20,19 @@ def build_app() -> typer.Typer:
         context_settings={"token_normalize_func": lambda word: word.replace("_", "-")},  # either spelling
     )
     for name in COMMANDS:
-        try:
-            app.command(name)(import_module(f"opcheck.cli.{name}").command)
-        except ModuleNotFoundError as error:
-            if error.name != f"opcheck.cli.{name}":
-                raise
-    app.callback()(_apply_config)
+        app.command(name)(import_module(f"opcheck.cli.{name}").command)
+    app.callback()(_before_command)
     return app
 
 
-def _apply_config(context: typer.Context) -> None:
+def _before_command(context: typer.Context) -> None:
+    from opcheck.cache import using_cache
     from opcheck.config import defaults_for
 
     if command := context.invoked_subcommand:
         context.default_map = {command: defaults_for(command)}
+    if command in _USING_CACHE:
+        context.with_resource(using_cache())
 
 
 def main() -> None:

@@ -49,7 +49,6 @@ def command(
 
     from rich.console import Console
 
-    from opcheck.cache import trim_cache
     from opcheck.cli.progress import show_progress
     from opcheck.report.terminal import print_summary
     from opcheck.runner.run import RunOptions, all_as_expected, run_suite
@@ -62,5 +61,4 @@ def command(
     verdict = gate.conclude(run, expect, update, junit)
     if not run.complete:
         raise typer.Exit(INTERRUPTED)
-    trim_cache()
     raise typer.Exit(0 if (verdict.passed if verdict else all_as_expected(run)) else 1)

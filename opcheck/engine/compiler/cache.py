@@ -1,12 +1,11 @@
 """Compiled modules on disk, named by everything that went into them."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
-from tempfile import NamedTemporaryFile
 
 from opcheck.cache import cache_root
+from opcheck.files import write_bytes
 
 _DIGEST_BYTES = 32
 
@@ -22,10 +21,5 @@ def compiled(toolchain: str, source: str, build: Callable[[], bytes]) -> bytes:
             return binary
     binary = build()
     with suppress(OSError):  # a full or read-only cache costs only time
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with NamedTemporaryFile(dir=path.parent) as partial:
-            partial.write(sha256(key.encode() + binary).digest() + binary)
-            partial.flush()
-            path.unlink(missing_ok=True)
-            os.link(partial.name, path)
+        write_bytes(path, sha256(key.encode() + binary).digest() + binary)
     return binary
