@@ -125,6 +125,14 @@ def variants_of(
     return [variant for variant, given in flags.items() if given or every] or ["base"]
 
 
+def seed_for(suite: str, seed: int | None) -> int | None:
+    """A configured seed is meant for the matrix suite, and does not stand in the way of another."""
+    from opcheck.config import defaults_for
+    from opcheck.runner.suites import MATRIX
+
+    return None if suite != MATRIX and seed == defaults_for("run").get("seed") else seed
+
+
 def choose_cases(
     suite: str,
     ops: list[str] | None,
@@ -142,7 +150,7 @@ def choose_cases(
     jobs = jobs or usable_cores()
     share_cores(jobs)
     selection = parse_selection(ops or (), ops_file, patterns or (), opset, dtypes or (), shard)
-    chosen = choose(suite, selection, seed, jobs)
+    chosen = choose(suite, selection, seed_for(suite, seed), jobs)
     if chosen.untested_ops:
         print(f"note: no selected case tests {', '.join(chosen.untested_ops)}.", file=sys.stderr)
     return chosen

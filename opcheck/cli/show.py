@@ -71,7 +71,7 @@ def _load(name: str, suite: str, seed: int | None, variant: "Variant") -> tuple[
     from opcheck.runner.selection import Selection, choose
     from opcheck.runner.suites.protocol import BadCaseError
 
-    chosen = choose(suite, Selection(cases=(name,)), seed, usable_cores())
+    chosen = choose(suite, Selection(cases=(name,)), options.seed_for(suite, seed), usable_cores())
     [description] = chosen.cases
     try:
         case = chosen.suite.load(description.name)

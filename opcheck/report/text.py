@@ -70,10 +70,8 @@ def shell_command(words: Iterable[str]) -> str:
 
 def run_options(header: Header, backend: str, variant: str) -> list[str]:
     """The options that pick one backend, variant and suite of a run again."""
-    words = ["--backend", backend]
-    if header.suite != "onnx":
-        words += ["--suite", header.suite]
-    if header.seed:
+    words = ["--backend", backend, "--suite", header.suite]  # even a default, which a config may change
+    if header.seed is not None:
         words += ["--seed", str(header.seed)]
     return words + [flag for name, flag in VARIANT_FLAGS.items() if name == variant]
 

@@ -68,7 +68,7 @@ def test_a_filtered_cell_opens_its_cases(visit):
     expect(page.locator(".case .name")).to_have_text(["test_ceil", "test_plain"])
     expect(page.locator(".line")).to_contain_text("passes except ceil_mode=1 (wrong answer at execution)")
     page.locator(".case summary").first.click()
-    expect(page.get_by_text("opcheck show test_ceil --backend mine")).to_be_visible()
+    expect(page.get_by_text("opcheck show test_ceil --backend mine --suite onnx")).to_be_visible()
     expect(page.get_by_text("7 ULP")).to_be_visible()
 
 
