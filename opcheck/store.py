@@ -12,19 +12,6 @@ from opcheck.errors import UsageError
 from opcheck.files import write_text
 from opcheck.records import Header, Result, Run, read_header
 
-__all__ = [
-    "StoredRun",
-    "git_state",
-    "new_run_id",
-    "new_run_path",
-    "results_dir",
-    "runs_dir",
-    "stored_run",
-    "stored_runs",
-    "write_lists",
-    "write_text",
-]
-
 
 @dataclass(frozen=True)
 class StoredRun:

@@ -6,6 +6,7 @@ import pytest
 
 from opcheck import store
 from opcheck.errors import UsageError
+from opcheck.files import write_text
 from opcheck.records import Header, Result, Run, write_run
 
 HEADER = Header("b", "2027-01-01T00:00:00+00:00", "onnx", "abc", ["numpy"], ["base"])
@@ -29,7 +30,7 @@ def test_only_a_change_to_tracked_source_makes_the_tree_dirty(workdir):
     git("init", "-q")
     assert store.git_state() == (None, False)
     for name in ("source.py", "results/STATUS.md"):
-        store.write_text(Path(name), "one")
+        write_text(Path(name), "one")
     git("add", ".")
     git("commit", "-qm", "first")
     write_run(Run(HEADER, [], True), store.new_run_path("a"))
@@ -57,5 +58,5 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
     (tmp_path / "kept").write_text("old")
     monkeypatch.setattr(Path, "write_bytes", fill_disk)
     with pytest.raises(UsageError, match="kept: No space"):
-        store.write_text(tmp_path / "kept", "partial")
+        write_text(tmp_path / "kept", "partial")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"kept": "old"}

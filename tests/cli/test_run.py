@@ -10,6 +10,7 @@ import pytest
 from onnx import TensorProto
 
 from opcheck import store
+from opcheck.files import write_text
 from opcheck.records import read_run
 from tests.runner.small_suites import faulty_suite, opcheck, start_opcheck, statuses
 
@@ -79,7 +80,7 @@ def test_list_shows_cases_and_backends():
 
 
 def test_cache_shows_and_clears(own_cache):
-    store.write_text(own_cache / "kernels" / "one", "x" * (1 << 20))
+    write_text(own_cache / "kernels" / "one", "x" * (1 << 20))
     assert "1.0 MB  1 files" in opcheck("cache")[1]
     assert opcheck("cache", "clear")[1].startswith("freed 1.0 MB")
 
