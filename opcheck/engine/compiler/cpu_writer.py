@@ -14,6 +14,7 @@ from opcheck.engine.compiler.writer import Writer, is_rounding_to_half
 LINE = 64  # bytes, of a cache line and of the widest vector
 LANES = 16
 MAX_UNROLLED = 4
+_FEWEST_LANES = 4
 _SHORT_LOOP = 32 * LANES
 _TOGETHER = 4
 _REALIGNED_FROM = 2048  # elements
@@ -94,12 +95,12 @@ class CpuWriter(Writer):
         if repeatable and (streamed := self._streamed_store(effects, var)):
             self._streaming_loop(var, effects, streamed)
             return
-        halves = lanes == LANES and any(
+        halves = lanes >= _FEWEST_LANES and any(
             expr.vars & var.vars for expr in walk(effects) if _is_widening(expr) or _is_narrowing(expr)
         )
         # A short loop would spend its time in a scalar tail, so the last vector steps back instead.
         spare = var.extent % lanes
-        steps_back = repeatable and spare and lanes >= 4 and (halves or var.extent < _SHORT_LOOP)
+        steps_back = repeatable and spare and lanes >= _FEWEST_LANES and (halves or var.extent < _SHORT_LOOP)
         if not halves and not steps_back:
             self._simd(var, effects)
             return
@@ -154,7 +155,7 @@ class CpuWriter(Writer):
     def _one_step(self, lane: Expr, effects: list[Expr], streams: bool) -> None:
         """Compilers use neither float16 instructions nor streaming stores unasked, so both are spelt out."""
         exprs, at, width = self.kernel.exprs, self.kernel.exprs.index(lane), lane.extent
-        if width % LANES:
+        if width % _FEWEST_LANES:
             self._simd(lane, effects)
             return
         effects = self._widen_loads(lane, effects)

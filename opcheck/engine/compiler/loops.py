@@ -117,8 +117,14 @@ def column_var(kernel: Kernel) -> Expr | None:
     loads = global_loads(kernel.phases[0].effects)
     if not loads:
         return None
-    largest = max(loads, key=lambda access: kernel.exprs.iterations(access.vars))
-    var = fastest_var(largest, [*kernel.phases[0].loops, *kernel.outer])
+    largest, row = max(loads, key=lambda access: kernel.exprs.iterations(access.vars)), kernel.phases[0].loops
+
+    def jumps(var: Expr) -> int:
+        return sum(stride_of(access.args[0], var) not in (0, 1) for access in loads)
+
+    var = fastest_var(largest, [*row, *kernel.outer])
+    if var in row and kernel.outer and jumps(kernel.outer[-1]) < jumps(row[-1]):  # as in a matrix product
+        return kernel.outer[-1]
     return var if var in kernel.outer else None
 
 

@@ -13,6 +13,7 @@ from opcheck.engine.target import ELEMENTWISE, FLOAT_FUNCTIONS, VIEWS, Params, S
 CHEAP = 4  # up to this weight, computing a value again beats a trip through memory
 _COSTLY = (FLOAT_FUNCTIONS | {"div", "floordiv", "mod", "fmod", "pow"}) - {"floor", "ceil", "rint", "trunc"}
 _NEVER_FUSED = frozenset({"scan", "scatter", "matmul"})
+_HOISTED_FROM = 1024
 _FOLDABLE_SIZE = 4096
 _serials = count()
 
@@ -70,7 +71,8 @@ class Node:
             data = operand.varies and operand.dtype.is_float and op not in VIEWS
             foldable = foldable and operand.foldable and not data
             if not operand.pinned:
-                weight += operand.weight
+                # A much smaller operand is hoisted or gets a buffer by itself, so it adds no work here.
+                weight += operand.weight if operand.size * _HOISTED_FROM > size else 0
                 windowed = windowed or operand.windowed
                 if operand.summarises and operand.size == size and (op in ELEMENTWISE or op == "reshape"):
                     summarises = operand.summarises

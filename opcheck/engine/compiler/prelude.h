@@ -54,36 +54,39 @@ INLINE f32 round_to_half(f32 x) {
 #endif
 }
 
-// `count` is a multiple of 16 here and in the next.
-INLINE void widen_halves(f32 *to, const u16 *from, int count) {
+// Between floats and halves, with the widest vectors that fit. `count` is a multiple of 4.
+INLINE void convert_halves(f32 *floats, u16 *halves, int count, int widens) {
+  int k = 0;
 #if defined __F16C__ && defined VECTOR_BYTES
-  typedef f32 Floats __attribute__((vector_size(VECTOR_BYTES), may_alias));
-  typedef u16 Halves __attribute__((vector_size(VECTOR_BYTES / 2), aligned(2), may_alias));
-  for (int k = 0; k < 4 * count / VECTOR_BYTES; k++) {
-    Halves halves = ((const Halves *)from)[k];
-    Floats floats;
-    asm("vcvtph2ps %1, %0" : "=v"(floats) : "vm"(halves));
-    ((Floats *)to)[k] = floats;
+#define CONVERT_BY(lanes) \
+  for (; k + lanes <= count; k += lanes) { \
+    typedef f32 Floats __attribute__((vector_size(4 * lanes), may_alias)); \
+    typedef u64 Halves __attribute__((vector_size(lanes == 4 ? 16 : 2 * lanes), aligned(2), may_alias)); \
+    typedef u64 Four __attribute__((aligned(2), may_alias)); \
+    Floats wide; \
+    Halves narrow; \
+    if (widens) { \
+      narrow = lanes == 4 ? (Halves){*(Four *)(halves + k)} : *(Halves *)(halves + k); \
+      asm("vcvtph2ps %1, %0" : "=v"(wide) : "vm"(narrow)); \
+      *(Floats *)(floats + k) = wide; \
+    } else { \
+      wide = *(Floats *)(floats + k); \
+      asm("vcvtps2ph $$0, %1, %0" : "=v"(narrow) : "v"(wide)); \
+      if (lanes == 4) *(Four *)(halves + k) = narrow[0]; else *(Halves *)(halves + k) = narrow; \
+    } \
   }
-#else
-  for (int k = 0; k < count; k++) to[k] = from_half(from[k]);
+#if VECTOR_BYTES == 64
+  CONVERT_BY(16)
 #endif
+  CONVERT_BY(8)
+  CONVERT_BY(4)
+#endif
+  for (; k < count; k++) if (widens) floats[k] = from_half(halves[k]); else halves[k] = to_half(floats[k]);
 }
 
-INLINE void narrow_halves(u16 *to, const f32 *from, int count) {
-#if defined __F16C__ && defined VECTOR_BYTES
-  typedef f32 Floats __attribute__((vector_size(VECTOR_BYTES), may_alias));
-  typedef u16 Halves __attribute__((vector_size(VECTOR_BYTES / 2), aligned(2), may_alias));
-  for (int k = 0; k < 4 * count / VECTOR_BYTES; k++) {
-    Floats floats = ((const Floats *)from)[k];
-    Halves halves;
-    asm("vcvtps2ph $$0, %1, %0" : "=v"(halves) : "v"(floats));
-    ((Halves *)to)[k] = halves;
-  }
-#else
-  for (int k = 0; k < count; k++) to[k] = to_half(from[k]);
-#endif
-}
+INLINE void widen_halves(f32 *to, const u16 *from, int count) { convert_halves(to, (u16 *)from, count, 1); }
+
+INLINE void narrow_halves(u16 *to, const f32 *from, int count) { convert_halves((f32 *)from, to, count, 0); }
 
 // Writes past the cache, which saves reading each line before it is overwritten. `alignment` is 32 or 64.
 INLINE void stream(void *to, const void *from, int bytes, int alignment) {

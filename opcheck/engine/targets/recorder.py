@@ -69,7 +69,8 @@ def _rewritten(function: Callable[..., Tensor], operands: Sequence[Node], *argum
 
 
 def _product(a: Tensor, b: Tensor, device: Device, shape: Shape) -> Tensor:
-    if prod(b.shape[-2:]) > device.tuning.largest_summed_matrix:
+    most = device.tuning.largest_summed_matrix
+    if prod(b.shape[-2:]) > most or (a.shape[-1] > 8 and prod(shape) * a.shape[-1] > most << 12):
         if prod(b.shape[:-2]) == 1:  # one large product in place of many small ones
             a, b = a.flatten(a.ndim - 1), b.reshape(b.shape[-2:])
         if node := device.product(a, b, (a.shape[0], b.shape[1]) if b.ndim == 2 else shape):

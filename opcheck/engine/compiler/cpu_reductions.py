@@ -1,0 +1,124 @@
+"""CPU schedules for kernels that reduce: along rows, or down columns."""
+
+from opcheck.dtypes import BOOL
+from opcheck.engine.compiler import loops
+from opcheck.engine.compiler.cpu_writer import LANES
+from opcheck.engine.compiler.expr import Builder, Expr, mask_of, stride_of, walk
+from opcheck.engine.compiler.kernel import Kernel, Local, Phase, extent_of, load, store
+from opcheck.engine.target import identity_of
+
+_COLUMNS = 4096
+_SHORT_ROW = 16 * LANES
+_CACHED_ROW = 1 << 16
+
+
+def reduce_columns(kernel: Kernel, var: Expr, threads: int) -> None:
+    """Many neighbouring reductions run side by side, so that memory is read in order."""
+    shares = loops.ceil_div(threads, extent_of(kernel.outer) // var.extent)
+    cached = 4 * _CACHED_ROW // extent_of(kernel.phases[0].loops)  # for later passes to find in the cache
+    most = min(cached if cached >= 16 * LANES else _COLUMNS, _COLUMNS, loops.ceil_div(var.extent, shares))
+    column = loops.tile(kernel, var, loops.even_width(var.extent, max(LANES, most), LANES))
+    loops.widen_accumulators(kernel, column)
+    passes, kernel.phases = kernel.phases, []
+    for phase in passes:
+        kernel.phases += _statistics(kernel.exprs, phase, column)
+        kernel.phases.append(Phase([*phase.loops, column], phase.effects))
+
+
+def reduce_rows(kernel: Kernel) -> None:
+    """Each reduction runs in a vector of partial results.
+
+    Short rows go in batches, whose partial results are combined, and statistics computed, as vectors.
+    """
+    exprs, row = kernel.exprs, kernel.phases[0].loops
+    batched = kernel.outer and extent_of(row) < _SHORT_ROW
+    which = loops.tile(kernel, kernel.outer[-1], LANES) if batched else exprs.var(1)
+    loops.widen_accumulators(kernel, which)
+    upcoming, nest = _next_task(kernel), [which, *row]
+    if extent_of(row) <= _CACHED_ROW:
+        at = exprs.flatten(nest, [var.extent for var in nest])
+        loops.keep_between_phases(exprs, kernel.phases, at, extent_of(nest), least_weight=8)
+    (*passes, last), kernel.phases = kernel.phases, []
+    for phase in passes:
+        kernel.phases += _statistics(exprs, phase, which)
+        kernel.phases += _in_vectors(exprs, phase, which, upcoming if phase is passes[-1] else [])
+    kernel.phases += _statistics(exprs, last, which)
+    kernel.phases.append(Phase([which, *last.loops], last.effects))
+
+
+def _statistics(exprs: Builder, phase: Phase, which: Expr) -> list[Phase]:
+    """Takes out of a pass what it computes from earlier reductions alone, to be computed first for each."""
+    row, at = mask_of(phase.loops), exprs.index(which)
+    kept = {
+        expr: Local(expr.dtype, which.extent, exprs.anchor())
+        for expr in walk(phase.effects, lambda e: bool(e.vars & row))
+        if expr.vars & exprs.anchors and not expr.vars & row
+        if expr.op not in ("load", "var", "linear", "store")
+    }
+    if not kept or not which.high:
+        return []
+    phase.effects = exprs.replace(phase.effects, {e: load(exprs, local, at) for e, local in kept.items()})
+    return [Phase([which], [store(exprs, local, at, expr) for expr, local in kept.items()])]
+
+
+def _in_vectors(exprs: Builder, phase: Phase, which: Expr, upcoming: list[Expr]) -> list[Phase]:
+    *outer, var = phase.loops
+    narrow = min(LANES, 1 << (var.extent.bit_length() - 1))
+    wide = 4 * LANES if var.extent >= _SHORT_ROW else narrow
+    totals: list[Local] = [effect.param[0] for effect in phase.effects if effect.param[1]]
+    partials = {t: Local(t.dtype, which.extent * wide, exprs.anchor(), t.combiner) for t in totals}
+
+    def stretch(start: int, count: int, lanes: int, repeated: int = 0) -> Phase:
+        """`count` vectors from `start`, of which the first `repeated` lanes have been counted."""
+        (step, lane), effects = loops.part(exprs, phase.effects, var, start, count, lanes)
+        for position, effect in enumerate(effects):
+            if combiner := effect.param[1]:
+                value = effect.args[1]
+                if repeated and combiner not in ("max", "min"):
+                    counted = exprs.make("first_lanes", (exprs.index(lane),), repeated, BOOL)
+                    nothing = exprs.literal(identity_of(combiner, value.dtype), value.dtype)
+                    value = exprs.compute("where", (counted, nothing, value), value.dtype)
+                at = exprs.linear([(which, wide), (lane, 1)])
+                effects[position] = store(exprs, partials[effect.param[0]], at, value, combiner)
+        fetched = exprs.replace(upcoming, {var: exprs.linear([(step, lanes), (lane, 1)])})
+        return Phase([which, *outer, step, lane], effects, [] if start else fetched)
+
+    phases, done = [], 0
+    for lanes in (wide, narrow):
+        if count := (var.extent - done) // lanes:
+            phases.append(stretch(done, count, lanes))
+            done += count * lanes
+    if done < var.extent:
+        phases.append(stretch(var.extent - narrow, 1, narrow, done + narrow - var.extent))
+    for total, partial in partials.items():
+        phases += _combine_lanes(exprs, partial, total)
+    return phases
+
+
+def _combine_lanes(exprs: Builder, partial: Local, total: Local) -> list[Phase]:
+    """Halves the partial results until one is left for each row. In a batch, neighbours make the pairs."""
+    combiner, total.combiner, phases = total.combiner or "", None, []
+    while partial is not total:
+        var = exprs.var(partial.size // 2)
+        halved = total if var.extent == total.size else Local(total.dtype, var.extent, exprs.anchor())
+        step, gap = (2, 1) if total.size > 1 else (1, var.extent)
+        pair = tuple(load(exprs, partial, exprs.linear([(var, step)], offset)) for offset in (0, gap))
+        combined = exprs.compute(combiner, pair, total.dtype)
+        phases.append(Phase([var], [store(exprs, halved, exprs.index(var), combined)]))
+        partial = halved
+    return phases
+
+
+def _next_task(kernel: Kernel) -> list[Expr]:
+    """Its loads. A pass over a row that is already in the cache leaves memory free for them."""
+    first = kernel.phases[0]
+    if len(kernel.phases) < 3 or not kernel.outer or extent_of(first.loops) > _CACHED_ROW:
+        return []
+    task = kernel.outer[-1]
+    streaming = [
+        access
+        for access in loops.global_loads(first.effects)
+        if access.vars & task.vars and stride_of(access.args[0], first.loops[-1]) == 1
+        if not loops.global_loads(list(access.args))  # an index from data cannot be read ahead safely
+    ]
+    return kernel.exprs.replace(streaming, {task: kernel.exprs.index(task, 1)})
