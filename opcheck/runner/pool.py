@@ -1,8 +1,10 @@
 """Deals units of work to worker processes, and charges a crash or a hang to the one case that caused it."""
 
+import errno
 import gc
 import multiprocessing
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -24,6 +26,8 @@ _SETUP_SECONDS = 300  # the least time allowed for opening backends, or for maki
 _TICK = 0.05
 _GATHER = 0.004  # answers collect for this long, so that the parent wakes once for many
 _MOST_CASES_DEALT = 32
+_LEAST_FREE_BYTES = 1 << 20
+_NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 @dataclass
@@ -106,7 +110,22 @@ class Pool:
                 self._attend(worker)
                 self._deal(worker)
             finished, self._finished = self._finished, []
+            for result in finished:
+                self._refuse_if_disk_is_full(result)
             yield finished
+
+    def _refuse_if_disk_is_full(self, result: Result) -> None:
+        """A case that goes wrong for want of room says nothing about the backend, so it gets no verdict."""
+        if result.status not in ("fail", "error", "crash"):
+            return
+        usage = shutil.disk_usage(self._scratch)
+        if (usage.total and usage.free < _LEAST_FREE_BYTES) or any(
+            words in result.message + result.stderr for words in _NO_ROOM
+        ):
+            raise UsageError(
+                f"the disk was full while {result.case} ran, so the run stops there. "
+                f"Make room in {self._scratch.parent}, or set TMPDIR to another folder."
+            )
 
     def _launch(self) -> None:
         self._launched += 1

@@ -83,8 +83,8 @@ def serve(plan: Plan, parent: Connection, guard: Connection, activity: Activity,
     except SystemExit as stop:
         code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except BaseException:
-        traceback.print_exc()
         code = 1
+        traceback.print_exc()
     finally:
         os._exit(code)  # a backend's threads and destructors could hang an orderly exit
 

@@ -62,6 +62,8 @@ class Prepared:
             case "raise":
                 print("about to raise")
                 raise RuntimeError("broken")
+            case "hoard":
+                Path("hoard").write_bytes(bytes(1 << 20))
             case "noisy":
                 print("all is well")
             case "nothing":

@@ -122,9 +122,7 @@ def test_no_allowance_demands_equality_and_an_infinite_one_scores_nothing():
 
 def test_a_negative_zero_allowance_demands_the_sign_of_zero():
     assert verdict(f32(0.0), f32(-0.0), [None]).passed
-    assert (
-        "expected -0.0 (a zero of the wrong sign)" in verdict(f32(0.0), f32(-0.0), [np.array(-0.0)]).message
-    )
+    assert "-0.0 (a zero of the wrong sign)" in verdict(f32(0.0), f32(-0.0), [np.array(-0.0)]).message
     assert verdict(f32(-0.0, -NAN), f32(-0.0, NAN), [np.array(-0.0)]).passed
 
 

@@ -32,7 +32,7 @@ def dequantize_packed(x: Tensor, *, format: str, shape: list[int], output_dtype:
 
 @cache
 def _codebooks() -> dict[str, Array]:
-    """The tables that the operator's decoding specification lists. See gguf_codebooks.LICENSE for their source."""
+    """The tables that the decoding specification lists. gguf_codebooks.LICENSE credits their source."""
     with files(__package__).joinpath("gguf_codebooks.npz").open("rb") as file:
         return dict(np.load(file))
 

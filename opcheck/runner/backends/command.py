@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
@@ -107,6 +108,7 @@ def _relay(pipe: IO[bytes], last_words: deque[str]) -> None:
     """Passes the program's stderr on as it comes, so that a hang loses none of it."""
     with pipe:
         while line := pipe.readline(4096).decode(errors="replace"):
-            print(line, end="", file=sys.stderr, flush=True)
+            with suppress(OSError):  # the log's disk is full, and the program must not block on its pipe
+                print(line, end="", file=sys.stderr, flush=True)
             if line.strip():
                 last_words.append(line.strip())
