@@ -7,13 +7,18 @@ from pathlib import Path
 from opcheck.errors import UsageError
 
 
+def make_folder(folder: Path) -> None:
+    with suppress(FileExistsError):  # writing into it then gives the clearer "Not a directory"
+        folder.mkdir(parents=True)
+
+
 def write_bytes(path: Path, data: bytes) -> None:
     """Replaces a file entirely or not at all, and makes its folder. Raises `OSError`."""
     if path.exists() and not path.is_file():  # a pipe or a device, such as /dev/stdout
         path.write_bytes(data)
         return
     path = path.resolve()  # write through a link rather than over it
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
         draft.write_bytes(data)
@@ -21,7 +26,8 @@ def write_bytes(path: Path, data: bytes) -> None:
             draft.chmod(path.stat().st_mode)
         draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, TextIO, get_args
 
 from opcheck.errors import UsageError
-from opcheck.files import write_text
+from opcheck.files import make_folder, write_text
 
 FORMAT = 1
 
@@ -142,7 +142,9 @@ class RunWriter:
         self._path = path
         self._count = 0
         with self._writing():
-            path.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(path.parent)
+            if path.is_file() and not path.is_symlink():
+                path.unlink(missing_ok=True)  # or two runs with one `--out` would write into one file
             self._file = path.open("w", encoding="utf-8", newline="\n")
         self._write(_header_line(header))
 

@@ -42,10 +42,19 @@ def check_options(expect: Path | None, update: bool, junit: Path | None, out: Pa
         raise UsageError(
             "--expect, --junit and --out must name different files, or one would replace another."
         )
+    _refuse_other_file("--out", out, "a run file", b'{"format"')
+    _refuse_other_file("--junit", junit, "an XML file", b"<")
     if expect and (expect.exists() or not update):
         from opcheck.runner.expectations import read_expectations
 
         read_expectations(expect)
+
+
+def _refuse_other_file(option: str, path: Path | None, kind: str, start: bytes) -> None:
+    if path and path.is_file() and not path.absolute().is_relative_to("/dev"):
+        with path.open("rb") as file:
+            if not start.startswith(file.read(len(start))):
+                raise UsageError(f"{option} {path} exists, and is not {kind}. Move it, or name another file.")
 
 
 def conclude(run: "Run", expect: Path | None, update: bool, junit: Path | None) -> "Gate | None":

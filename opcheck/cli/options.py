@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +23,33 @@ def _positive(timeout: float) -> float:
     return timeout
 
 
+def _suite_name(suite: str) -> str:
+    from opcheck.runner.suites import MATRIX, OFFICIAL
+
+    if not suite.strip():
+        raise UsageError("--suite names nothing. Leave it out for the official suite.")
+    name = suite.strip().lower()
+    return name if name in (OFFICIAL, MATRIX) and not Path(suite).exists() else suite
+
+
+def _backend_names(incomplete: str) -> list[str]:
+    from opcheck.runner.backends import BUILT_IN
+
+    return _completions(incomplete, BUILT_IN)
+
+
+def _operator_names(incomplete: str) -> list[str]:
+    from opcheck import schemas
+
+    return _completions(incomplete, sorted({op for _, op in schemas.history()}))
+
+
+def _completions(incomplete: str, names: Iterable[str]) -> list[str]:
+    """Of the last name in a list."""
+    earlier, comma, last = incomplete.rpartition(",")
+    return [earlier + comma + name for name in names if name.startswith(last)]
+
+
 Timeout = Annotated[
     float, Option("--timeout", metavar="SECONDS", callback=_positive, help="For one case on one backend.")
 ]
@@ -33,6 +61,7 @@ Backends = Annotated[
         metavar="B,...",
         help="numpy, c, cuda, onnxruntime, reference, openvino, py:MODULE or cmd:TEMPLATE.",
         show_default="numpy",
+        autocompletion=_backend_names,
     ),
 ]
 Suite = Annotated[
@@ -40,6 +69,8 @@ Suite = Annotated[
     Option(
         "--suite",
         metavar="SUITE",
+        callback=_suite_name,
+        autocompletion=lambda: ["onnx", "matrix"],
         help="onnx, matrix, a folder of cases, one case, or a wheel or zip file.",
         rich_help_panel=_CASES,
     ),
@@ -47,7 +78,12 @@ Suite = Annotated[
 Ops = Annotated[
     list[str] | None,
     Option(
-        "--ops", "-n", metavar="A,B", help="Operators under test, in any letter case.", rich_help_panel=_CASES
+        "--ops",
+        "-n",
+        metavar="A,B",
+        help="Operators under test, in any letter case.",
+        autocompletion=_operator_names,
+        rich_help_panel=_CASES,
     ),
 ]
 OpsFile = Annotated[

@@ -5,10 +5,11 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from opcheck.domains import selecting_names
 from opcheck.errors import UsageError, did_you_mean
+from opcheck.records import Variant
 from opcheck.runner.suites import DEFAULT_SEED, MATRIX, OFFICIAL, open_suite
 from opcheck.runner.suites.protocol import UNKNOWN_OP, Description, Suite
 
@@ -166,7 +167,10 @@ def _find_cases(names: Sequence[str], index: Sequence[Description]) -> list[Desc
         plain = without_stock_affixes(name)
         case = next((known[key] for key in (name, name.lower(), plain, plain.lower()) if key in known), None)
         if case is None:
-            raise UsageError(f"no case named {name!r}.{did_you_mean(plain, (case.name for case in index))}")
+            hint = did_you_mean(
+                plain if "test" in plain.lower() else f"test_{plain}", (c.name for c in index)
+            )
+            raise UsageError(f"no case named {name!r}.{hint or ' See `opcheck list`.'}")
         found.append(case)
     return found
 
@@ -224,7 +228,8 @@ def _read_names(path: Path) -> list[str]:
         raise UsageError(f"cannot read --ops-file {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise UsageError(f"--ops-file {path} is not UTF-8 text. Save it as UTF-8.") from error
-    return _words([re.sub(r"#.*", "", text)], f"--ops-file {path}")
+    columns = rf"\t.*\t({'|'.join(get_args(Variant))})$"  # as in the lists beside a run file
+    return _words([re.sub(rf"#.*|{columns}", "", text, flags=re.MULTILINE)], f"--ops-file {path}")
 
 
 def _dtype_name(name: str) -> str:
