@@ -4,11 +4,12 @@ from opcheck.engine.compiler import loops
 from opcheck.engine.compiler.cpu_reductions import reduce_columns, reduce_rows
 from opcheck.engine.compiler.cpu_writer import LANES, LINE, MAX_UNROLLED, CpuWriter
 from opcheck.engine.compiler.expr import Expr, stride_of, walk
-from opcheck.engine.compiler.kernel import Call, Kernel, Phase, extent_of, load
+from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, extent_of, load
 
 _BLOCK = 4096  # elements for one task of a long loop
 _TRANSPOSE_TILE = 128
 _MAX_PREFETCHED = 1024  # elements for each row
+_STRIP, _MAX_SHARED_TAPS = 4, 64
 _THREADED_FROM = 1 << 18  # elements times operations
 
 
@@ -26,6 +27,7 @@ def schedule(kernel: Kernel, threads: int) -> Call:
             else:
                 reduce_rows(kernel)
         else:
+            _in_strips(kernel)
             kernel.phases[-1].upcoming = _next_plane(kernel)
     writer = CpuWriter(kernel)
 
@@ -60,15 +62,25 @@ def _transpose(kernel: Kernel, read: Expr, written: Expr) -> None:
     read = loops.tile(
         kernel, read, loops.even_width(read.extent, _TRANSPOSE_TILE**2 // written.extent, 2 * LANES)
     )
-    groups, row = exprs.var(loops.ceil_div(written.extent, group)), exprs.var(group)
-    start = exprs.clamp(exprs.linear([(groups, group)]), written.extent - group + 1)
-    kernel.substitute({written: exprs.linear([(start, 1), (row, 1)])})
+    groups, row, kernel.phases[0].effects = loops.in_tiles(exprs, kernel.effects, written, group)
     at = exprs.flatten([groups, read, row], [groups.extent, read.extent, group])
     staging, effects = loops.through_tile(kernel, read, row, at)
     kernel.phases = [
         Phase([groups, read], loops.unroll(exprs, staging, row)),
         Phase([read, groups, row], effects),
     ]
+
+
+def _in_strips(kernel: Kernel) -> None:
+    """Windows in neighbouring rows share most of their taps, so several rows are computed together."""
+    exprs, phase = kernel.exprs, kernel.phases[-1]
+    taps = sum(expr.op == "load" and isinstance(expr.param, Local) for expr in walk(phase.effects))
+    if len(phase.loops) < 2 or phase.loops[-1].extent <= MAX_UNROLLED or not 4 < taps <= _MAX_SHARED_TAPS:
+        return
+    rows = phase.loops[-2]
+    height = loops.even_width(rows.extent, _STRIP, 1)
+    strips, row, effects = loops.in_tiles(exprs, phase.effects, rows, height)
+    phase.loops[-2], phase.effects = strips, loops.unroll(exprs, effects, row)
 
 
 def _next_plane(kernel: Kernel) -> list[Expr]:

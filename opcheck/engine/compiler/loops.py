@@ -84,15 +84,22 @@ def part(
     return loops, exprs.replace(roots, {var: exprs.index(exprs.flatten(loops, sizes), start)})
 
 
-def tile(kernel: Kernel, var: Expr, width: int) -> Expr:
-    """Makes each task cover `width` values of an outer variable, and returns the variable within a tile.
+def in_tiles(exprs: Builder, roots: list[Expr], var: Expr, width: int) -> tuple[Expr, Expr, list[Expr]]:
+    """A loop over tiles of the variable, a loop within a tile, and the roots in their terms.
 
     The last tile steps back to end at the edge. It repeats a little work, and no loop needs a tail.
     """
-    exprs, width = kernel.exprs, min(width, var.extent)
+    width = min(width, var.extent)
     tiles, inside = exprs.var(ceil_div(var.extent, width)), exprs.var(width)
     start = exprs.clamp(exprs.linear([(tiles, width)]), var.extent - width + 1)
-    kernel.substitute({var: exprs.linear([(start, 1), (inside, 1)])})
+    return tiles, inside, exprs.replace(roots, {var: exprs.linear([(start, 1), (inside, 1)])})
+
+
+def tile(kernel: Kernel, var: Expr, width: int) -> Expr:
+    """Makes each task cover `width` values of an outer variable, and returns the variable within a tile."""
+    tiles, inside, effects = in_tiles(kernel.exprs, kernel.effects, var, width)
+    for phase in kernel.phases:
+        phase.effects, effects = effects[: len(phase.effects)], effects[len(phase.effects) :]
     _replace_loops(kernel, {var: [tiles] if tiles.high else []})
     return inside
 
