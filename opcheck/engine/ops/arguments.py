@@ -11,6 +11,8 @@ from opcheck.errors import InvalidModelError
 
 Choice = TypeVar("Choice")
 
+WIDE_FLOATS = [dtype for dtype in dtypes.ALL if dtype.is_float and not dtype.is_narrow]
+
 
 def ints(values: Tensor | Iterable[int]) -> list[int]:
     """Sizes or axes, whether a version gives them as an input or as an attribute."""
@@ -46,8 +48,10 @@ def scalar(name: str, x: Tensor) -> Tensor:
     return x.reshape(())
 
 
-def element_type(name: str, code: int) -> DType:
+def element_type(name: str, code: int, among: Sequence[DType] = ()) -> DType:
     """The type that an attribute gives by its number."""
+    if among:
+        one_of(name, code, sorted(dtype.code for dtype in among))
     try:
         return dtypes.from_code(code)
     except ValueError:

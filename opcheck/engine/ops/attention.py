@@ -2,15 +2,12 @@
 
 from math import inf, sqrt
 
-from opcheck import dtypes
 from opcheck.dtypes import BOOL, FLOAT32, FLOAT64, DType
-from opcheck.engine.ops.arguments import check_shape, checked_indices, one_of
+from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, checked_indices, element_type, one_of
 from opcheck.engine.ops.softmax import softmax
 from opcheck.engine.registry import Node, Subgraph, operator
 from opcheck.engine.tensor import Tensor, concat, full, iota, stack, where
 from opcheck.errors import InvalidModelError
-
-_PRECISIONS = {dtype.code: dtype for dtype in (FLOAT32, dtypes.FLOAT16, FLOAT64, dtypes.BFLOAT16)}
 
 
 @operator("Attention")
@@ -99,7 +96,7 @@ def _modified(name: str, modifier: Subgraph | None, x: Tensor) -> Tensor:
 
 
 def _precision(code: int | None, default: DType) -> DType:
-    return _PRECISIONS[one_of("softmax_precision", code, _PRECISIONS)] if code else default
+    return element_type("softmax_precision", code, WIDE_FLOATS) if code else default
 
 
 def _at_precision(x: Tensor, precision: DType, model_type: DType) -> Tensor:

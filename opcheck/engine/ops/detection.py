@@ -5,10 +5,10 @@ from dataclasses import replace
 from math import prod
 
 from opcheck.dtypes import BOOL, INT32, INT64
-from opcheck.engine.ops.arguments import require
+from opcheck.engine.ops.arguments import one_of, require
 from opcheck.engine.ops.compaction import true_positions
 from opcheck.engine.ops.sampling import Taps, linear_taps, pixel_rows, weighted_neighbours
-from opcheck.engine.ops.sliding import one_of, per_axis
+from opcheck.engine.ops.sliding import per_axis
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Operand, Tensor, concat, full, iota, stack, where
 from opcheck.errors import InvalidModelError

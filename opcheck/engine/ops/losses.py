@@ -1,8 +1,7 @@
 """Classification losses."""
 
 from opcheck.dtypes import BOOL, INT64
-from opcheck.engine.ops.arguments import require
-from opcheck.engine.ops.sliding import one_of
+from opcheck.engine.ops.arguments import one_of, require
 from opcheck.engine.ops.softmax import log_softmax
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, full, where

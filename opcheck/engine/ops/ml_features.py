@@ -9,6 +9,7 @@ import numpy as np
 
 from opcheck.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, Array, DType
 from opcheck.engine.ops.arguments import checked_indices, one_of, require
+from opcheck.engine.ops.elementwise import as_float
 from opcheck.engine.ops.lookup import find, pick
 from opcheck.engine.registry import Map, Node, operator
 from opcheck.engine.tensor import Tensor, concat, constant, from_host, iota, where
@@ -23,11 +24,6 @@ def the_one_set(**attributes: Any) -> Any:
     if len(given) != 1:
         raise InvalidModelError(f"exactly one of {', '.join(attributes)} must be set")
     return given[0]
-
-
-def as_float(x: Tensor) -> Tensor:
-    """In a float type that holds the input's values."""
-    return x if x.dtype.is_float else x.to(FLOAT64)
 
 
 def _per_feature(name: str, values: Sequence[float], x: Tensor) -> Tensor:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from opcheck import dtypes
 from opcheck.dtypes import FLOAT64, DType
-from opcheck.engine.ops.sliding import one_of
+from opcheck.engine.ops.arguments import WIDE_FLOATS, element_type, one_of
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.shapes import broadcast_shapes
 from opcheck.engine.tensor import Tensor, where
@@ -48,9 +47,7 @@ def _broadcastable(name: str, values: Tensor, x: Tensor) -> Tensor:
 
 
 def _stash_type(code: int) -> DType:
-    floats = {dtype.code: dtype for dtype in dtypes.ALL if dtype.is_float and not dtype.is_narrow}
-    one_of("stash_type", code, sorted(floats))
-    return floats[code]
+    return element_type("stash_type", code, WIDE_FLOATS)
 
 
 def _stashed(x: Tensor, stash_type: int) -> Tensor:

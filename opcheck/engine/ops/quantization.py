@@ -5,13 +5,12 @@ from typing import Any
 from opcheck import dtypes
 from opcheck.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from opcheck.engine import narrow
-from opcheck.engine.ops.arguments import check_shape, one_of
+from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, element_type, one_of
 from opcheck.engine.ops.convolution import conv
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, iota, where
 from opcheck.errors import InvalidModelError
 
-_FLOATS = {dtype.code: dtype for dtype in (FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16, FLOAT64)}
 _QUANTIZED = {d.code: d for d in dtypes.ALL if d.is_narrow or (d.is_integer and d.bits <= 16)}
 
 
@@ -34,7 +33,7 @@ def quantize_linear(
     # Neither int32 nor float8e8m0 can hold a quotient, so those scales divide in a float that holds them.
     divided_in = {INT32: FLOAT64, dtypes.FLOAT8E8M0: FLOAT32}.get(scale.dtype, scale.dtype)
     if precision:
-        divided_in = _FLOATS[one_of("precision", precision, _FLOATS)]
+        divided_in = element_type("precision", precision, WIDE_FLOATS)
     quotient = x.cast(divided_in) / _spread("y_scale", scale.cast(divided_in), x, axis, block_size)
     if zero_point is not None:
         zero_point = _spread("y_zero_point", zero_point, x, axis, block_size)
@@ -61,7 +60,7 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    dtype = _FLOATS[one_of("the output type", output_dtype or scale.dtype.code, _FLOATS)]
+    dtype = element_type("the output type", output_dtype or scale.dtype.code, WIDE_FLOATS)
     exact = INT64 if x.dtype is INT32 else FLOAT32
     steps = x.to(exact)
     if zero_point is not None:

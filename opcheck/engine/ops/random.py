@@ -6,12 +6,11 @@ import numpy as np
 
 from opcheck import dtypes
 from opcheck.dtypes import BOOL, FLOAT64, INT32, INT64, Array, DType
-from opcheck.engine.ops.arguments import check_shape, one_of, require
+from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, element_type, one_of, require
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.tensor import Tensor, from_host, full
 from opcheck.errors import InvalidModelError
 
-_FLOATS = {dtype.code: dtype for dtype in dtypes.ALL if dtype.is_float and not dtype.is_narrow}
 _NUMBERS = {d.code: d for d in dtypes.ALL if (d.is_float or d.is_integer or d is BOOL) and not d.is_narrow}
 
 
@@ -27,7 +26,7 @@ def _sizes(shape: Sequence[int]) -> Sequence[int]:
 
 
 def _as_floats(draws: Array, code: int) -> Tensor:
-    return from_host(draws, FLOAT64).to(_FLOATS[one_of("dtype", code, _FLOATS)])
+    return from_host(draws, FLOAT64).to(element_type("dtype", code, WIDE_FLOATS))
 
 
 @operator("RandomNormal")
@@ -72,7 +71,7 @@ def bernoulli(p: Tensor, *, dtype: int | None, seed: float | None) -> Tensor:
 @operator("Multinomial")
 def multinomial(logits: Tensor, *, dtype: int, sample_size: int, seed: float | None) -> Tensor:
     check_shape("input", logits, (None, None))
-    result = dtypes.from_code(one_of("dtype", dtype, (INT32.code, INT64.code)))
+    result = element_type("dtype", dtype, (INT32, INT64))
     batch, classes = logits.shape
     shape = _sizes((batch, sample_size))
     logits = logits.to(FLOAT64)

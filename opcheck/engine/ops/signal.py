@@ -6,7 +6,7 @@ import numpy as np
 
 from opcheck import dtypes
 from opcheck.dtypes import FLOAT64, Array, DType
-from opcheck.engine.ops.sliding import one_of
+from opcheck.engine.ops.arguments import element_type
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, constant, iota, stack, where
 from opcheck.errors import InvalidModelError
@@ -130,8 +130,7 @@ def stft(
 
 def _output_type(code: int) -> DType:
     numbers = [dtype for dtype in dtypes.ALL if (dtype.is_float or dtype.is_integer) and not dtype.is_narrow]
-    one_of("output_datatype", code, sorted(dtype.code for dtype in numbers))
-    return dtypes.from_code(code)
+    return element_type("output_datatype", code, numbers)
 
 
 def _count(name: str, value: Tensor) -> int:

@@ -1,12 +1,13 @@
 """The geometry of a kernel that slides over the spatial axes, shared by pooling and convolution."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
 from opcheck.dtypes import BOOL, STRING, Array
+from opcheck.engine.ops.arguments import one_of
 from opcheck.engine.target import Shape
 from opcheck.engine.tensor import Tensor, constant
 from opcheck.errors import InvalidModelError
@@ -35,11 +36,6 @@ class Slide:
         """Where in the image each tap of each window falls, as `(taps, count)`."""
         starts = np.arange(self.count) * self.stride - self.before
         return np.add.outer(np.arange(self.taps) * self.dilation, starts)
-
-
-def one_of(name: str, value: object, choices: Collection[object]) -> None:
-    if value not in choices:
-        raise InvalidModelError(f"{name} is {value!r}, but must be one of {', '.join(map(str, choices))}")
 
 
 def spatial_shape(x: Tensor) -> Shape:

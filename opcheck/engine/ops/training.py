@@ -5,7 +5,7 @@ from functools import partial
 
 from opcheck.dtypes import FLOAT64
 from opcheck.engine.gradients import backpropagate
-from opcheck.engine.ops.arguments import one_of
+from opcheck.engine.ops.arguments import one_of, scalar
 from opcheck.engine.registry import Node, Value, operator
 from opcheck.engine.target import active_target
 from opcheck.engine.tensor import Tensor, where
@@ -25,15 +25,15 @@ def _updated(
     return tuple(output for role in zip(*results, strict=True) for output in role)
 
 
-def _scalar(x: Tensor) -> Tensor:
-    return x.to(FLOAT64).reshape(())
+def _number(name: str, x: Tensor) -> Tensor:
+    return scalar(name, x).to(FLOAT64)
 
 
 @training_operator("Adagrad")
 def adagrad(
     rate: Tensor, step: Tensor, *inputs: Tensor, decay_factor: float, epsilon: float, norm_coefficient: float
 ) -> tuple[Tensor, ...]:
-    decayed = _scalar(rate) / (1 + _scalar(step) * decay_factor)
+    decayed = _number("R", rate) / (1 + _number("T", step) * decay_factor)
 
     def update(x: Tensor, g: Tensor, h: Tensor) -> tuple[Tensor, ...]:
         g = norm_coefficient * x + g
@@ -54,8 +54,8 @@ def adam(
     norm_coefficient: float,
     norm_coefficient_post: float,
 ) -> tuple[Tensor, ...]:
-    t = _scalar(step)
-    adjusted = _scalar(rate) * where(t > 0, (1 - beta**t).sqrt() / (1 - alpha**t), 1)
+    t = _number("T", step)
+    adjusted = _number("R", rate) * where(t > 0, (1 - beta**t).sqrt() / (1 - alpha**t), 1)
 
     def update(x: Tensor, g: Tensor, v: Tensor, h: Tensor) -> tuple[Tensor, ...]:
         g = norm_coefficient * x + g
@@ -73,8 +73,8 @@ def momentum(
 
     def update(x: Tensor, g: Tensor, v: Tensor) -> tuple[Tensor, ...]:
         g = norm_coefficient * x + g
-        v = alpha * v + where(_scalar(step) > 0, beta * g, g)
-        return x - _scalar(rate).to(x.dtype) * (g + alpha * v if mode == "nesterov" else v), v
+        v = alpha * v + where(_number("T", step) > 0, beta * g, g)
+        return x - _number("R", rate).to(x.dtype) * (g + alpha * v if mode == "nesterov" else v), v
 
     return _updated(inputs, 3, update)
 
