@@ -44,6 +44,16 @@ def _steps(count: float) -> Floor:
     return lambda x, y, costs: costs.step * (abs(count) + np.abs(y) / 2)
 
 
+def _erf(x: Array, y: Array, costs: Precision) -> float:
+    """The usual approximation is `1 - polynomial * exp(-x * x)`, which is no better near 0 than near 1."""
+    return 3 * costs.accumulator
+
+
+def _softplus(x: Array, y: Array, costs: Precision) -> Array:
+    """`x + log(1 + exp(-x))` cancels below 0, as far down as float32 holds the exponential."""
+    return _steps(1)(x, y, costs) + costs.accumulator * np.minimum(x, 88)
+
+
 def _gated_input(x: Array, y: Array, costs: Precision) -> Array:
     """The input times a gate that is good to a step of 1."""
     return costs.step * x
@@ -138,7 +148,9 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "LinearClassifier LinearRegressor SVMClassifier SVMRegressor TreeEnsemble TreeEnsembleClassifier "
     "TreeEnsembleRegressor": _predictor,
     "DequantizePacked": Family(prescribes_rounding=True),
-    "Sigmoid Softplus": Family(_steps(1)),
+    "Sigmoid": Family(_steps(1)),
+    "Softplus": Family(_softplus),
+    "Erf": Family(_erf),
     "Elu Celu Selu": _exponential_unit,
     "Mish Swish": Family(_gated_input),
     "Gelu": _gelu,

@@ -12,6 +12,8 @@ KERNELS = [
     ("Add", [(50,), (50,)], {}),
     ("Exp", [(50,)], {}),
     ("Sigmoid", [(50,)], {}),
+    ("Erf", [(50,)], {}),
+    ("Softplus", [(50,)], {}),
     ("Gelu", [(50,)], {}),
     ("HardSwish", [(50,)], {}),
     ("LeakyRelu", [(50,)], {"alpha": 0.011}),
@@ -104,6 +106,24 @@ def test_a_long_recurrence_stays_tight_enough_to_show_swapped_gates(dtype):
 )
 def test_movement_comparisons_casts_and_integers_are_exact(op, inputs, attributes):
     assert one(op, *inputs, **attributes)[1] is None
+
+
+def polynomial_erf(x):
+    """Formula 7.1.26 of Abramowitz and Stegun."""
+    t = 1 / (1 + 0.3275911 * np.abs(x))
+    terms = np.array([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0], x.dtype)
+    return np.sign(x) * (1 - np.polyval(terms, t) * np.exp(-x * x))
+
+
+@pytest.mark.parametrize(
+    ("op", "reach", "formula"),
+    [("Erf", 4, polynomial_erf), ("Softplus", 80, lambda x: x + np.log(1 + np.exp(-x)))],
+)
+def test_a_usual_formula_passes_in_float32_and_its_accuracy_does_not_in_float64(op, reach, formula):
+    x = np.linspace(-reach, reach, 10_001, dtype=np.float32)
+    for dtype, passes in (np.float32, True), (np.float64, False):
+        expected, allowance = one(op, x.astype(dtype))
+        assert (np.abs(formula(x) - expected) <= allowance).all() == passes
 
 
 def test_floats_are_evaluated_in_float64_and_rounded_once():
