@@ -150,8 +150,7 @@ class Draft:
         """A choice of shapes or other sizes.
 
         One named `large...` (about a thousand elements) is tried in every version and main dtype. `huge`
-        (tens of
-        thousands) is tried in the latest version's lead dtype alone.
+        (tens of thousands) is tried in the latest version's lead dtype alone.
         """
         if not (self.cell.is_lead and self.cell.is_latest):
             others = {label: shape for label, shape in others.items() if not label.startswith("huge")}
@@ -239,9 +238,7 @@ class Draft:
         return values
 
     def set(self, name: str | int, value: Any) -> None:
-        """Set an attribute, or an input (converted to its type), whichever this version has. None leaves it
-        out.
-        """
+        """Set an attribute or an input (in its own type), whichever this version has. None leaves it out."""
         if value is None:
             return
         if isinstance(name, str) and name in self.signature.attributes:

@@ -53,19 +53,23 @@ def cast(c: Draft) -> None:
     thorough = c.cell.is_main or (c.cell.is_latest and c.op == "Cast")
     edge = c.edge(*_edges(c, source, target)) if thorough else ""
     if target.is_float and target.bits == 8 and edge in ("overflow", "infinite", "not_a_number"):
-        _saturation(c, target, edge)
+        saturate = saturation(c, target, edge)
+        if target is _E8M0 and not saturate:  # the only unsaturated column of the spec's table
+            c.set("round_mode", "nearest")
     if target is _E8M0 and not edge and source.bits >= 16:
         c.option("round_mode", [None, "down", "nearest", "up"], crossed=True)
+    # CastLike's function body drops `round_mode`, against its text.
+    c.require(c.op == "Cast" or c.attributes.get("round_mode", "up") == "up")
     shape = elementwise_shape(c) if target is dtypes.FLOAT32 and not edge else (5, 7)
     c.set(0, _special(c, source, target, edge) if edge else _in_range(c, source, target, shape))
 
 
-def _saturation(c: Draft, target: DType, edge: str) -> None:
+def saturation(c: Draft, target: DType, edge: str) -> bool:
+    """Choose whether a conversion to a float8 type saturates."""
     saturate = c.option("saturate", [None, 0], crossed=True)
-    if target is _E8M0 and not saturate:  # the only unsaturated column of the spec's table
-        c.set("round_mode", "nearest")
     # The table of these versions gives NaN here, and was later revised.
     c.require(not (saturate and edge == "infinite" and target in _FNUZ and c.version < 24))
+    return bool(saturate)
 
 
 def _edges(c: Draft, source: DType, target: DType) -> list[str]:

@@ -110,6 +110,7 @@ def conv_transpose(c: Draft) -> None:
     whole = [(n - 1) * slide.strides[i] + slide.extent(i) + extras[i] for i, n in enumerate(shape[2:])]
     cuts = [size - n * stride for size, n, stride in zip(whole, shape[2:], slide.strides, strict=True)]
     c.require(not same or min(cuts) >= 0)
+    c.require(all(size > sum(slide.pads[axis::rank]) for axis, size in enumerate(whole)))  # pads leave pixels
     # The first version's formula and its attribute's text put an odd pad on opposite sides.
     if not any(slide.pads) and slide.auto_pad != "VALID" and c.flag("output_shape"):
         cuts = ([2, 0, 0] if c.version == 1 else [1, 1, 0])[:rank]

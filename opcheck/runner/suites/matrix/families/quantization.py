@@ -10,11 +10,11 @@ from opcheck.engine.ops.gguf import FORMATS
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.choices import typical_first
 from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.families.casts import saturation
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 
 _E8M0 = dtypes.FLOAT8E8M0
-_FNUZ = (dtypes.FLOAT8E4M3FNUZ, dtypes.FLOAT8E5M2FNUZ)
 
 
 def _granularity(c: Draft, shape: Shape, crossed: bool) -> tuple[Shape, int, int]:
@@ -102,9 +102,7 @@ def quantize_linear(c: Draft) -> None:
         c.feed("y_zero_point", points)
         zero_point = float(np.mean(points.astype(np.float64))) if points.size else 0
     if target.is_float and target.bits == 8 and edge in ("saturating", "infinite"):
-        saturate = c.option("saturate", [None, 0], crossed=True)
-        # The table of these versions gives NaN here, and was later revised.
-        c.require(not (saturate and edge == "infinite" and target in _FNUZ and c.version < 24))
+        saturation(c, target, edge)
 
     quotients = _quotients(c, target, shape, edge, zero_point)
     if coarse:  # just off a tie, and on it once rounded to the coarser type

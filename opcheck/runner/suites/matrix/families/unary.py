@@ -23,8 +23,7 @@ class Function:
 
 
 # `wide` overflows a naive exponential; `outside` leaves the domain, where IEEE 754 gives NaN or a pole.
-# NaN is left out wherever the text takes a maximum, since IEEE 754 has one that keeps NaN and one that drops
-# it.
+# NaN is left out wherever the text takes a maximum, as IEEE 754 has one that keeps it and one that drops it.
 # Infinity is left out wherever the formula multiplies it by zero.
 _FUNCTIONS = {
     "Abs": Function("zeros nan inf vast big"),
