@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +27,7 @@ _TICK = 0.05
 _GATHER = 0.004  # answers collect for this long, so that the parent wakes once for many
 _MOST_CASES_DEALT = 32
 _LEAST_FREE_BYTES = 1 << 20
+_NOT_ALONE = ", but not in a fresh process: an earlier case may have done the damage"
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
@@ -39,6 +40,7 @@ class _Worker:
     pending: deque[int] = field(default_factory=deque)  # sent and not yet answered, in order
     versions: dict[str, str] | None = None  # None until its backends are open
     retiring: bool = False
+    fresh: bool = True  # it has finished no case
 
 
 def start_method() -> str:
@@ -61,6 +63,7 @@ class Pool:
         self._launched = 0
         self._fruitless_deaths = 0
         self._finished: list[Result] = []
+        self._unconfirmed: dict[int, Result] = {}  # crashes that are being tried again alone, by unit
 
     def __enter__(self) -> Self:
         try:
@@ -154,6 +157,9 @@ class Pool:
         units: list[int] = []
         while self._queue and (len(units) < share or self._queue[0] % per_case):
             units.append(self._queue.popleft())
+        self._send(worker, units)
+
+    def _send(self, worker: _Worker, units: list[int]) -> None:
         if units:
             worker.pending.extend(units)
             with suppress(OSError):  # it has died, which `_attend` will find
@@ -176,15 +182,31 @@ class Pool:
         if not late:
             unit, phase, since = worker.activity.unit, worker.activity.phase, worker.activity.since
         cause = f"did not finish in {limit:g} s" if late else describe_exit(worker.process.exitcode)
+        again: list[int] = []
         if worker.pending and worker.pending[0] == unit:
-            self._charge(worker, "timeout" if late else "crash", phase, cause, time.monotonic() - since)
+            result = self._charge(
+                worker, "timeout" if late else "crash", phase, cause, time.monotonic() - since
+            )
+            if result.status == "crash" and not worker.fresh and unit not in self._unconfirmed:
+                self._unconfirmed[unit], again = result, [unit]
+            else:
+                self._finish(unit, result)
         elif not worker.retiring:
             self._note_fruitless_death(worker, phase, cause, late)
         self._queue.extendleft(reversed(worker.pending))
         worker.pending.clear()
         worker.retiring = True
-        if self._queue or opening:
+        if self._queue or opening or again:
             self._launch()
+            self._send(self._workers[-1], again)
+
+    def _finish(self, unit: int, result: Result) -> None:
+        """A crash that does not repeat is still a fault of the backend, but perhaps not on this case."""
+        crash = self._unconfirmed.pop(unit, None)
+        if crash and result.status != "crash":
+            result = replace(crash, message=crash.message + _NOT_ALONE)
+        self._finished.append(result)
+        self._fruitless_deaths = 0
 
     def _receive(self, worker: _Worker) -> bool:
         """False once the worker's end of the connection is closed."""
@@ -197,22 +219,18 @@ class Pool:
                     worker.versions = message
                     continue
                 values, worker.retiring = message
-                worker.pending.popleft()
-                self._finished.append(Result(*values))
-                self._fruitless_deaths = 0
+                worker.fresh = False
+                self._finish(worker.pending.popleft(), Result(*values))
         except (EOFError, OSError):
             return False
         return True
 
-    def _charge(self, worker: _Worker, status: Status, phase: int, cause: str, seconds: float) -> None:
+    def _charge(self, worker: _Worker, status: Status, phase: int, cause: str, seconds: float) -> Result:
         description, variant, backend = self._plan.unit(worker.pending.popleft())
         if PHASES[phase] == "load":
             status, cause = "error", f"opcheck could not make the case: {cause}"
         found = {"phase": PHASES[phase], "message": cause, "stderr": read_log(worker.log)}
-        self._finished.append(
-            make_result(description, backend, variant, status, seconds=round(seconds, 3), **found)
-        )
-        self._fruitless_deaths = 0
+        return make_result(description, backend, variant, status, seconds=round(seconds, 3), **found)
 
     def _note_fruitless_death(self, worker: _Worker, phase: int, cause: str, late: bool) -> None:
         """A worker that dies outside any case may have been killed from outside, so it is tried again."""
