@@ -28,13 +28,14 @@ def command(
     """Write cases as model.onnx and .pb files, with a manifest, for a runner in any language."""
     chosen = options.choose_cases(suite, ops, ops_file, patterns, opset, dtypes, shard, seed)
 
+    from opcheck.report.text import plain
     from opcheck.runner.export import MANIFEST, export_cases
 
     exported = export_cases(
         chosen, options.variants_of(half, bfloat16, double, constant, all_variants), folder
     )
     for case in exported.bad:
-        print(f"bad case: {case['reason']}", file=sys.stderr)
+        print(f"bad case: {plain(case['reason'])}", file=sys.stderr)
     print(f"{len(exported.cases):,} exported to {folder}")
     if exported.skipped:
         print(f"{len(exported.skipped):,} skipped; {folder / MANIFEST} gives the reasons")

@@ -69,5 +69,7 @@ def _operator_rows(cases: Sequence["Description"]) -> list[tuple[str, ...]]:
 
 
 def _print_rows(rows: Sequence[tuple[str, ...]]) -> None:
+    from opcheck.report.text import plain
+
     widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
-    sys.stdout.writelines("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
+    sys.stdout.writelines(plain("  ".join(map(str.ljust, row, widths))).rstrip() + "\n" for row in rows)

@@ -66,7 +66,7 @@ def command(
 
 
 def _load(name: str, suite: str, seed: int | None, variant: "Variant") -> tuple["Case", "Description"]:
-    from opcheck.runner.execute import in_variant
+    from opcheck.runner.execute import error_message, in_variant
     from opcheck.runner.machine import usable_cores
     from opcheck.runner.selection import Selection, choose
     from opcheck.runner.suites.protocol import BadCaseError
@@ -85,6 +85,8 @@ def _load(name: str, suite: str, seed: int | None, variant: "Variant") -> tuple[
         return in_variant(case, description, variant)
     except Skipped as reason:
         raise UsageError(f"{description.name} has no {variant} variant: {reason}") from reason
+    except Exception as error:
+        raise UsageError(f"cannot make the {variant} variant of {name}: {error_message(error)}") from error
 
 
 def _shrunk(

@@ -12,7 +12,7 @@ from typing import Any
 from opcheck import __version__
 from opcheck.errors import UsageError
 from opcheck.records import Variant
-from opcheck.runner.execute import in_variant
+from opcheck.runner.execute import error_message, in_variant
 from opcheck.runner.selection import Chosen
 from opcheck.runner.suites.encoding import case_digest
 from opcheck.runner.suites.layout import case_files, write_files
@@ -50,14 +50,16 @@ def _write(chosen: Chosen, variants: Sequence[Variant], folder: Path) -> Exporte
         for variant in variants:
             try:
                 case, description = in_variant(chosen.suite.load(base.name), base, variant)
-            except (Skipped, BadCaseError) as reason:
-                left_out = exported.skipped if isinstance(reason, Skipped) else exported.bad
-                left_out.append({"name": base.name, "variant": variant, "reason": str(reason)})
+                files = case_files(case)
+            except Exception as error:
+                foreseen = isinstance(error, Skipped | BadCaseError)
+                reason = str(error) if foreseen else f"{base.name}: {error_message(error)}"
+                left_out = exported.skipped if isinstance(error, Skipped) else exported.bad
+                left_out.append({"name": base.name, "variant": variant, "reason": reason})
                 continue
             path = f"{variant}/{case.name}" if len(variants) > 1 else case.name
             while (folder / path).exists():  # names that differ only in letter case, where that is ignored
                 path += "_"
-            files = case_files(case)
             write_files(files, folder / path)
             entry = asdict(replace(description, digest=case_digest(case)))
             digests = {name: _sha256(data) for name, data in files.items()}

@@ -3,10 +3,12 @@ import os
 import resource
 import subprocess
 import sys
+import zipfile
 from functools import partial
 from pathlib import Path
 
 import pytest
+from google.protobuf.wrappers_pb2 import BytesValue
 from onnx import TensorProto
 
 from opcheck import store
@@ -90,16 +92,33 @@ def test_building_the_command_line_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a working address-space limit")
+def capped(*words):
+    if sys.platform != "linux":
+        pytest.skip("needs a working address-space limit")
+    cap = partial(resource.setrlimit, resource.RLIMIT_AS, (2 << 30, 2 << 30))
+    return opcheck(*words, preexec_fn=cap, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
+
+
 def test_oversized_inputs_are_refused_under_a_memory_cap():
-    faulty_suite("file", "shape", "good")
+    faulty_suite("file", "shape", "nesting", "good")
     with Path("suite/test_00_file/test_data_set_0/input_0.pb").open("wb") as file:
         file.truncate(8 << 30)
     huge = TensorProto(data_type=TensorProto.FLOAT, dims=[1 << 16, 1 << 16])
     Path("suite/test_01_shape/test_data_set_0/input_0.pb").write_bytes(huge.SerializeToString())
-    cap = partial(resource.setrlimit, resource.RLIMIT_AS, (2 << 30, 2 << 30))
-    opcheck(*FAULTY, "--out", "run.jsonl", preexec_fn=cap, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
-    results = sorted(read_run(Path("run.jsonl")).results, key=lambda result: result.case)
-    assert [(r.status, "over the limit" in r.message) for r in results] == [("error", True)] * 2 + [
-        ("pass", False)
-    ]
+    nested = b""
+    for field in [6, 5, 1] * 3000 + [7]:  # an attribute's graph, a node's attribute, a graph's node; a model
+        nested = bytes([field << 3 | 2]) + BytesValue(value=nested + b"\x78\0").SerializeToString()[1:]
+    Path("suite/test_02_nesting/model.onnx").write_bytes(nested)
+    capped(*FAULTY, "--out", "run.jsonl")
+    *refused, good = sorted(read_run(Path("run.jsonl")).results, key=lambda result: result.case)
+    assert [(r.status, r.phase, " over " in r.message) for r in refused] == [("error", "load", True)] * 3
+    assert good.status == "pass"
+
+
+@pytest.mark.parametrize(("gibibytes", "cause"), [(3, "limit of 2 GiB"), (40, "limit for an archive")])
+def test_an_archive_that_would_unpack_past_a_limit_is_refused_under_a_memory_cap(gibibytes, cause):
+    with zipfile.ZipFile("bomb.zip", "w") as archive:
+        archive.writestr("test_x/model.onnx", "small")
+        archive.getinfo("test_x/model.onnx").file_size = gibibytes << 30
+    code, output = capped("run", "--suite", "bomb.zip")
+    assert (code != 0, cause in output) == (True, True)

@@ -23,6 +23,7 @@ from opcheck.runner.ir_version import stamp
 from opcheck.runner.suites.encoding import full_allowances
 from opcheck.runner.suites.protocol import BadCaseError
 from opcheck.runner.suites.trees import Tree
+from opcheck.schemas import canonical_domain
 
 MODEL = "model.onnx"
 SETTINGS = "data.json"
@@ -128,11 +129,24 @@ def read_model(tree: Tree, place: str) -> ModelProto:
             ) from error
         if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):
             raise ValueError("the model has no graph output or no opset: it may be cut short")
+        _check_operator_names(model)
         if b"location" in data:
             for tensor in external_tensors(model):
                 _load_external(tensor, partial(tree.read, place, confined=True))
         stamp(model)
     return model
+
+
+def _check_operator_names(model: ModelProto) -> None:
+    """Protobuf hands over bytes where a name is not UTF-8, and parses a file that is cut between fields."""
+    names: list[Any] = [entry.domain for entry in model.opset_import]
+    for node in model.graph.node:
+        names += [node.op_type, node.domain, *(attribute.name for attribute in node.attribute)]
+    if damaged := [name for name in names if isinstance(name, bytes)]:
+        raise ValueError(f"the model is damaged: the name {damaged[0]!r} is not UTF-8 text")
+    imported = {"", *(canonical_domain(entry.domain) for entry in model.opset_import)}
+    if missing := {canonical_domain(node.domain) for node in model.graph.node} - imported:
+        raise ValueError(f"the model has no opset for domain {min(missing)}: it may be cut short")
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from opcheck.errors import UsageError
 from opcheck.runner.case import DataSet
+from opcheck.runner.export import export_cases
 from opcheck.runner.selection import parse_selection, select
 from opcheck.runner.suites import open_suite, trees
 from opcheck.runner.suites.describe import describe
@@ -131,6 +132,29 @@ def test_a_bad_case_names_its_file_and_spares_the_others(root, file, content, ca
     assert suite.load("test_neg").data_sets
     with pytest.raises(BadCaseError, match=f"test_bad/{file}: .*{cause}"):
         suite.load("test_bad")
+
+
+def test_a_model_that_is_cut_anywhere_is_a_bad_case(root):
+    case = neg_case()
+    case.model.graph.node[0].domain = "com.example"
+    case.model.opset_import.add(domain="com.example", version=1)
+    data = case.model.SerializeToString()
+    for size in range(len(data)):
+        (root / "test_neg/model.onnx").write_bytes(data[:size])
+        with pytest.raises(BadCaseError, match=r"model\.onnx: .*(cut short|empty)"):
+            open_suite(str(root)).load("test_neg")
+
+
+def test_a_damaged_byte_in_a_model_stops_neither_listing_nor_export(root, tmp_path):
+    node = helper.make_node("Elu", ["x"], ["y"], alpha=2.0, domain="ai.onnx")
+    case = make_case("t", [node], {"x": X}, {"y": X})
+    data = case.model.SerializeToString()
+    for position in range(len(data)):
+        write_case(case, root / str(position))
+        (root / f"{position}/model.onnx").write_bytes(data[:position] + b"\xff" + data[position + 1 :])
+    exported = export_cases(select(open_suite(str(root)), parse_selection()), ["base"], tmp_path / "out")
+    assert len(exported.cases) + len(exported.bad) == len(data) + 1
+    assert any("b'\\xfflu' is not UTF-8" in bad["reason"] for bad in exported.bad)
 
 
 def test_a_case_with_no_expected_output_is_bad(root):
