@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,12 +8,12 @@ from opcheck import schemas
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.execute import run_case
+from opcheck.runner.expectations import allows
 from opcheck.runner.suites.describe import describe
 from opcheck.runner.suites.matrix import generate, plan
 from opcheck.runner.suites.matrix.choices import cells_of
 from opcheck.runner.suites.matrix.registry import declarations
-
-DOCS = Path(__file__).parents[4] / "docs"
+from tests.runner.suites.matrix.findings import DOCS, EXPECTED, on_the_named_version, outcome
 
 
 def onnx_operators():
@@ -71,7 +70,7 @@ def test_the_engine_passes_a_sample_of_all_cases_drawn_with_another_seed(all_dra
     assert {result.case: result.message for result in results if result.status != "pass"} == {}
 
 
-def test_each_command_in_the_findings_names_a_case(all_drafts):
-    named = re.findall(r"opcheck show (test_\w+) --suite matrix", (DOCS / "findings.md").read_text())
-    assert named
-    assert set(named) - set(all_drafts[0]) == set()
+@on_the_named_version("onnxruntime")
+def test_onnxruntime_has_no_fault_outside_the_findings_in_that_sample(all_drafts):
+    results = [outcome(generate.case_of(draft, 1), "onnxruntime") for draft in all_drafts[1]]
+    assert {r.case: r.message for r in results if not allows(EXPECTED.entry_for(r), r.status)} == {}
