@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --ops LSTM,MaxPool
 
-.PHONY: run test lint chromium
+.PHONY: run test gate lint wheel chromium
 
 run: .venv/.installed
 	$(BIN)/opcheck run $(ARGS)
@@ -10,11 +10,21 @@ run: .venv/.installed
 test: .venv/.installed-dev chromium
 	$(BIN)/pytest -q -n auto
 
+# The engine against its known failures. The CUDA source is compiled, and run on the CPU under the tests' shim.
+GATE := $(BIN)/opcheck run --expect results/expected/engine.toml
+gate: .venv/.installed-dev
+	$(GATE) --backend numpy --all-variants
+	$(GATE) --backend c,py:tests.engine.emulated_gpu
+	$(GATE) --backend c,py:tests.engine.emulated_gpu --ops LSTM,MaxPool --float_as_half --float_as_double
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: .venv/.installed-dev
+	.ci/check-wheel $(BIN)/python
 
 # The dashboard's tests drive a browser: the system's, else Debian's where we may install it, else Playwright's.
 chromium: .venv/.installed-dev
