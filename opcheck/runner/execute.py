@@ -1,5 +1,6 @@
 """Runs one case on one open backend, and turns whatever happens into a result."""
 
+import re
 import time
 import traceback
 from collections.abc import Callable
@@ -23,6 +24,9 @@ from opcheck.runner.values import copied
 
 MAX_MESSAGE = 2000  # characters
 
+_GPU_FAULT = re.compile(
+    r"(cuda|cudnn|cublas|hip)[ _]?(error|failure|status)|illegal memory access", re.IGNORECASE
+)
 _SHARED_FIELDS = [field.name for field in fields(Description) if field.name != "name"]
 _shared_values = attrgetter(*_SHARED_FIELDS)
 
@@ -36,8 +40,8 @@ class Execution:
 
     @property
     def poisoned(self) -> bool:
-        """The backend says that its process can no longer be trusted, as after a GPU fault."""
-        return bool(getattr(self.error, "poisons_process", False))
+        """The process can no longer be trusted: the backend says so, or reports a fault of the GPU."""
+        return bool(getattr(self.error, "poisons_process", False) or _GPU_FAULT.search(str(self.error)))
 
 
 def make_result(

@@ -73,6 +73,9 @@ class Prepared:
             case "poison":
                 poisoned = True
                 raise Fault("illegal address")
+            case "gpu":
+                poisoned = True
+                raise RuntimeError("CUDA failure 719: unspecified launch failure")
             case "inplace":
                 x *= -1
                 return [x]

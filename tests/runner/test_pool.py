@@ -49,6 +49,7 @@ def test_each_fault_costs_one_case_and_gets_its_own_status():
         "exit": ("crash", "run", "exited with code 0"),
         "raise": ("error", "run", "RuntimeError: broken"),
         "poison": ("error", "run", "illegal address"),
+        "gpu": ("error", "run", "CUDA failure 719"),
         "refuse": ("unsupported", "prepare", "no Neg here"),
         "nothing": ("fail", "compare", "returned"),
         "wrong": ("fail", "compare", "3 of 3 elements wrong"),
