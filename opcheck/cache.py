@@ -4,19 +4,22 @@ import math
 import os
 import platform
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from opcheck.errors import UsageError
+from opcheck.files import write_bytes
 
 # Nothing outside these folders is counted or removed, since OPCHECK_CACHE may name a folder with other files.
 SECTIONS = ("suites", "kernels", "trend")
 DEFAULT_LIMIT_MB = 2048
 
+_DIGEST_BYTES = 32
 _CLAIMS = ".running"  # holds an empty file for each command that is using the cache
 _LONGEST_COMMAND_SECONDS = 86400  # on another machine, where nothing else tells whether it has ended
 
@@ -49,6 +52,21 @@ def cached_files(section: str) -> list[CachedFile]:
                 status = path.lstat()
                 found.append(CachedFile(str(path), status.st_size, max(status.st_atime, status.st_mtime)))
     return found
+
+
+def cached_bytes(section: str, key: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` gives, kept under a key that holds all it depends on. A damaged entry is built again."""
+    name = sha256(key.encode()).hexdigest()
+    path = cache_root() / section / name[:40]
+    with suppress(OSError):
+        stored = path.read_bytes()
+        data = stored[_DIGEST_BYTES:]
+        if stored[:_DIGEST_BYTES] == sha256(name.encode() + data).digest():
+            return data
+    data = build()
+    with suppress(OSError):  # a full or read-only cache costs only time
+        write_bytes(path, sha256(name.encode() + data).digest() + data)
+    return data
 
 
 @contextmanager

@@ -1,14 +1,10 @@
 """Scores over time, from the whole runs among the stored ones, and their layout as a chart."""
 
-import hashlib
 import json
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 
-from opcheck.cache import cache_root
-from opcheck.errors import UsageError
-from opcheck.files import write_text
+from opcheck.cache import cached_bytes
 from opcheck.records import FORMAT, Header, Status, read_run
 from opcheck.report.scores import Tally, grouped, score
 from opcheck.report.sheets import Series, Sheet, is_whole, series_of
@@ -47,19 +43,17 @@ def load_history(runs: list[StoredRun], sheets: list[Sheet]) -> History:
     return history
 
 
-def _scores(stored: StoredRun) -> dict[str, Counter[Status]]:
+def _scores(stored: StoredRun) -> dict[str, dict[Status, int]]:
     """Kept in the cache, so that a long history is read only once."""
+
+    def read() -> bytes:
+        run = read_run(stored.path)
+        parts = grouped(run.results if run.complete else [], lambda r: f"{r.variant} {r.backend}")
+        return json.dumps({name: score(results).scored.counts for name, results in parts.items()}).encode()
+
     stat = stored.path.stat()
     key = ascii((FORMAT, stored.path.resolve(), stat.st_size, stat.st_mtime_ns))
-    path = cache_root() / "trend" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
-    with suppress(OSError, ValueError):
-        return json.loads(path.read_bytes())
-    run = read_run(stored.path)
-    parts = grouped(run.results if run.complete else [], lambda r: f"{r.variant} {r.backend}")
-    scores = {name: score(results).scored.counts for name, results in parts.items()}
-    with suppress(UsageError):
-        write_text(path, json.dumps(scores))
-    return scores
+    return json.loads(cached_bytes("trend", key, read))
 
 
 @dataclass(frozen=True)
