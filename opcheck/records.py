@@ -20,6 +20,7 @@ Phase = Literal["load", "prepare", "run", "compare"]  # `load` blames the case, 
 Variant = Literal["base", "half", "bfloat16", "double", "constant"]
 Standing = Literal["official", "corroborated", "self-only"]
 
+BLAMELESS: tuple[Status, ...] = ("pass", "skipped", "disputed")  # a disputed case is no pass, and no fault
 VARIANT_FLAGS: dict[Variant, str] = {
     "half": "--float_as_half",
     "bfloat16": "--float_as_bfloat16",

@@ -56,14 +56,14 @@ def command(
     every: Annotated[bool, Option("--all", help="Shorten no list.", rich_help_panel=_OUTPUT)] = False,
 ) -> None:
     """Compare two runs, commits or backends. Exits 1 on a regression."""
-    from opcheck.runner.revisions import Wanted
+    from opcheck.runner.revisions import Wanted, range_ends
     from opcheck.runner.selection import parse_selection
 
     forms = [name for name, given in {"markdown": markdown, "json": json, "html": html}.items() if given]
     if len(forms) > 1:
         raise UsageError("choose one of --markdown, --json and --html.")
     if old and not new and ".." in old and not Path(old).exists() and "../" not in old:
-        old, new = _range_ends(old)
+        old, new = range_ends(old)
     selection = parse_selection(ops or (), patterns=patterns or ()).filters()
     wanted = Wanted(options.backends_of(backend) if backend else [], suite, selection)
     diff = _compare(old, new, wanted, partial(_make, wanted=wanted, allowed=run, build=build))
@@ -77,15 +77,6 @@ def command(
             )
 
 
-def _range_ends(text: str) -> tuple[str, str]:
-    """As in git, `A..B` is the two revisions, and `A...B` starts where they parted."""
-    from opcheck.runner.revisions import git
-
-    dots = "..." if "..." in text else ".."
-    start, end = (name or "HEAD" for name in text.split(dots, 1))
-    return git("merge-base", "--end-of-options", start, end)[:12] if dots == "..." else start, end
-
-
 def _compare(old: str | None, new: str | None, wanted: "Wanted", make: "Maker") -> "Diff":
     from opcheck.records import read_run
     from opcheck.report.diff import compare
@@ -96,10 +87,10 @@ def _compare(old: str | None, new: str | None, wanted: "Wanted", make: "Maker") 
     notes = []
     if len(wanted.backends) == 2 and not new:
         pairs = [(wanted.backends[0], wanted.backends[1])]
-        before, after = _runs_of_two_backends(old, wanted, make)
+        before, after = revisions.runs_of_backends(old, wanted, make)
     elif old:
         source = revisions.resolve(old, wanted)
-        target = revisions.resolve(new, wanted) if new else _latest(source, wanted)
+        target = revisions.resolve(new, wanted) if new else revisions.latest_like(source, wanted)
         before, after = revisions.pair(source, target, make)
         old, new = source.label, target.label
     else:
@@ -113,36 +104,6 @@ def _compare(old: str | None, new: str | None, wanted: "Wanted", make: "Maker") 
     labels = (old or before.header.id, new or old or after.header.id)
     diff = compare(old_run, new_run, labels=labels, backends=pairs)
     return replace(diff, notes=diff.notes + notes)
-
-
-def _latest(old: "Source", wanted: "Wanted") -> "Source":
-    """The newest stored run that is like `old`; for a revision, the newest of all that is not its own."""
-    from opcheck.runner.revisions import Source, counterpart, whole_runs
-
-    own = {run.path.resolve() for run in old.runs}
-    others = [run for run in whole_runs(wanted) if run.path.resolve() not in own]
-    found = next(iter(others), None) if old.commit else counterpart(old.runs[0], others)
-    if found is None:
-        raise UsageError(
-            f"no stored run to compare {old.label} with. Use `opcheck run` first, or name a second."
-        )
-    return Source(found.header.id, [found])
-
-
-def _runs_of_two_backends(name: str | None, wanted: "Wanted", make: "Maker") -> list["StoredRun"]:
-    from opcheck.runner.revisions import resolve, whole_runs
-
-    found = []
-    for backend in wanted.backends:
-        one = replace(wanted, backends=[backend])
-        if name:
-            source = resolve(name, one)
-            found.append(source.runs[0] if source.runs else make(source, None))
-        elif runs := whole_runs(one):
-            found.append(runs[0])
-        else:
-            raise UsageError(f"no stored run of {backend}. Make one with `opcheck run --backend`.")
-    return found
 
 
 def _make(

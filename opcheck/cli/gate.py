@@ -1,11 +1,11 @@
-"""What follows a run or a merge: the gate, the JUnit file and the GitHub job summary."""
+"""What follows a run or a merge: the gate, the JUnit file, the GitHub job summary and the exit code."""
 
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
-from typer import Option
+from typer import Exit, Option
 
 from opcheck.errors import UsageError
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from opcheck.records import Run
 
 _CI = "CI"
+_INTERRUPTED = 130
 
 Expect = Annotated[
     Path | None,
@@ -57,8 +58,8 @@ def _refuse_other_file(option: str, path: Path | None, kind: str, start: bytes) 
                 raise UsageError(f"{option} {path} exists, and is not {kind}. Move it, or name another file.")
 
 
-def conclude(run: "Run", expect: Path | None, update: bool, junit: Path | None) -> "Gate | None":
-    """Applies the gate, if there is one, and writes the reports that CI asks for."""
+def conclude(run: "Run", expect: Path | None, update: bool, junit: Path | None, *, fine: bool) -> NoReturn:
+    """Writes the reports that CI asks for, and exits by the gate or, if there is none, by `fine`."""
     gate = _apply_gate(run, expect, update) if expect else None
     if junit:
         from opcheck.files import write_text
@@ -66,10 +67,12 @@ def conclude(run: "Run", expect: Path | None, update: bool, junit: Path | None) 
 
         write_text(junit, junit_xml(run, gate))
     if os.environ.get("GITHUB_STEP_SUMMARY"):
-        from opcheck.report.gate import job_summary
+        from opcheck.report.job_summary import job_summary
 
         add_to_job_summary(job_summary(run, gate))
-    return gate
+    if not run.complete:
+        raise Exit(_INTERRUPTED)
+    raise Exit(0 if (gate.passed if gate else fine) else 1)
 
 
 def add_to_job_summary(markdown: str) -> None:

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Argument, Option
+from typer import Argument
 
-from opcheck.cli import gate
+from opcheck.cli import gate, options
 from opcheck.errors import UsageError
 
 
@@ -14,16 +13,12 @@ def command(
     runs: Annotated[
         list[Path], Argument(metavar="RUN...", help="Every shard's run file, or a folder of them.")
     ],
-    out: Annotated[
-        Path | None, Option(dir_okay=False, help="The merged run file.", show_default="in results/runs")
-    ] = None,
+    out: options.Out = None,
     expect: gate.Expect = None,
     update: gate.Update = False,
     junit: gate.Junit = None,
 ) -> None:
     """Join the shards of a run, and refuse a missing, repeated or mismatched one."""
-    from rich.console import Console
-
     from opcheck import store
     from opcheck.records import read_run, write_run
     from opcheck.report.terminal import print_summary
@@ -41,10 +36,9 @@ def command(
     write_run(run, path)
     if path.is_file():
         store.write_lists(run, path)
-    print_summary(run, Console())
+    print_summary(run)
     print(f"Merged {len(shards)} shards into {path}")
-    verdict = gate.conclude(run, expect, update, junit)
-    raise typer.Exit(1 if verdict and not verdict.passed else 0)
+    gate.conclude(run, expect, update, junit, fine=True)
 
 
 def _run_files(path: Path, out: Path | None) -> list[Path]:

@@ -8,7 +8,6 @@ import typer
 from typer import Argument, Option
 
 from opcheck.cli import gate, options
-from opcheck.cli.run import INTERRUPTED
 from opcheck.errors import UsageError
 from opcheck.runner.model.request import DEFAULT_STAND_IN, Request
 
@@ -55,9 +54,7 @@ def command(
     all_variants: options.AllVariants = False,
     jobs: options.Jobs = None,
     timeout: options.Timeout = 300,
-    out: Annotated[
-        Path | None, Option(dir_okay=False, help="The run file.", show_default="in results/runs")
-    ] = None,
+    out: options.Out = None,
     expect: gate.Expect = None,
     update: gate.Update = False,
     junit: gate.Junit = None,
@@ -110,11 +107,8 @@ def command(
         console.print(line)
     for finding in findings:
         _print_finding(finding, run.header, console)
-    verdict = gate.conclude(run, expect, update, junit)
-    if not run.complete:
-        raise typer.Exit(INTERRUPTED)
     judged = any(result.status == "pass" for result in run.results)
-    raise typer.Exit(0 if (verdict.passed if verdict else judged and all_as_expected(run)) else 1)
+    gate.conclude(run, expect, update, junit, fine=judged and all_as_expected(run))
 
 
 def _before_walking(backends: list[str]) -> None:

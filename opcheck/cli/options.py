@@ -118,6 +118,9 @@ Jobs = Annotated[
     int | None,
     Option("--jobs", "-j", min=1, metavar="N", help="Worker processes.", show_default="one a core"),
 ]
+Out = Annotated[
+    Path | None, Option("--out", dir_okay=False, help="The run file.", show_default="in results/runs")
+]
 
 Half = Annotated[bool, Option("--float_as_half", help="float32 as float16.", rich_help_panel=_VARIANTS)]
 Bfloat16 = Annotated[

@@ -1,14 +1,10 @@
 """`opcheck run`."""
 
-from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from opcheck.cli import gate, options
-
-INTERRUPTED = 130
 
 
 def command(
@@ -28,9 +24,7 @@ def command(
     all_variants: options.AllVariants = False,
     jobs: options.Jobs = None,
     timeout: options.Timeout = 60,
-    out: Annotated[
-        Path | None, Option(dir_okay=False, help="The run file.", show_default="in results/runs")
-    ] = None,
+    out: options.Out = None,
     nan_check: Annotated[
         bool, Option("--nan-check", help="Name the first node that turns finite inputs into NaN or infinity.")
     ] = False,
@@ -57,8 +51,5 @@ def command(
     run_options = RunOptions(out, jobs, timeout, nan_check, profile)
     with show_progress(len(chosen.cases) * len(variants) * len(backends), Console(stderr=True)) as advance:
         run = run_suite(chosen, backends, variants, run_options, advance)
-    print_summary(run, Console())
-    verdict = gate.conclude(run, expect, update, junit)
-    if not run.complete:
-        raise typer.Exit(INTERRUPTED)
-    raise typer.Exit(0 if (verdict.passed if verdict else all_as_expected(run)) else 1)
+    print_summary(run)
+    gate.conclude(run, expect, update, junit, fine=all_as_expected(run))

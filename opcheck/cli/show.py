@@ -35,6 +35,7 @@ def command(
     full: Annotated[bool, Option("--full", help="Shorten neither the model nor the tensors.")] = False,
 ) -> None:
     """Run one case, and print its model, its inputs, and expected against actual."""
+    from opcheck.records import BLAMELESS
     from opcheck.runner.observe import observe
 
     backends = options.backends_of(backend)
@@ -60,9 +61,7 @@ def command(
         )
         script = write_repro(*shown, repro)
         print(f"\nWrote the case to {repro}. To run it: {shell_command(['python', str(script)])}")
-    raise typer.Exit(
-        0 if all(seen.result.status in ("pass", "skipped", "disputed") for seen in observations) else 1
-    )
+    raise typer.Exit(0 if all(seen.result.status in BLAMELESS for seen in observations) else 1)
 
 
 def _load(name: str, suite: str, seed: int | None, variant: "Variant") -> tuple["Case", "Description"]:

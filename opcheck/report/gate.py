@@ -1,15 +1,14 @@
-"""A gate's verdict in the terminal, and a run's summary for a CI job's page."""
+"""A gate's verdict in the terminal."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 from rich.text import Text
 
 from opcheck.gate_record import Gate
 from opcheck.records import Run
-from opcheck.report.causes import group_by_cause, short_message
-from opcheck.report.scores import column_name, grouped, partial_reason, score
-from opcheck.report.text import count, markdown, markdown_code, markdown_table, one_line, plain
+from opcheck.report.causes import short_message
+from opcheck.report.scores import column_name
+from opcheck.report.text import count, one_line, plain
 
 MAX_ROWS = 50
 
@@ -29,30 +28,13 @@ def gate_text(gate: Gate, run: Run) -> Text:
     if gate.unused:
         names = one_line(", ".join(gate.unused))
         lines.append(Text(f"note: no case of suite {plain(run.header.suite)} matches {names}", "yellow"))
-    lines.append(Text(_verdict(gate), "bold green" if gate.passed else "bold red"))
+    lines.append(Text(verdict(gate), "bold green" if gate.passed else "bold red"))
     if gate.surprises and not gate.obstacle:
         lines.append(Text("To accept these results, run again with --update.", "dim"))
     return Text("\n").join(lines)
 
 
-def job_summary(run: Run, gate: Gate | None) -> str:
-    """Markdown: the scores, then the gate's surprises or, with no gate, the causes of failure."""
-    partial = partial_reason(run)
-    title = f"opcheck: suite {run.header.suite}" + (f" ({partial})" if partial else "")
-    parts = [f"### {markdown(title)}", markdown_table(["Backend", "Passed:", "Others"], _score_rows(run))]
-    if gate:
-        parts.append(f"**{markdown(_verdict(gate))}**")
-        header, rows = ["Surprise", "Case", "Backend", "Status", "Message"], list(_surprise_rows(gate))
-    else:
-        header, rows = ["Backend", "Status", "Cases:", "Operators", "Cause"], list(_cause_rows(run))
-    if rows:
-        parts.append(markdown_table(header, rows[:MAX_ROWS]))
-    if rest := rows[MAX_ROWS:]:
-        parts.append(f"And {count(len(rest), 'more row')}.")
-    return "\n\n".join(parts) + "\n\n"
-
-
-def _verdict(gate: Gate) -> str:
+def verdict(gate: Gate) -> str:
     if gate.passed:
         return f"Gate passed, with {count(len(gate.known), 'known failure')}."
     kinds = Counter(judged.surprise for judged in gate.surprises)
@@ -60,26 +42,3 @@ def _verdict(gate: Gate) -> str:
         f"{n:,} {kind}" + ("" if n == 1 else "es" if "pass" in kind else "s") for kind, n in kinds.items()
     ]
     return f"Gate failed: {', '.join(filter(None, [gate.obstacle, *reasons]))}."
-
-
-def _score_rows(run: Run) -> Iterator[list[str]]:
-    for name, results in sorted(grouped(run.results, column_name).items()):
-        points = score(results)
-        for suffix, counts in [("", points.scored), *((f", {kind}", t) for kind, t in points.apart())]:
-            if counts.counts:
-                yield [markdown(name + suffix), counts.fraction, counts.remainder]
-
-
-def _surprise_rows(gate: Gate) -> Iterator[list[str]]:
-    for judged in gate.surprises:
-        result = judged.result
-        texts = [column_name(result), judged.transition, short_message(result)]
-        yield [judged.surprise, markdown_code(result.case, in_table=True), *map(markdown, texts)]
-
-
-def _cause_rows(run: Run) -> Iterator[list[str]]:
-    for name, results in sorted(grouped(run.results, column_name).items()):
-        for cause in group_by_cause(results):
-            operators = one_line(", ".join(cause.operators), 80)
-            texts = [name, cause.status, f"{len(cause.results):,}", operators, one_line(cause.text)]
-            yield [markdown(text) for text in texts]

@@ -46,15 +46,10 @@ def _problems(status: Status, results: list[Result], header: Header) -> Iterator
         )
 
 
-def _worst(results: Sequence[Result]) -> Status:
-    present = {result.status for result in results}
-    return next((status for status in (*PROBLEMS, "pass") if status in present), "skipped")
-
-
 def _tally_line(title: str, results: list[Result]) -> Text:
     counts = tally(results)
     rest = f", {counts.remainder}" if counts.remainder else ""
-    return Text.assemble(f"{title:<16}", (f"{counts.fraction} passed", STYLES[_worst(results)]), rest)
+    return Text.assemble(f"{title:<16}", (f"{counts.fraction} passed", STYLES[counts.worst]), rest)
 
 
 def _whole(results: list[Result], run: Run) -> Iterator[Text]:
@@ -77,6 +72,6 @@ def support_line(operator: str, dtypes: str, nodes: int, results: Sequence[Resul
         return Text.assemble(cells, (f"untested{cause}", "yellow"))
     counts = tally(results)
     rest = f", {counts.remainder}" if counts.remainder else ""
-    line = Text.assemble(cells, (f"{counts.fraction} passed{rest}", STYLES[_worst(results)]))
-    example = next((result for result in results if result.status == _worst(results) != "pass"), None)
+    line = Text.assemble(cells, (f"{counts.fraction} passed{rest}", STYLES[counts.worst]))
+    example = next((result for result in results if result.status == counts.worst != "pass"), None)
     return line.append(f", such as {plain(example.case)}", "dim") if example else line

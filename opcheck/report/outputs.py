@@ -51,11 +51,9 @@ def report(request: Request) -> None:
     if request.markdown:
         _markdown(request, sheets)
     if not (request.needs_folder or request.markdown):
-        from rich.console import Console
+        from opcheck.report.terminal import print_summary
 
-        from opcheck.report.terminal import print_summaries
-
-        print_summaries([sheet.run for sheet in sheets], Console())
+        print_summary(*(sheet.run for sheet in sheets))
 
 
 def _check(request: Request) -> None:

@@ -32,6 +32,10 @@ class Tally:
         return self.counts.total() - self.counts["skipped"]
 
     @property
+    def worst(self) -> Status:
+        return next((status for status in (*PROBLEMS, "pass") if self.counts[status]), "skipped")
+
+    @property
     def percent(self) -> str:
         """Rounded down, so that only a clean run reads 100%."""
         if not self.total:

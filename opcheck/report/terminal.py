@@ -7,7 +7,7 @@ from rich.text import Text
 
 from opcheck.records import Header, Result, Run, Status
 from opcheck.report.causes import Cause, group_by_cause
-from opcheck.report.scores import PROBLEMS, Tally, grouped, operator_name, partial_reason, score, tally
+from opcheck.report.scores import PROBLEMS, column_name, grouped, operator_name, partial_reason, score, tally
 from opcheck.report.text import count, one_line, plain, reproduce_command
 
 MAX_OPERATORS = 25
@@ -25,17 +25,13 @@ STYLES: dict[Status, str] = {
 }
 
 
-def print_summary(run: Run, console: Console) -> None:
+def print_summary(*runs: Run) -> None:
     """Prints each backend and variant in turn, and the scores last, where the eye lands."""
-    print_summaries([run], console)
-
-
-def print_summaries(runs: list[Run], console: Console) -> None:
     details: list[Text] = []
     scores: list[Text] = []
     for run in runs:
-        for (backend, variant), results in sorted(grouped(run.results, _column).items(), key=_base_first):
-            title = plain(backend if variant == "base" else f"{backend} ({variant})")
+        for _, results in sorted(grouped(run.results, _column).items(), key=_base_first):
+            title = plain(column_name(results[0]))
             if run.header.suite != "onnx":
                 title += f" on {plain(run.header.suite)}"
             details += [Text(title, "bold underline"), *_operators(results), Text()]
@@ -44,7 +40,7 @@ def print_summaries(runs: list[Run], console: Console) -> None:
         if not run.results:
             scores.append(Text(f"No results ({one_line(partial_reason(run)) or 'the run is empty'})."))
     # Soft wrapping leaves long lines to the terminal, so that commands can be copied whole.
-    console.print(Text("\n").join([*details, *scores]), soft_wrap=True)
+    Console().print(Text("\n").join([*details, *scores]), soft_wrap=True)
 
 
 def _column(result: Result) -> tuple[str, str]:
@@ -56,16 +52,11 @@ def _base_first(item: tuple[tuple[str, str], object]) -> tuple[str, bool, str]:
     return backend, variant != "base", variant
 
 
-def _worst(counts: Tally) -> Status:
-    clean: Status = "pass" if counts.passed else "skipped"
-    return next((status for status in PROBLEMS if counts.counts[status]), clean)
-
-
 def _operators(results: list[Result]) -> Iterator[Text]:
     tallies = {name: tally(group) for name, group in sorted(grouped(results, operator_name).items())}
     shown = list(tallies)
     if len(shown) > MAX_OPERATORS:
-        troubled = [name for name in shown if _worst(tallies[name]) in PROBLEMS]
+        troubled = [name for name in shown if tallies[name].worst in PROBLEMS]
         troubled.sort(key=lambda name: [-tallies[name].counts[status] for status in PROBLEMS])
         shown = troubled[:MAX_OPERATORS]
     width = max((len(plain(name)) for name in shown), default=0)
@@ -73,9 +64,9 @@ def _operators(results: list[Result]) -> Iterator[Text]:
     for name in shown:
         counts = tallies[name]
         cells = f"  {plain(name):<{width}}  {counts.passed:>{digits}}/{counts.total:<{digits}}  "
-        verdict = counts.remainder if _worst(counts) != "pass" else f"pass, {counts.remainder}".rstrip(", ")
-        yield Text.assemble(cells, (verdict, STYLES[_worst(counts)]))
-    hidden = [_worst(counts) for name, counts in tallies.items() if name not in shown]
+        verdict = counts.remainder if counts.worst != "pass" else f"pass, {counts.remainder}".rstrip(", ")
+        yield Text.assemble(cells, (verdict, STYLES[counts.worst]))
+    hidden = [counts.worst for name, counts in tallies.items() if name not in shown]
     if troubled_count := sum(status in PROBLEMS for status in hidden):
         yield Text(f"  {count(troubled_count, 'more operator')} with cases that did not pass", "dim")
     if "pass" in hidden:
@@ -128,7 +119,7 @@ def _score(title: str, results: list[Result], partial: str) -> Iterator[Text]:
         parts.insert(0, ("", points.scored))
     for name, counts in parts:
         line = Text.assemble((title, "bold"), f", {name}: " if name else ": ")
-        line.append(f"{counts.fraction} passed", STYLES[_worst(counts)])
+        line.append(f"{counts.fraction} passed", STYLES[counts.worst])
         if not partial and not name and counts.total:
             line.append(f" ({counts.percent})")
         if counts.remainder:

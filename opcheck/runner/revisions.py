@@ -2,7 +2,7 @@
 
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +96,39 @@ def pair(old: Source, new: Source, make: Maker) -> tuple[StoredRun, StoredRun]:
         return old.runs[0], make(new, old.runs[0].header)
     made = new.runs[0] if new.runs else make(new, None)
     return make(old, made.header), made
+
+
+def range_ends(text: str) -> tuple[str, str]:
+    """As in git, `A..B` is the two revisions, and `A...B` starts where they parted."""
+    dots = "..." if "..." in text else ".."
+    start, end = (name or "HEAD" for name in text.split(dots, 1))
+    return git("merge-base", "--end-of-options", start, end)[:12] if dots == "..." else start, end
+
+
+def latest_like(old: Source, wanted: Wanted) -> Source:
+    """The newest stored run that is like `old`; for a revision, the newest of all that is not its own."""
+    own = {run.path.resolve() for run in old.runs}
+    others = [run for run in whole_runs(wanted) if run.path.resolve() not in own]
+    found = next(iter(others), None) if old.commit else counterpart(old.runs[0], others)
+    if found is None:
+        raise UsageError(
+            f"no stored run to compare {old.label} with. Use `opcheck run` first, or name a second."
+        )
+    return Source(found.header.id, [found])
+
+
+def runs_of_backends(name: str | None, wanted: Wanted, make: Maker) -> list[StoredRun]:
+    found = []
+    for backend in wanted.backends:
+        one = replace(wanted, backends=[backend])
+        if name:
+            source = resolve(name, one)
+            found.append(source.runs[0] if source.runs else make(source, None))
+        elif runs := whole_runs(one):
+            found.append(runs[0])
+        else:
+            raise UsageError(f"no stored run of {backend}. Make one with `opcheck run --backend`.")
+    return found
 
 
 def counterpart(run: StoredRun, candidates: list[StoredRun]) -> StoredRun | None:

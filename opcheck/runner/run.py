@@ -12,7 +12,7 @@ import onnx
 
 from opcheck import __version__, store
 from opcheck.errors import UsageError
-from opcheck.records import Header, Result, Run, RunWriter, Variant
+from opcheck.records import BLAMELESS, Header, Result, Run, RunWriter, Variant
 from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.machine import hardware, threads_each, usable_cores
 from opcheck.runner.pool import Pool
@@ -101,5 +101,5 @@ def _header(chosen: Chosen, plan: Plan, backend_versions: dict[str, str]) -> Hea
 
 
 def all_as_expected(run: Run) -> bool:
-    """With no known failures to go by. A disputed case is no pass, but it is not the backend's fault."""
-    return run.complete and all(result.status in ("pass", "skipped", "disputed") for result in run.results)
+    """With no known failures to go by."""
+    return run.complete and all(result.status in BLAMELESS for result in run.results)

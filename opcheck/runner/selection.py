@@ -122,11 +122,6 @@ def select(suite: Suite, selection: Selection) -> Chosen:
     return Chosen(suite, selection, cases, untested_ops=untested)
 
 
-def find_case(name: str, index: Sequence[Description]) -> Description:
-    """The case of this name, in any letter case, or as the stock runner spells it."""
-    return _find_cases([name], index)[0]
-
-
 def _filters(
     selection: Selection, index: Sequence[Description]
 ) -> Iterable[tuple[str, Callable[[Description], bool]]]:
@@ -159,6 +154,7 @@ def without_stock_affixes(name: str) -> str:
 
 
 def _find_cases(names: Sequence[str], index: Sequence[Description]) -> list[Description]:
+    """The cases of these names, in any letter case, or as the stock runner spells them."""
     if not names:
         return []
     known = {case.name.lower(): case for case in index} | {case.name: case for case in index}
