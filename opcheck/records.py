@@ -83,6 +83,7 @@ class Result:
     kernels: int | None = None  # launches; engine rows only
     host_ops: list[str] | None = None  # operators computed off the target; engine rows only
     profile: list[tuple[str, float]] | None = None  # seconds per node or kernel
+    first_non_finite: str = ""  # the first node to make NaN or infinity from finite inputs
 
 
 @dataclass(frozen=True)

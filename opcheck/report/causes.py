@@ -61,14 +61,19 @@ def short_message(result: Result) -> str:
     return one_line("".join(_pieces(result.message, result.op))) if result.message else ""
 
 
+def _cause_pieces(result: Result) -> tuple[str, ...]:
+    """What is wrong with a disputed case is the case, which its note explains."""
+    return _pieces((result.status == "disputed" and result.note) or result.message, result.op)
+
+
 def _key(result: Result) -> tuple[Status, Phase | None, str, tuple[str, ...]]:
     # Wrong answers and crashes read alike whatever went wrong, so the operator is the best sign of the cause.
     operator = operator_name(result) if result.status in ("fail", "crash", "timeout") else ""
-    return result.status, result.phase, operator, _pieces(result.message, result.op)[::2]
+    return result.status, result.phase, operator, _cause_pieces(result)[::2]
 
 
 def _shared_text(results: list[Result]) -> str:
-    messages = {_pieces(result.message, result.op) for result in results}
+    messages = set(map(_cause_pieces, results))
     places = zip(*messages, strict=True)
     return re.sub("…+", "…", "".join(place[0] if len(set(place)) == 1 else "…" for place in places))
 

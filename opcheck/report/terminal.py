@@ -11,6 +11,7 @@ from opcheck.report.scores import PROBLEMS, column_name, grouped, operator_name,
 from opcheck.report.text import count, one_line, plain, reproduce_command
 
 MAX_OPERATORS = 25
+MAX_LISTED = 20
 MAX_CAUSES = 5  # for each status
 
 STYLES: dict[Status, str] = {
@@ -35,7 +36,7 @@ def print_summary(*runs: Run) -> None:
             if run.header.suite != "onnx":
                 title += f" on {plain(run.header.suite)}"
             details += [Text(title, "bold underline"), *_operators(results), Text()]
-            details += _failures(results, run.header)
+            details += [*_failures(results, run.header), *_non_finite(results), *_profile(results)]
             scores += _score(title, results, partial_reason(run))
         if not run.results:
             scores.append(Text(f"No results ({one_line(partial_reason(run)) or 'the run is empty'})."))
@@ -104,6 +105,28 @@ def _cause(cause: Cause, header: Header) -> Iterator[Text]:
         yield Text.assemble(label, "  ", size, f": {plain(operators)}")
         yield Text(f"      {one_line(message, 300)}")
     yield Text(f"      {reproduce_command(first, header)}", "dim")
+
+
+def _non_finite(results: list[Result]) -> Iterator[Text]:
+    lines = [f"{result.case}: {result.first_non_finite}" for result in results if result.first_non_finite]
+    yield from _listing("First node to turn finite inputs into NaN or infinity", lines)
+
+
+def _profile(results: list[Result]) -> Iterator[Text]:
+    timed = [(seconds, result.case, name) for result in results for name, seconds in result.profile or ()]
+    lines = [
+        f"{seconds * 1e3:9.3f} ms  {case}: {name}" for seconds, case, name in sorted(timed, reverse=True)
+    ]
+    yield from _listing("Time by node or kernel", lines)
+
+
+def _listing(title: str, lines: list[str]) -> Iterator[Text]:
+    if lines:
+        yield Text(title, "bold")
+        yield from (Text(f"  {plain(line[:200])}") for line in lines[:MAX_LISTED])
+        if len(lines) > MAX_LISTED:
+            yield Text(f"  {len(lines) - MAX_LISTED:,} more are in the run file", "dim")
+        yield Text()
 
 
 def facts(result: Result) -> str:

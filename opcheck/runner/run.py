@@ -13,6 +13,7 @@ import onnx
 from opcheck import __version__, store
 from opcheck.errors import UsageError
 from opcheck.records import BLAMELESS, Header, Result, Run, RunWriter, Variant
+from opcheck.runner.backends import ENGINE_TARGETS
 from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.machine import hardware, threads_each, usable_cores
 from opcheck.runner.pool import Pool
@@ -43,6 +44,10 @@ def run_suite(
     """
     options = options or RunOptions()
     jobs = max(1, min(options.jobs or usable_cores(), len(chosen.cases)))
+    if (options.nan_check or options.profile) and set(backends).isdisjoint(ENGINE_TARGETS):
+        raise UsageError(
+            f"--nan-check and --profile look inside the engine: use {', '.join(ENGINE_TARGETS)}."
+        )
     backend_options = BackendOptions(threads_each(jobs), options.nan_check, options.profile)
     plan = Plan(chosen.suite, chosen.cases, variants, backends, backend_options)
     results: list[Result] = []

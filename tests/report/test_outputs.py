@@ -7,7 +7,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from opcheck.errors import UsageError
+from opcheck.records import Header, Run
+from opcheck.report.causes import group_by_cause
 from opcheck.report.outputs import Request, report
+from opcheck.report.terminal import print_summary
 from opcheck.report.text import shell_word
 from tests.report.rows import HOSTILE, row
 
@@ -110,3 +113,19 @@ def test_a_missing_run_names_the_way_out(store):
     store(MIXED)
     with pytest.raises(UsageError, match="Did you mean run1"):
         report(Request(["run2"]))
+
+
+def test_the_summary_shows_what_the_debugging_aids_found(capsys):
+    slow = row("slow", profile=[("Conv node #1", 0.5), (HOSTILE, 0.001)], first_non_finite="Log node #2")
+    print_summary(Run(Header("id", "", "onnx", "", ["mine"], ["base"]), [row("plain"), slow], True))
+    summary = capsys.readouterr().out
+    assert "slow: Log node #2" in summary and "500.000 ms  slow: Conv node #1" in summary
+    assert "\x1b" not in summary
+
+
+def test_disputed_cases_are_grouped_by_their_proofs():
+    rows = [row(f"case{k}", "disputed", message="wrong", note=f"proof {'ab'[k % 2]}") for k in range(4)]
+    assert [(cause.text, len(cause.results)) for cause in group_by_cause(rows)] == [
+        ("proof a", 2),
+        ("proof b", 2),
+    ]

@@ -30,7 +30,7 @@ class EnginePrepared:
                 totals[name] += seconds  # type: ignore[assignment]
             details["profile"] = totals.most_common()
         if node := self._session.first_non_finite:
-            details["note"] = f"{node} is the first to turn finite inputs into NaN or infinity"
+            details["first_non_finite"] = node
         return details
 
     def resident_timer(self) -> Callable[[], float] | None:
