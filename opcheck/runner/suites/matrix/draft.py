@@ -48,6 +48,8 @@ from opcheck.runner.suites.matrix.samples import Shape
 
 T = TypeVar("T")
 
+_LONGEST_NAME = 240  # a case is exported as a folder, and file systems allow 255 bytes
+
 
 @dataclass(frozen=True)
 class Typed:
@@ -123,7 +125,10 @@ class Draft:
 
     @property
     def name(self) -> str:
-        return "_".join(self._name_parts)
+        name = "_".join(self._name_parts)
+        if len(name) > _LONGEST_NAME:
+            return f"{name[: _LONGEST_NAME - 9]}_{zlib.crc32(name.encode()):08x}"
+        return name
 
     @property
     def picks(self) -> Picks:

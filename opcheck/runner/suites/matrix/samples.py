@@ -14,6 +14,7 @@ from opcheck.dtypes import Array, DType
 Shape = tuple[int, ...]
 
 _FLOAT_REACH = 4.0
+_PAST_FLOAT16 = 2.0**20  # a factor that takes ordinary values out of its range
 _INTEGER_REACH = 60  # two such values add up within int8
 _WORDS = ("ash", "Birch", "cedar", "Elm", "fir", "hazel", "Larch", "oak", "pine", "Rowan", "teak", "yew")
 _ODD_STRINGS = ("", " ", "naïve", "日本語", "a b\tc", "🙂", "0", "x" * 300, " padded ")
@@ -137,7 +138,8 @@ def close(rng: Generator, dtype: DType, shape: Shape) -> Array:
     """Neighbouring values, which any narrower type would make equal."""
     if dtype.is_integer:
         return ordinary(rng, dtype, shape, int(dtype.max) - 24, int(dtype.max))
-    return as_array(np.asarray(1 + _integers(rng, math.prod(shape), 0, 24) * dtype.eps), dtype).reshape(shape)
+    start = _PAST_FLOAT16 if dtype is dtypes.BFLOAT16 else 1  # float16 is finer, and loses only range
+    return as_array(start * (1 + _integers(rng, math.prod(shape), 0, 24) * dtype.eps), dtype).reshape(shape)
 
 
 def extremes(rng: Generator, dtype: DType, shape: Shape) -> Array:
@@ -172,6 +174,7 @@ EDGES: dict[str, Callable[[DType], bool]] = {
     "inf": has_infinity,
     "tiny": is_wide_float,
     "vast": is_wide_float,
+    "past_float16": lambda dtype: dtype is dtypes.BFLOAT16,
     "big": lambda dtype: dtype.is_integer and not dtype.is_narrow,
     "extremes": lambda dtype: dtype.kind not in ("bool", "complex"),
 }
@@ -203,6 +206,10 @@ def special(
             )
         case "vast":
             return magnitudes(rng, dtype, shape, 8, dtype.max / 8)
+        case "past_float16":
+            return as_array(
+                np.asarray(ordinary(rng, dtypes.FLOAT64, shape, low, high) * _PAST_FLOAT16), dtype
+            )
         case "big":
             return big_integers(rng, dtype, shape, terms=2)
         case "extremes":

@@ -81,7 +81,7 @@ def _nonzero(values: Array) -> Array:
 
 @declare("Add", "Sub", "Mul", "Div")
 def arithmetic(c: Draft) -> None:
-    edge = c.edge("big", "vast", *_float_edges(c))
+    edge = c.edge("big", "vast", *_float_edges(c), *["lopsided"] * (c.op == "Mul" and c.dtype.is_integer))
     c.scores_sign_of_zero = edge == "zeros"
     left, right = _pair_shapes(c, edge)
     if edge in ("nonfinite", "zeros"):
@@ -90,6 +90,10 @@ def arithmetic(c: Draft) -> None:
     a, b = c.draw(left, edge=edge), c.draw(right, edge=edge)
     if c.dtype.is_float:
         b = c.draw(right, 0.5, 4) if edge and c.op in ("Mul", "Div") else b
+    elif edge == "lopsided":  # one factor needs more than half of the type's bits
+        big, small = samples.big_integers(c.rng, c.dtype, left, terms=3), c.draw(left, -3, 3)
+        first = c.draw(left, dtype=dtypes.BOOL)
+        a, b = np.where(first, big, small), np.where(first, small, big)
     elif c.op == "Mul":
         root = math.isqrt(int(c.dtype.max))
         low, high = (root // 2, root) if edge else (-min(root, 60), min(root, 60))
@@ -124,19 +128,30 @@ def modulo(c: Draft) -> None:
 
 @declare("Pow")
 def power(c: Draft) -> None:
-    exponent = c.dtype_of(1, among=[c.dtype, *(dtype for dtype in c.allowed(1) if dtype is not c.dtype)])
     own = ["whole", "halves", *_float_edges(c)] if c.dtype.is_float else ["big"]
-    edge = c.edge(*own) if exponent is c.dtype else ""
+    # These two have exponents that a cast to the base's type would change.
+    mixed = ["parity" if c.dtype.is_float else "roots"] * (c.version >= 12)
+    edge = c.edge(*own, *mixed)
+    types = [{"parity": dtypes.INT64, "roots": dtypes.FLOAT32}.get(edge, c.dtype)]
+    exponent = c.dtype_of(
+        1, among=types if edge else [*types, *(t for t in c.allowed(1) if t is not c.dtype)]
+    )
     left, right = _pair_shapes(c, edge)
     if edge in ("nonfinite", "zeros"):
         _grid(c, _NONFINITE if edge == "nonfinite" else _ZEROS)
+    elif edge == "parity":
+        c.set(0, np.full(left, -1.0))
+        c.tensor(1, right, 2**24, 2**24 + 99)
+    elif edge == "roots":
+        c.set(0, 4 ** c.draw(left, 0, 5))
+        c.set(1, samples.from_pool(c.rng, exponent, right, [0.5, 1.5]))
     elif edge == "big":
         root = int(int(c.dtype.max) ** (1 / 3)) - 1
         c.tensor(0, left, root // 2, root)
         c.set(1, np.full(right, 3))
     elif edge == "halves":  # kernels have shortcuts for one small exponent
         c.tensor(0, left, 0.25, 4)
-        c.set(1, np.full(right if c.has("broadcast") else (), 0.5))
+        c.set(1, np.full(right if c.has("broadcast") else (), c.choose("exponent", [0.5, -0.5, 2, 3, -1])))
     elif edge == "whole" or not (c.dtype.is_float and exponent.is_float):
         # An integer's negative or fractional power is no integer, and the spec does not say how it is
         # rounded.
@@ -156,8 +171,8 @@ def comparison(c: Draft) -> None:
         _grid(c, _NONFINITE if edge == "nonfinite" else _ZEROS)
         return
     pool = c.draw((5,), edge=edge) if edge else c.draw((4,))  # few values, so that some pairs are equal
-    if edge == "extremes" and c.dtype.is_integer:
-        pool[:2] = c.dtype.min, c.dtype.max
+    if edge == "extremes" and c.dtype.is_integer:  # the last two differ in their upper half alone
+        pool[:4] = c.dtype.min, c.dtype.max, 1, 1 + (1 << c.dtype.bits // 2)
     a, b = samples.from_pool(c.rng, c.dtype, left, pool), samples.from_pool(c.rng, c.dtype, right, pool)
     if a.size > 1000:  # the last result is true, so that a loop which stops short of it shows
         low, high = np.sort(pool)[[0, -1]]
@@ -189,11 +204,11 @@ def bit_shift(c: Draft) -> None:
 
 @declare("Sum", "Mean", "Max", "Min")
 def variadic(c: Draft) -> None:
-    # IEEE 754 has one maximum that keeps NaN and one that drops it, and the spec names neither.
+    # Max and Min keep NaN: the spec equates Min(max, Max(input, min)) with Clip, whose function body does.
     edges = (
-        ("nan", "inf")
+        ("nan", "inf", "past_float16")
         if c.op in ("Sum", "Mean")
-        else ("negative", "close", "big", "extremes" if c.dtype.is_integer else "inf")
+        else ("negative", "close", "big", "nan", "extremes" if c.dtype.is_integer else "inf")
     )
     edge = c.edge(*edges)
     count = c.choose("inputs", [2, 1, 3, 4, 5])
@@ -206,7 +221,7 @@ def variadic(c: Draft) -> None:
 
 @declare("PRelu")
 def parametric_relu(c: Draft) -> None:
-    edge = c.edge("nan", "inf", "big")
+    edge = c.edge("nan", "inf", "big", "past_float16")
     shape = c.shape((5, 3, 3), empty=(0, 3, 3), rank6=(2, 1, 3, 1, 3, 3), large=(119, 3, 3))
     # Before version 7 the text only says that one slope is shared.
     slopes = {"same": shape, "one": (1,)}

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from onnx import helper
 
 from opcheck import dtypes
 from opcheck.dtypes import Array, DType
@@ -61,7 +62,17 @@ def cast(c: Draft) -> None:
     # CastLike's function body drops `round_mode`, against its text.
     c.require(c.op == "Cast" or c.attributes.get("round_mode", "up") == "up")
     shape = elementwise_shape(c) if target is dtypes.FLOAT32 and not edge else (5, 7)
-    c.set(0, _special(c, source, target, edge) if edge else _in_range(c, source, target, shape))
+    if edge == "printed":
+        _print_numbers(c, target)
+    else:
+        c.set(0, _special(c, source, target, edge) if edge else _in_range(c, source, target, shape))
+
+
+def _print_numbers(c: Draft, dtype: DType) -> None:
+    """Feeds text that a Cast has made. Whatever its digits, a short decimal reads back as itself."""
+    numbers = samples.as_array(c.draw((5, 7), -250, 250, dtype=dtypes.INT32) / 4, dtype)
+    c.before(helper.make_node("Cast", ["numbers"], ["text"], to=dtypes.STRING.code), numbers=numbers)
+    c.feed(0, "text")
 
 
 def saturation(c: Draft, target: DType, edge: str) -> bool:
@@ -74,7 +85,8 @@ def saturation(c: Draft, target: DType, edge: str) -> bool:
 
 def _edges(c: Draft, source: DType, target: DType) -> list[str]:
     if source is dtypes.STRING:
-        return ["literals"] if target.is_float else ["limits"] if target.is_integer else []
+        floats = ["literals", *["printed"] * (c.op == "Cast")]
+        return floats if target.is_float else ["limits"] if target.is_integer else []
     edges = []
     ruled = c.version >= 13  # the rules for values out of range came with this version
     if (

@@ -13,7 +13,7 @@ from opcheck.runner.suites.matrix.samples import Shape
 def _channels(c: Draft, channels: int) -> tuple[int, int]:
     """Choose how an even number of channels is grouped. Returns the groups and the output channels."""
     options = {
-        "one": (1, 3),
+        "one": (1, 3 if channels < 6 else 19),  # a large case fills a tile of filters, and leaves some over
         "two": (2, 6),
         "depthwise": (channels, channels),
         "fanned": (channels, 2 * channels),
@@ -35,7 +35,7 @@ def _kernel_geometry(c: Draft, rank: int) -> Geometry:
 
 def _operands(c: Draft, shape: Shape, weights: Shape, filters: int, edge: str) -> None:
     low, high = (0.5, 1.0) if edge == "long" else (None, None)
-    values = c.draw(shape, low, high)
+    values = c.draw(shape, low, high, edge=edge if edge == "past_float16" else "")
     c.set(0, with_one(c, values, math.nan) if edge == "nan" else values)
     c.tensor(1, weights, low, high)
     if c.present("B"):
@@ -68,7 +68,7 @@ def _forward(c: Draft, edge: str) -> tuple[Shape, Shape]:
 
 @declare("Conv")
 def conv(c: Draft) -> None:
-    edge = c.edge("nan", "long")
+    edge = c.edge("nan", "long", "past_float16")
     shape, weights = _forward(c, edge)
     _operands(c, shape, weights, weights[0], edge)
 
@@ -106,7 +106,8 @@ def conv_transpose(c: Draft) -> None:
     slide = _kernel_geometry(c, rank)
     same, extras = slide.auto_pad.startswith("SAME"), [0] * rank
     if max(slide.strides) > 1:
-        extras = c.option("output_padding", {"none": None, "uneven": [1, 2, 0][:rank]}) or extras
+        uneven = [extra % stride for extra, stride in zip([1, 2, 0], slide.strides, strict=False)]
+        extras = c.option("output_padding", {"none": None, "uneven": uneven}) or extras
     whole = [(n - 1) * slide.strides[i] + slide.extent(i) + extras[i] for i, n in enumerate(shape[2:])]
     cuts = [size - n * stride for size, n, stride in zip(whole, shape[2:], slide.strides, strict=True)]
     c.require(not same or min(cuts) >= 0)

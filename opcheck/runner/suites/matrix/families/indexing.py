@@ -38,8 +38,9 @@ def _element_indices(c: Draft, shape: Shape, repeats: bool) -> tuple[Array, int]
     """Choose an axis and indices along it. Also returns the axis's length."""
     axis = axis_option(c, len(shape), negative_since=1)
     form = c.choose("form", ["full", "smaller", "empty"])
+    longer = repeats and form == "full"
     sizes = [max(size - (form == "smaller"), 1) for size in shape]
-    sizes[axis] = 0 if form == "empty" else shape[axis] + 2 if repeats else max(shape[axis] - 1, 1)
+    sizes[axis] = 0 if form == "empty" else shape[axis] + 2 if longer else max(shape[axis] - 1, 1)
     if repeats:
         return c.draw(tuple(sizes), 0, shape[axis] - 1, dtype=dtypes.INT64), shape[axis]
     order = np.argsort(c.rng.random((*sizes[:axis], shape[axis], *sizes[axis + 1 :])), axis=axis)
@@ -156,7 +157,7 @@ def one_hot(c: Draft) -> None:
     depth = 5
     pools: dict[str, Sequence[float]] = {
         "": [0, 1, 2, 3, 4],
-        "outside": [5, 9, 1, 100] + [-6, -9] * signed,
+        "outside": [5, 9, 1, 100] + [-6, -9] * signed + [2**32 + 1] * (c.dtype is dtypes.INT64),
         "from_back": [-1, -5, -2, 3],
         "fractions": [0.75, 1.5, 2.25, 3.875],
     }
@@ -209,4 +210,6 @@ def nonzero(c: Draft) -> None:
     c.require(shape)  # old versions do not say what a scalar gives
     share = c.choose("zeros", {"some": 0.5, "none": 0, "all": 1})
     values = c.draw(shape, 1 if c.dtype.kind == "uint" else None, edge=edge)
+    if edge == "extremes" and c.dtype.is_integer:  # not zero, though its lower half is
+        values = samples.sprinkled(c.rng, values, [1 << c.dtype.bits - 2], 0.4)
     c.set(0, np.where(c.rng.random(shape) < share, values.dtype.type(0), values))

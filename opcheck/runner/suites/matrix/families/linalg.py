@@ -58,7 +58,7 @@ _EQUATIONS = {
 
 
 def _product_edge(c: Draft) -> str:
-    return c.edge("big", *["nan", "inf", "long"] * c.dtype.is_float)
+    return c.edge("big", "past_float16", *["nan", "inf", "long"] * c.dtype.is_float)
 
 
 def _factors(c: Draft, left: Shape, right: Shape, edge: str, terms: int) -> None:
@@ -68,7 +68,7 @@ def _factors(c: Draft, left: Shape, right: Shape, edge: str, terms: int) -> None
         c.tensor(1, right, -3, 3)
         return
     low, high = (0.5, 1.0) if edge == "long" else (None, None)
-    values = c.draw(left, low, high)
+    values = c.draw(left, low, high, edge=edge if edge == "past_float16" else "")
     c.set(0, with_one(c, values, float(edge)) if edge in ("nan", "inf") else values)
     c.tensor(1, right, low, high)
 

@@ -109,6 +109,8 @@ def transpose(c: Draft) -> None:
     shape = c.shape(
         (2, 3, 4),
         cube=(3, 3, 3),
+        matrix=(19, 37),
+        image=(2, 3, 4, 5),
         vector=(5,),
         empty=(2, 0, 3),
         rank6=RANK6,
@@ -121,6 +123,9 @@ def transpose(c: Draft) -> None:
         "rotated": axes[1:] + axes[:1],
         "identity": axes,
         "last_two": axes[:-2] + axes[:-3:-1],
+        "channels_last": axes[:1] + axes[2:] + axes[1:2],
+        "channels_first": axes[:1] + axes[1:][-1:] + axes[1:-1],
+        "before_last": axes[:-3] + axes[-3:-1][::-1] + axes[-1:],
     }
     c.option("perm", perms)
     c.tensor(0, shape, edge=payload_edge(c))
@@ -159,7 +164,7 @@ def tile(c: Draft) -> None:
     repeats = c.choose(
         "repeats", {"mixed": [2, 1, 3], "first": [3, 1, 1], "ones": [1, 1, 1], "zero": [2, 0, 1]}
     )
-    c.set("repeats", repeats + [1] * (len(shape) - 3))
+    c.set("repeats", repeats + repeats[: len(shape) - 3])
     c.tensor(0, shape, edge=payload_edge(c))
 
 

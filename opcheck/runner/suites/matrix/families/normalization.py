@@ -20,12 +20,12 @@ _RANGES = {
 }
 
 
-def _spread_edge(c: Draft) -> str:
-    return c.edge("faint", "offset", "nan", "long", *float16_edge(c, "bright"))
+def _spread_edge(c: Draft, *more: str) -> str:
+    return c.edge("faint", "offset", "nan", "long", "past_float16", *float16_edge(c, "bright"), *more)
 
 
 def _data(c: Draft, shape: Shape, edge: str) -> Array:
-    values = c.draw(shape, *_RANGES.get(edge, (None, None)))
+    values = c.draw(shape, *_RANGES.get(edge, (None, None)), edge=edge if edge == "past_float16" else "")
     return with_one(c, values, math.nan) if edge == "nan" else values
 
 
@@ -78,7 +78,8 @@ def channel_normalization(c: Draft) -> None:
 
 @declare("LayerNormalization", "RMSNormalization")
 def trailing_normalization(c: Draft) -> None:
-    edge = _spread_edge(c)
+    # Only the first stage is in the stash type, so a scale may lie beyond that type's range.
+    edge = _spread_edge(c, *["vast_scale"] * (c.dtype is dtypes.FLOAT64))
     shape: Shape = (2, 2, LONG)
     if edge != "long":
         shape = c.shape(
@@ -96,7 +97,7 @@ def trailing_normalization(c: Draft) -> None:
     parameters = c.choose("scale_shape", options) if usual_stash else shape[axis:]
     if not usual_stash:
         c.bind(1, c.dtype)
-    c.tensor(1, parameters)
+    c.tensor(1, parameters, *((1e60, 4e60) if edge == "vast_scale" else (None, None)))
     if layer:
         if c.present("B"):
             c.tensor("B", parameters)

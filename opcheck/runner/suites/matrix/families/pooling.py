@@ -13,6 +13,9 @@ from opcheck.runner.suites.matrix.samples import Shape
 
 LONG = 4099  # a float16 running sum of values under 1 stalls at 2048
 
+# The kernel, stride and pad of the layers for which runtimes keep code of their own.
+_COMMON_LAYERS = {"3_stride_1": (3, 1, 1), "3_stride_2": (3, 2, 1), "2_stride_2": (2, 2, 0)}
+
 
 @dataclass(frozen=True)
 class Geometry:
@@ -37,7 +40,16 @@ class Geometry:
 
 def geometry(c: Draft, rank: int, *, strided: bool = False, padded: bool = False) -> Geometry:
     """Choose and set strides, dilations and padding. `strided` and `padded` rule out going without."""
-    kernel = c.choose("kernel", {"usual": [3, 2, 2], "wide": [4, 5, 3], "point": [1, 1, 1]})[:rank]
+    kernels = {"usual": [3, 2, 2], "wide": [4, 5, 3], "point": [1, 1, 1]}
+    name = c.choose("kernel", [*kernels, *(_COMMON_LAYERS if c.cell.is_lead or c.cell.is_latest else ())])
+    if name in _COMMON_LAYERS:
+        size, stride, pad = _COMMON_LAYERS[name]
+        c.require((stride > 1 or not strided) and (pad or not padded))
+        slide = Geometry([size] * rank, [stride] * rank, [1] * rank, [pad] * 2 * rank, "NOTSET")
+        c.set("strides", slide.strides)
+        c.set("pads", slide.pads)
+        return slide
+    kernel = kernels[name][:rank]
     strides = c.option("strides", {"uneven": [2, 3, 2][:rank]} if strided else _steps(rank, [2, 3, 2]))
     dilations = c.option("dilations", _steps(rank, [2, 3, 1])) if max(kernel) > 1 else None
     paddings: dict[str, list[int] | str | None] = {} if padded else {"none": None}
@@ -98,7 +110,7 @@ def _pooled_values(c: Draft, shape: Shape, edge: str, terms: int) -> Array:
 def _pooling_edge(c: Draft) -> str:
     if "Max" in c.op:  # the spec does not say whether NaN wins
         return c.edge("negative", "close", "lowest", "vast" if c.dtype.is_float else "extremes")
-    return c.edge("nan", "inf", "long", *float16_edge(c, "bright"))
+    return c.edge("nan", "inf", "long", "past_float16", *float16_edge(c, "bright"))
 
 
 def _norm_order(c: Draft, edge: str) -> None:

@@ -68,9 +68,9 @@ def _zero_points(c: Draft, dtype: DType, shape: Shape) -> Array:
 @declare("QuantizeLinear")
 def quantize_linear(c: Draft) -> None:
     targets = c.allowed("y")
-    target = c.choose(
-        "to", typical_first(targets if c.cell.is_lead or c.cell.is_latest else targets[:2]), crossed=True
-    )
+    if not (c.cell.is_lead or c.cell.is_latest):  # with one that `saturate` applies to
+        targets = targets[:2] + [dtype for dtype in targets[2:] if dtype is dtypes.FLOAT8E4M3FN]
+    target = c.choose("to", typical_first(targets), crossed=True)
     c.bind("y", target)
     edge = c.edge("halfway", "saturating", *(["infinite"] if c.dtype.is_float else []))
     usual = target in (UINT8, INT8) and not edge

@@ -40,7 +40,9 @@ def recurrent(c: Draft) -> None:
     _activations(c, activations, count)
     plain = activations == "default"
     steps, batch, width, size = (
-        c.shape((3, 2, 4, 5), one_step=(1, 1, 1, 2), large=(4, 3, 19, 17)) if plain else (2, 2, 4, 5)
+        c.shape((3, 2, 4, 5), one_step=(1, 1, 1, 2), large=(4, 3, 19, 17), huge=(2, 9, 67, 69))
+        if plain
+        else (2, 2, 4, 5)
     )
     c.set("hidden_size", size)
     layout = c.option("layout", [None, 1])

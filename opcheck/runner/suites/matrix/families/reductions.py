@@ -9,6 +9,7 @@ from opcheck.dtypes import Array
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.movement import RANK6, axis_option
+from opcheck.runner.suites.matrix.families.pooling import float16_edge
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 
@@ -37,6 +38,8 @@ def _reduced_shape(c: Draft, edge: str) -> tuple[Shape, int]:
         shape = LONG
     rank = len(shape)
     options = {"all": None, "first": [0], "middle": [1], "last": [rank - 1], "outer": [rank - 1, 0]}
+    if rank > 2:
+        options["three"] = [rank // 2, rank - 1, 0]
     if c.version >= 11:
         options["negative"] = [-1, -2]
     if "axes" in c.signature.inputs:
@@ -54,10 +57,17 @@ def _reduced_shape(c: Draft, edge: str) -> tuple[Shape, int]:
     return shape, terms
 
 
+def _reduced_axes(c: Draft, shape: Shape) -> list[int]:
+    axes = c.attributes.get("axes", c.inputs.get("axes", [[]])[0])
+    return [int(axis) for axis in axes] or list(range(len(shape)))
+
+
 @declare("ReduceMax", "ReduceMin")
 def extremum(c: Draft) -> None:
-    # The spec does not say whether NaN wins a maximum.
-    edge = c.edge("negative", "close", "inf", "extremes" if c.dtype.is_integer else "vast", "empty_set")
+    # The spec does not say whether NaN wins against a number, so `nan` fills whole rows.
+    edge = c.edge(
+        "negative", "close", "nan", "inf", "extremes" if c.dtype.is_integer else "vast", "empty_set"
+    )
     if edge == "empty_set":
         c.require("empty set" in str(c.cell.schema.doc))
         c.set("axes", [1])
@@ -67,6 +77,10 @@ def extremum(c: Draft) -> None:
     values = c.draw(shape, edge=edge)
     if c.dtype is dtypes.BOOL:  # about half of the results are true
         values = np.asarray(c.rng.random(shape) < 0.5 ** (1 / max(terms, 1))) ^ (c.op == "ReduceMax")
+    elif edge == "nan":
+        values = c.draw(shape)
+        rows = np.moveaxis(values, axes := _reduced_axes(c, shape), range(len(axes)))
+        rows[(slice(None),) * len(axes) + (0,) * (len(shape) - len(axes))] = math.nan
     elif edge == "inf":
         values[..., 0, :] = -math.inf if c.op == "ReduceMax" else math.inf
     elif not edge:
@@ -77,7 +91,10 @@ def extremum(c: Draft) -> None:
 @declare("ReduceSum", "ReduceL1", "ReduceMean", "ReduceSumSquare", "ReduceL2")
 def summation(c: Draft) -> None:
     squares = c.op in ("ReduceSumSquare", "ReduceL2")
-    edge = c.edge("big", "nan", "inf", *(["long"] if c.dtype.is_float else []))
+    # From version 18, the function body of ReduceL2 squares in the input's own type.
+    shrinks = c.op == "ReduceMean" or (c.op == "ReduceL2" and c.version < 18)
+    bright = float16_edge(c, "bright") * shrinks
+    edge = c.edge("big", "nan", "inf", "past_float16", *["long"] * c.dtype.is_float, *bright)
     shape, terms = _reduced_shape(c, edge)
     c.require(terms or c.op != "ReduceMean")
     if c.dtype.is_integer and c.op in ("ReduceMean", "ReduceL2"):
@@ -89,6 +106,8 @@ def summation(c: Draft) -> None:
         c.tensor(0, shape, limit // 2, limit)
     elif edge == "long":
         c.tensor(0, shape, 0.55, 0.95)
+    elif edge == "bright":
+        c.tensor(0, shape, *((300, 900) if squares else (30000, 60000)))
     else:
         values = c.draw(shape, edge=edge)
         c.set(0, values if edge else _ending_in(values, 60 if squares else 999))
@@ -96,16 +115,19 @@ def summation(c: Draft) -> None:
 
 def _with_whole_result(c: Draft, shape: Shape, terms: int, edge: str) -> Array:
     """Integers whose mean or norm is an integer, because the spec does not say how any other is rounded."""
+    reduced = _reduced_axes(c, shape)
     if c.op == "ReduceMean":
-        limit = int(c.dtype.max) // terms**2 if edge else 60
-        return np.asarray(c.draw(shape, limit // 2 if edge else -limit, limit) * c.dtype.numpy.type(terms))
+        limit = int(c.dtype.max) // (2 * terms) if edge else 600
+        values = c.draw(shape, limit // 2 if edge else -limit, limit)
+        if terms > 1 and values.size:  # the sums divide evenly, though their terms do not
+            rows = np.moveaxis(values, reduced, range(len(reduced)))
+            rows[(0,) * len(reduced)] += terms - values.sum(tuple(reduced), values.dtype) % terms
+        return values
     # Each result gets a scaled Pythagorean triple, and zeros for the rest.
     c.require(not edge)
-    values = np.zeros(shape, c.dtype.numpy)
-    axes = c.attributes.get("axes", c.inputs.get("axes", [[]])[0])
-    reduced = [int(axis) for axis in axes] or list(range(len(shape)))
     if terms < 2:
         return c.draw(shape)
+    values = np.zeros(shape, c.dtype.numpy)
     rows = np.moveaxis(values, reduced, range(len(reduced)))
     scale = c.draw(rows.shape[len(reduced) :], -9, 9)
     rows[(0,) * len(reduced)], rows[(-1,) * len(reduced)] = 3 * scale, 4 * scale
@@ -181,6 +203,7 @@ def arg_reduction(c: Draft) -> None:
         large=(347, 3),
         large_rows=(3, 347),
         huge=(263, 257),
+        huge_rows=(1, 70001),  # an index that 16 bits cannot hold
     )
     axis_option(c, len(shape))
     c.option("keepdims", [None, 0])
@@ -192,7 +215,7 @@ def arg_reduction(c: Draft) -> None:
     else:
         if edge:
             c.option("select_last_index", [None, 1], crossed=edge == "ties")
-        c.set(0, c.draw(shape, edge=edge) if edge or shape[0] < 99 else _single_peaks(c, shape))
+        c.set(0, c.draw(shape, edge=edge) if edge or max(shape) < 99 else _single_peaks(c, shape))
 
 
 def _single_peaks(c: Draft, shape: Shape) -> Array:
@@ -209,7 +232,9 @@ def _single_peaks(c: Draft, shape: Shape) -> Array:
 
 @declare("CumSum", "CumProd")
 def running_total(c: Draft) -> None:
-    edge = c.edge("big", "nan", *(["inf", "long"] if c.op == "CumSum" and c.dtype.is_float else []))
+    edge = c.edge(
+        "big", "nan", *(["inf", "long", "past_float16"] if c.op == "CumSum" and c.dtype.is_float else [])
+    )
     shape = c.shape(
         (3, 4, 5),
         vector=(7,),
@@ -261,7 +286,7 @@ def softmax(c: Draft) -> None:
     if c.op == "Hardmax":
         edge = c.edge("ties", "negative", "close", "minus_inf")
     else:
-        edge = c.edge("offset", "spread", "minus_inf", "nan", "long")
+        edge = c.edge("offset", "spread", "minus_inf", "nan", "long", "past_float16")
     shape = c.shape(
         (3, 4, 5),
         matrix=(3, 7),

@@ -23,7 +23,7 @@ class Function:
 
 
 # `wide` overflows a naive exponential; `outside` leaves the domain, where IEEE 754 gives NaN or a pole.
-# NaN is left out wherever the text takes a maximum, as IEEE 754 has one that keeps it and one that drops it.
+# A maximum or minimum keeps NaN, for the reason given at Max. Sign's text has no rule for NaN.
 # Infinity is left out wherever the formula multiplies it by zero.
 _FUNCTIONS = {
     "Abs": Function("zeros nan inf vast big"),
@@ -54,18 +54,18 @@ _FUNCTIONS = {
     "Sigmoid": Function("wide nan inf vast"),
     "Softplus": Function("wide nan inf vast"),
     "Softsign": Function("wide nan vast"),
-    "Mish": Function("wide nan"),
-    "Gelu": Function("wide nan"),
-    "Swish": Function("wide nan"),
-    "Relu": Function("negative inf tiny vast big"),
+    "Mish": Function("wide nan past_float16"),
+    "Gelu": Function("wide nan past_float16"),
+    "Swish": Function("wide nan past_float16"),
+    "Relu": Function("negative nan inf tiny vast big"),
     "LeakyRelu": Function("nan inf vast"),
-    "Elu": Function("wide nan inf"),
-    "Selu": Function("wide nan inf"),
-    "Celu": Function("wide"),
-    "HardSigmoid": Function("wide inf"),
-    "HardSwish": Function("wide", -5, 5),
-    "ThresholdedRelu": Function("threshold inf vast"),
-    "Shrink": Function("threshold inf big", -6, 6),
+    "Elu": Function("wide nan inf past_float16"),
+    "Selu": Function("wide nan inf past_float16"),
+    "Celu": Function("wide nan"),
+    "HardSigmoid": Function("wide nan inf"),
+    "HardSwish": Function("wide nan past_float16", -5, 5),
+    "ThresholdedRelu": Function("threshold nan inf vast"),
+    "Shrink": Function("threshold nan inf big", -6, 6),
     "IsNaN": Function("nan inf extremes"),
     "IsInf": Function("inf nan extremes"),
     "Not": Function(""),
@@ -149,16 +149,21 @@ def clip(c: Draft) -> None:
     edge = c.edge(
         "close",
         "big",
+        "nan",  # which is neither under `min` nor above `max`, and so is not replaced
         "inf",
         "extremes" if c.dtype.is_integer else "vast",
         *(["reversed"] if c.version >= 13 else []),
     )
     shape = elementwise_shape(c)
-    bounds = c.choose("bounds", ["both", "min", "max", "none"])
+    typed_bounds = "min" in c.signature.inputs
+    bounds = c.choose(
+        "bounds", ["both", "min", "max", "none"], crossed=typed_bounds and edge in ("vast", "extremes")
+    )
     # A missing bound is the largest finite value, and in Clip-6 that of float32, whatever the type.
-    c.require(bounds == "both" or edge not in ("inf", "vast", "reversed"))
+    c.require(bounds == "both" or edge not in ("inf", "reversed"))
+    c.require(bounds == "both" or edge != "vast" or typed_bounds)
     values = c.tensor(0, shape, edge=edge)
-    if edge in ("close", "big") and "min" in c.signature.inputs:
+    if edge in ("close", "big") and typed_bounds:
         low, high = np.sort(c.draw((9,), edge=edge))[[2, 6]]
     elif c.dtype.is_float:
         low, high = (2.25, -1.5) if edge == "reversed" else (-1.5, 2.25)
