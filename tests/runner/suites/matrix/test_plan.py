@@ -110,3 +110,12 @@ def test_ordinary_doubles_are_distinct_and_do_not_fit_float32():
     values = samples.ordinary(np.random.default_rng(0), dtypes.FLOAT64, (500,))
     assert np.unique(values).size == 500
     assert (values.astype(np.float32) != values).all()
+
+
+def test_long_names_are_cut_to_fit_a_folder_and_stay_distinct():
+    def wordy(c):
+        c.choose("option", ["usual", "x" * 300 + "a", "x" * 300 + "b"])
+
+    names = [draft.name for draft in plan.plan(wordy, cells_of("", "Not")[0], 0)]
+    assert len(set(names)) == 3
+    assert max(map(len, names)) == 240
