@@ -1,5 +1,7 @@
 """The command line: options in, exit code out. Each command imports what is heavy inside its function."""
 
+import os
+import signal
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -64,9 +66,17 @@ def _with_lists_joined(words: list[str]) -> list[str]:
     return joined
 
 
+def _treat_sigterm_as_ctrl_c() -> None:
+    """So that a cancelled CI job, too, keeps its results and removes its temporary files."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+
+
 def main() -> None:
     # A name or a message must not end a command on a terminal that cannot spell it.
     sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    _treat_sigterm_as_ctrl_c()
     try:
         build_app()(_with_lists_joined(sys.argv[1:]), prog_name="opcheck")
     except UsageError as error:

@@ -109,8 +109,6 @@ def _compare(old: str | None, new: str | None, wanted: "Wanted", make: "Maker") 
 def _make(
     source: "Source", like: "Header | None", wanted: "Wanted", allowed: bool, build: str | None
 ) -> "StoredRun":
-    import signal
-
     from opcheck.config import defaults_for
     from opcheck.report.text import shell_command
     from opcheck.runner.worktree import Recipe, run_at
@@ -130,7 +128,6 @@ def _make(
             f"or check out that commit and use:\n  {making}"
         )
     print(f"At {source.label} (commit {source.commit[:10]}): {making}", file=sys.stderr)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the worktree is removed
     return run_at(source.commit, recipe, build)
 
 

@@ -60,8 +60,6 @@ def command(
     junit: gate.Junit = None,
 ) -> None:
     """Run a real model, whole and node by node, and name the nodes that go wrong."""
-    import signal
-
     from rich.console import Console
 
     from opcheck.runner.machine import share_cores, usable_cores
@@ -88,7 +86,6 @@ def command(
     from opcheck.runner.run import RunOptions, all_as_expected, run_suite
     from opcheck.runner.selection import Selection, select
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job ends as after Ctrl-C
     suite = open_model(request, lambda: _before_walking(backends))
     console.out(
         plain(f"{model}, on {inputs or f'seed {seed}'}: {', '.join(suite.fed) or 'no inputs'}"),

@@ -34,8 +34,6 @@ def command(
     junit: gate.Junit = None,
 ) -> None:
     """Run cases on backends, judge the outputs, and store the run."""
-    import signal
-
     backends = options.backends_of(backend)
     gate.check_options(expect, update, junit, out)
     variants = options.variants_of(half, bfloat16, double, constant, all_variants)
@@ -47,7 +45,6 @@ def command(
     from opcheck.report.terminal import print_summary
     from opcheck.runner.run import RunOptions, all_as_expected, run_suite
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job ends as after Ctrl-C
     run_options = RunOptions(out, jobs, timeout, nan_check, profile)
     with show_progress(len(chosen.cases) * len(variants) * len(backends), Console(stderr=True)) as advance:
         run = run_suite(chosen, backends, variants, run_options, advance)

@@ -149,6 +149,15 @@ def test_a_backend_that_cannot_open_is_one_message_and_no_file(source, message):
     assert Path("earlier.jsonl").read_text() == "kept"
 
 
+def test_any_command_removes_its_temporary_files_when_terminated(tmp_path):
+    faulty_suite("hang")
+    words = ["show", "test_00_hang", "--suite", "suite", "--backend", "py:faulty"]
+    process = start_opcheck(*words, env=os.environ | {"TMPDIR": str(tmp_path)})
+    hung_pids()
+    process.terminate()
+    assert (process.wait(60), list(tmp_path.glob("opcheck-*"))) == (130, [])
+
+
 @pytest.mark.parametrize(
     ("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
 )
