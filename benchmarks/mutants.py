@@ -18,6 +18,7 @@ from onnx.defs import OpSchema
 
 from opcheck import dtypes, schemas
 from opcheck.dtypes import DType
+from opcheck.records import Status
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.case import Case, Value
@@ -137,8 +138,12 @@ def mutants(schema: OpSchema) -> Iterator[Mutant]:
         yield plant("loses a vector tail", "", fault=lose_tail)
 
 
+def status(case: Case, description: Description, fault: Fault) -> Status:
+    return run_case(case, Faulty(fault), "mutant", description=description).result.status
+
+
 def passes(case: Case, description: Description, fault: Fault) -> bool:
-    return run_case(case, Faulty(fault), "mutant", description=description).result.status == "pass"
+    return status(case, description, fault) == "pass"
 
 
 def no_fault(run: Run, model: ModelProto, inputs: list[Value]) -> list[Value]:
@@ -159,18 +164,22 @@ def trial(suite: Suite, ops: Collection[str] | None = None) -> Iterator[tuple[Mu
             yield mutant, any(not passes(*case, mutant.fault) and passes(*case, no_fault) for case in cases)
 
 
+def print_rates(suite: str, outcomes: list[tuple[str, bool]]) -> None:
+    """From each fault's kind, and whether it was caught."""
+    planted = Counter(name for kind, _ in outcomes for name in (kind, "all"))
+    caught = Counter(name for kind, is_caught in outcomes if is_caught for name in (kind, "all"))
+    for kind, count in sorted(planted.items()):
+        print(f"{suite:7} {kind:24} {caught[kind]:5} of {count:5}  {caught[kind] / count:.1%}")
+
+
 def main(arguments: list[str]) -> None:
     ops = [argument for argument in arguments if argument != "--survivors"] or None
     for name in (OFFICIAL, MATRIX):
-        planted: Counter[str] = Counter()
-        caught: Counter[str] = Counter()
-        for mutant, is_caught in trial(open_suite(name, ops, jobs=2), ops):
-            planted.update([mutant.kind, "all"])
-            caught.update([mutant.kind, "all"] * is_caught)
+        outcomes = list(trial(open_suite(name, ops, jobs=2), ops))
+        for mutant, is_caught in outcomes:
             if name == MATRIX and not is_caught and "--survivors" in arguments:
                 print("survives:", mutant)
-        for kind, count in sorted(planted.items()):
-            print(f"{name:7} {kind:24} {caught[kind]:5} of {count:5}  {caught[kind] / count:.1%}")
+        print_rates(name, [(mutant.kind, is_caught) for mutant, is_caught in outcomes])
 
 
 if __name__ == "__main__":

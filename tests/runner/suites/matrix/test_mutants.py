@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from benchmarks import mutants
+from benchmarks import faults, mutants
 from opcheck.runner.suites.matrix import open_matrix
 
 
@@ -45,6 +45,24 @@ def refuses_empty(run, model, inputs):
     return run(model, inputs)
 
 
+def gives(change):
+    """The fault of changing the output, as a function of it and the inputs."""
+
+    def fault(run, model, inputs):
+        [right] = run(model, inputs)
+        return [np.asarray(change(right, *inputs)).astype(right.dtype)]
+
+    return fault
+
+
+def flips_square_kernels(w):
+    return w[..., ::-1] if w.shape[2:] == (3, 3) else w
+
+
+def prints_whole_numbers(run, model, inputs):
+    return run(model, [np.trunc(x) if x.dtype.kind == "f" else x for x in inputs])
+
+
 FAULTS = {
     "softmax_11_as_13": ("Softmax", 11, "float64", in_opset(13)),
     "hardmax_13_as_11": ("Hardmax", 13, "float16", in_opset(11)),
@@ -62,6 +80,12 @@ FAULTS = {
     "ties_go_to_the_last": ("TopK", 11, "float64", sees(lambda x: x + 1e-9 * np.arange(x.shape[-1]))),
     "nan_read_as_zero": ("Cast", 13, "float32", sees(np.nan_to_num)),
     "empty_tensors_refused": ("Concat", 11, "float32", refuses_empty),
+    "factor_cut_to_32_bits": ("Mul", 14, "int64", sees(lambda x: x % 2**32 - 2**32 * (x < 0))),
+    "exponent_read_as_float": ("Pow", 15, "float32", sees(lambda n: n.astype(np.float32), 1)),
+    "index_cut_to_16_bits": ("ArgMax", 13, "float32", gives(lambda y, x: y % 2**16)),
+    "bfloat16_read_as_float16": ("Less", 13, "bfloat16", sees(lambda x: x.astype(np.float16))),
+    "square_kernel_flipped": ("Conv", 22, "float16", sees(flips_square_kernels, 1)),
+    "numbers_printed_whole": ("Cast", 28, "string", prints_whole_numbers),
     "keepdims_ignored": ("ArgMin", 12, "float16", partial(mutants.ignore_attribute, "ArgMin", "keepdims")),
 }
 
@@ -80,3 +104,16 @@ def test_every_fault_made_from_these_schemas_is_caught():
     outcomes = list(mutants.trial(open_matrix(ops), ops))
     assert len(outcomes) > 200
     assert [str(mutant) for mutant, is_caught in outcomes if not is_caught] == []
+
+
+def test_a_sample_of_the_model_written_faults_is_caught():
+    ops = ["Clip", "GatherElements", "Max", "NonZero", "Pow", "ReduceMean", "Relu", "Softmax"]
+    suite = open_matrix(ops)
+    sample = [fault for fault in faults.FAULTS if fault.op in ops]
+    assert len(sample) > 30
+    assert [fault.name for fault in sample if not any(faults.catches(suite, fault))] == []
+
+
+def test_a_correct_kernel_is_not_counted_as_caught():
+    harmless = faults.Fault("edge", "Relu: nothing", faults.Call.run)
+    assert list(faults.catches(open_matrix(["Relu"]), harmless)) == []
