@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+import opcheck  # noqa: F401  before any test loads onnxruntime, whose telemetry it turns off
+
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_cache(tmp_path_factory):

@@ -33,6 +33,7 @@ _DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
 _REFUSAL = re.compile(
     r"No conversion rule found for operations"
+    r"|OpenVINO does not support the following ONNX operations"
     r"|Loading input model\s+Unsupported type"
     r"|Unsupported operation of type"
     r"|plug-in doesn't support"

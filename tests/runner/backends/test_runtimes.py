@@ -138,6 +138,12 @@ def test_openvino_computes_float32_in_float32():
     assert_same(run("openvino", graph, x, np.eye(32, dtype=np.float32)), [x])
 
 
+def test_onnxruntime_loads_without_its_telemetry(tmp_path):
+    code = "from opcheck.runner.backends import ort; ort.OnnxRuntimeBackend('CPU', ort.BackendOptions())"
+    subprocess.run([sys.executable, "-c", code], env={"HOME": tmp_path, "TMPDIR": tmp_path}, check=True)
+    assert list(tmp_path.iterdir()) == []  # it would keep a device id and a session file
+
+
 def test_openvino_loads_without_its_telemetry():
     code = (
         "import sys; from opcheck.runner.backends import ov; ov.OpenVinoBackend('CPU', ov.BackendOptions());"
