@@ -109,9 +109,10 @@ def trim_cache() -> None:
 def _last_change() -> int:
     """When a file was last added or removed. Kernels are many, and lie in one folder."""
     root, latest = cache_root(), 0
-    for folder in [*(root / name for name in SECTIONS), *(place for place, _, _ in os.walk(root / "suites"))]:
+    nested = [Path(folder) for folder, _, _ in os.walk(root / "suites")]
+    for folder in [root / name for name in SECTIONS] + nested:
         with suppress(OSError):
-            latest = max(latest, Path(folder).stat().st_mtime_ns)
+            latest = max(latest, folder.stat().st_mtime_ns)
     return latest
 
 
