@@ -153,9 +153,8 @@ def kernels(arguments):
                 print(f"{workload.name:23}{size:6}{dtype.name:9}{times}{own / row['floor']:9.2f}", flush=True)
     for peer, values in ratios.items():
         if values and not np.isnan(values).any():
-            print(
-                f"speed against {peer}: {geometric_mean(values):.2f}x in geometric mean, worst {min(values):.2f}x"
-            )
+            mean, worst = geometric_mean(values), min(values)
+            print(f"speed against {peer}: {mean:.2f}x in geometric mean, worst {worst:.2f}x")
 
 
 PARTS = {part.__name__: part for part in (suite, variants, kernels, sanitizer, matrix)}
