@@ -11,7 +11,7 @@ from tests.runner.suites.matrix.findings import EXPECTED, FINDINGS, on_the_named
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
-COMMAND = r"`opcheck show (test_\w+) --suite matrix --backend {}` \|$"
+COMMAND = r"opcheck show (test_\w+) --suite matrix --backend {}` \|$"
 OF_ONNXRUNTIME = re.findall(r'^\| <a id="([\w-]+)">.*' + COMMAND.format("onnxruntime"), FINDINGS, re.M)
 OF_REFERENCE = re.findall(COMMAND.format("reference"), FINDINGS, re.M)
 RIGHT_BY_CHANCE = {"matmulinteger-empty"}  # uninitialised memory may hold zeros
@@ -29,7 +29,7 @@ def case_named(name):
 
 def test_each_command_names_a_case():
     names = [name for _, name in OF_ONNXRUNTIME] + OF_REFERENCE
-    assert len(names) == FINDINGS.count("`opcheck show") > 0
+    assert len(names) == FINDINGS.count("opcheck show") > 0
     assert all(case_named(name).data_sets for name in names)
 
 
