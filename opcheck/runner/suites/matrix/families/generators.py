@@ -115,8 +115,12 @@ def random_tensor(c: Draft) -> None:
 
 @declare("Bernoulli")
 def bernoulli(c: Draft) -> None:
-    """The text gives 1 with probability p, and the function body with 1 - p. They agree on a fair coin."""
-    c.set(0, np.full(c.shape(_DRAWS, scalar=(), empty=(2, 0, 3)), 0.5))
+    """Held to the text, which gives 1 with probability p. The function body has its comparison reversed."""
+    low, high = c.choose("p", {"low": (0.05, 0.35), "high": (0.7, 0.95), "any": (0, 1)})
+    if c.edge("certain"):
+        c.set(0, samples.from_pool(c.rng, c.dtype, (5, 7), [0, 1]))
+    else:
+        c.tensor(0, c.shape(_DRAWS, scalar=(), empty=(2, 0, 3)), low, high)
     _output_dtype(c, default=c.dtype)
     c.set("seed", 7.0)
 
