@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --ops LSTM,MaxPool
 
-.PHONY: run test gate lint wheel chromium
+.PHONY: run test gate status lint wheel chromium
 
 run: .venv/.installed
 	$(BIN)/opcheck run $(ARGS)
@@ -16,6 +16,10 @@ gate: .venv/.installed-dev
 	$(GATE) --backend numpy --all-variants
 	$(GATE) --backend c,py:tests.engine.emulated_gpu
 	$(GATE) --backend c,py:tests.engine.emulated_gpu --ops LSTM,MaxPool --float_as_half --float_as_double
+
+status: .venv/.installed
+	-$(BIN)/opcheck run --backend numpy,c,onnxruntime,reference --all-variants --out results/runs/status.jsonl
+	$(BIN)/opcheck report results/runs/status.jsonl --markdown --brief --out results/STATUS.md
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
