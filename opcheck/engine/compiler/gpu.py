@@ -18,6 +18,11 @@ _FULL_MACHINE = 1 << 18  # threads
 _MAX_KEPT = 64  # elements of a row in one thread's registers
 
 
+def _widens_small_integer(cast: Expr) -> bool:
+    source = cast.args[0].dtype
+    return source.is_integer and cast.dtype.is_integer and source.bits <= 16 < cast.dtype.bits
+
+
 class GpuWriter(Writer):
     def __init__(self, kernel: Kernel) -> None:
         accesses = [load.param for load in loops.global_loads(kernel.effects)]
@@ -32,6 +37,8 @@ class GpuWriter(Writer):
     def compute(self, expr: Expr) -> str:
         if expr.op == "lane":
             return f"{self.value(expr.args[0])}.lanes[{expr.param}]"
+        if expr.op == "cast" and _widens_small_integer(expr):
+            return self.define(type_name(expr.dtype), f"opaque({self.value(expr.args[0])})")
         if expr.op != "pack":
             return super().compute(expr)
         pointer, width = expr.param

@@ -126,6 +126,14 @@ INLINE f32 round_to_odd(f64 x) {
   return BITCAST(u32, f32, toward_zero | (nearest != x));
 }
 
+// Hides that a value is small. When NVRTC 13.0 can see it, it miscompiles sums of int8 times uint8.
+INLINE i32 opaque(i32 x) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+r"(x));
+#endif
+  return x;
+}
+
 INLINE u64 power(u64 base, u64 exponent) {
   u64 result = 1;
   for (; exponent; exponent >>= 1, base *= base) result *= exponent & 1 ? base : 1;
