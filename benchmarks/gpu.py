@@ -26,7 +26,6 @@ from opcheck.runner.bench.workloads import WORKLOADS
 
 ROOT = Path(__file__).parent.parent
 SCALE = 12  # makes the streaming workloads hundreds of megabytes
-PEAK_BYTES_PER_SECOND = 3.0e12  # of an H100
 
 
 def opcheck_run(title, out, *options, env=None):
@@ -142,7 +141,7 @@ def kernels(arguments):
                 own = seconds_per_run(prepared, fed, 0.03)[0]
                 row = {"eager": torch_seconds(torch, function, inputs), "compile": np.nan, "floor": np.nan}
                 if workload.streams:
-                    row["floor"] = sum(x.nbytes for x in (*fed, result)) / PEAK_BYTES_PER_SECOND
+                    row["floor"] = sum(x.nbytes for x in (*fed, result)) / gpu_bandwidth()
                     if not arguments.no_compile:
                         torch.compiler.reset()
                         row["compile"] = torch_seconds(torch, torch.compile(function, dynamic=False), inputs)
