@@ -96,6 +96,8 @@ def test_every_command_and_option_exists(page):
         elif program == "python" and name.startswith(("benchmarks/", "examples/")):
             source = (ROOT / name).read_text()
             assert all(f'"{word}"' in source for word in words if word.startswith("--")), line
+        elif program == "opcheck" and name.startswith("-"):
+            app.make_parser(top).parse_args([name, *words])
         elif program == "opcheck":
             command = app.commands[name]
             command.make_parser(command.context_class(command, top)).parse_args(words)
