@@ -7,6 +7,7 @@ from opcheck.dtypes import INT64
 from opcheck.engine.compiler.access import Index, broadcast_index, reshape_index, view_index
 from opcheck.engine.compiler.expr import Builder, Expr, mask_of
 from opcheck.engine.compiler.kernel import Kernel, Local, Phase, Pointer, extent_of, load, store
+from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.nodes import Buffer, Node
 from opcheck.engine.target import ELEMENTWISE, Shape
 
@@ -155,7 +156,7 @@ class Group:
         exprs, source, first = self.exprs, window.operands[0], window.params[0][0]
         *heights, width = source.shape[first:]
         step = window.params[-1][2] if window.params[-1][2] <= _MAX_INTERLEAVE else 1
-        sizes = [*heights, step, -(-width // step)]
+        sizes = [*heights, step, ceil_div(width, step)]
         *rows, parity, column = map(exprs.var, sizes)
         read_column, read_parity = exprs.divide(inner[-1], step)
         self._outer = mask_of(inner[:first])

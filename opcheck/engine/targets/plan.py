@@ -1,6 +1,7 @@
 """Calls bound to memory, ready to run again and again."""
 
 from opcheck.engine.compiler.kernel import Call
+from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.module import Module
 from opcheck.engine.compiler.nodes import Buffer
 from opcheck.engine.targets.device import Device
@@ -44,7 +45,7 @@ def _place_temporaries(calls: list[Call]) -> tuple[dict[Buffer, int], int]:
     for call in calls:
         written = call.pointers[0].buffer
         if written in last_use and written not in offsets:
-            start, needed = 0, -(-written.nbytes // _ALIGNMENT) * _ALIGNMENT
+            start, needed = 0, ceil_div(written.nbytes, _ALIGNMENT) * _ALIGNMENT
             for low, high in sorted(live.values()):
                 if low - start >= needed:
                     break
