@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from dataclasses import fields
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -13,7 +14,7 @@ from opcheck import dtypes
 from opcheck.runner.case import Allowance, Case, DataSet, Value
 from opcheck.runner.values import as_array
 
-_PLAIN_FIELDS = ("name", "rtol", "atol", "standing", "expanded", "node_opset")
+_PLAIN_FIELDS = [field.name for field in fields(Case) if field.name not in ("model", "node", "data_sets")]
 _NOT_CONTENT: Any = [
     "ir_version",
     "producer_name",
