@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
@@ -33,6 +34,26 @@ class CachedFile:
 
 def cache_root() -> Path:
     return Path(os.environ.get("OPCHECK_CACHE") or user_cache_path("opcheck"))
+
+
+@cache
+def source_digest() -> str:
+    """Of every source and data file of opcheck. It belongs in the key of whatever opcheck's code computes."""
+    return tree_digest(Path(__file__).parent)
+
+
+def tree_digest(package: Path) -> str:
+    digest = sha256()
+    for folder, folders, names in os.walk(package):
+        # Only a wheel has the templates here, and they make nothing that is cached.
+        folders[:] = sorted(set(folders) - {"__pycache__", "templates"})
+        place = Path(folder).relative_to(package).as_posix()
+        for name in sorted(name for name in names if not name.startswith(".")):
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123  pathlib is slower
+                data = file.read()
+            digest.update(f"{place}/{name} {len(data)}\n".encode())
+            digest.update(data)
+    return digest.hexdigest()[:16]
 
 
 def cache_limit() -> int:

@@ -4,8 +4,8 @@ import json
 from collections import Counter
 from dataclasses import dataclass
 
-from opcheck.cache import cached_bytes
-from opcheck.records import FORMAT, Header, Status, read_run
+from opcheck.cache import cached_bytes, source_digest
+from opcheck.records import Header, Status, read_run
 from opcheck.report.scores import Tally, grouped, score
 from opcheck.report.sheets import Series, Sheet, is_whole, series_of
 from opcheck.store import StoredRun
@@ -52,7 +52,7 @@ def _scores(stored: StoredRun) -> dict[str, dict[Status, int]]:
         return json.dumps({name: score(results).scored.counts for name, results in parts.items()}).encode()
 
     stat = stored.path.stat()
-    key = ascii((FORMAT, stored.path.resolve(), stat.st_size, stat.st_mtime_ns))
+    key = ascii((source_digest(), stored.path.resolve(), stat.st_size, stat.st_mtime_ns))
     return json.loads(cached_bytes("trend", key, read))
 
 

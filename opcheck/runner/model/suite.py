@@ -15,8 +15,7 @@ import numpy as np
 from filelock import FileLock
 from onnx import ModelProto
 
-import opcheck
-from opcheck.cache import cache_root
+from opcheck.cache import cache_root, source_digest
 from opcheck.errors import InvalidModelError, UsageError
 from opcheck.files import write_bytes
 from opcheck.runner.backends.protocol import BackendOptions
@@ -36,7 +35,6 @@ from opcheck.runner.worker import Plan
 GRAPH_OP = "(graph)"  # the operator of a case of many nodes
 
 _INDEX = "index.json"
-_SOURCES = ("runner/model/*.py", "runner/oracle/*.py", "engine/*.py", "engine/ops/*.py")
 _MOST_BYTES = (2 << 30) - (1 << 20)  # that a backend can be handed as one message
 _WITNESS, _WITNESS_SECONDS = "onnxruntime", 120
 
@@ -198,9 +196,7 @@ def _corroborated(suite: ModelSuite) -> ModelSuite:
 
 
 def _code_digest() -> str:
-    package = Path(opcheck.__file__).parent
-    paths = sorted(path for pattern in _SOURCES for path in package.glob(pattern))
-    return _hash(*map(version, ("onnx", "onnxruntime", "numpy", "ml_dtypes")), *map(Path.read_bytes, paths))
+    return _hash(*map(version, ("onnx", "onnxruntime", "numpy", "ml_dtypes")), source_digest())
 
 
 def _hash(*parts: object) -> str:

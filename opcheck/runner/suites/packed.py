@@ -15,15 +15,13 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from opcheck import __version__
-from opcheck.cache import cache_root
+from opcheck.cache import cache_root, source_digest
 from opcheck.files import write_bytes
 from opcheck.runner.suites.protocol import BadCaseError, Description, index_digest
 
 if TYPE_CHECKING:
     from opcheck.runner.case import Case
 
-_LAYOUT = 2  # raise when the encoding, the digest or the descriptions change
 _TRAILER = struct.Struct("<QI")
 _description_values = attrgetter(*(field.name for field in fields(Description)))
 
@@ -54,7 +52,8 @@ class PackedSuite:
 def cached_suite(name: str, key: str, build: Callable[[], Iterable["Case"]]) -> PackedSuite:
     """The cases that `build` gives, built only if no sound file for `key` is cached.
 
-    `key` is a relative path that changes whenever the cases would. Processes that ask together build once.
+    `key` is a relative path that names all that the cases depend on, besides opcheck's own source.
+    Processes that ask together build once.
     """
     if suite := find_cached(name, key):
         return suite
@@ -80,7 +79,7 @@ def find_cached(name: str, key: str) -> PackedSuite | None:
 
 
 def _path(key: str) -> Path:
-    return cache_root().absolute() / "suites" / f"{key}.{__version__}-{_LAYOUT}.cases"
+    return cache_root().absolute() / "suites" / f"{key}.{source_digest()}.cases"
 
 
 @contextmanager

@@ -14,9 +14,8 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 
-import opcheck
+from opcheck.cache import source_digest
 from opcheck.domains import is_onnx_domain, selecting_names
 from opcheck.plugin_loader import plugins_digest
 from opcheck.runner.case import Case
@@ -31,9 +30,6 @@ __all__ = ["Draft", "declare", "open_matrix"]
 Operator = tuple[str, str]  # domain and name
 
 _WORTH_A_NOTICE = 20  # operators, which take a few seconds
-_PACKAGE = Path(opcheck.__file__).parent
-_CASE_SOURCES = ("runner/suites/matrix/**/*.py", "runner/oracle/*.py")
-_VALUE_SOURCES = ("engine/*.py", "engine/ops/**/*.py", "engine/targets/numpy*.py", "runner/judge.py")
 
 
 @dataclass(frozen=True)
@@ -92,27 +88,21 @@ def _part(operator: Operator, key: str, seed: int) -> PackedSuite:
 
 
 def _digest(seed: int) -> str:
-    """Of the code that makes the cases, since the last bits of NumPy's results vary with the CPU."""
-    return _hash([_sources(_PACKAGE, _CASE_SOURCES), plugins_digest(), version("onnx"), str(seed)])
+    """Of what makes the cases, so that it is known without generating them all."""
+    return _hash([source_digest(), plugins_digest(), version("onnx"), str(seed)])
 
 
 @cache
 def _shared_key(seed: int) -> str:
     packages = map(version, ("onnx", "onnxruntime", "numpy", "ml_dtypes"))
-    return _hash([_sources(_PACKAGE, _CASE_SOURCES + _VALUE_SOURCES), str(seed), *packages])
+    return _hash([str(seed), *packages])
 
 
 def _key(operator: Operator, seed: int) -> str:
     domain, op = operator
     # An edited plugin costs none of ONNX's own cases.
-    own = [] if is_onnx_domain(domain) else [plugins_digest(), _sources(_PACKAGE, ("plugin/*.py",))]
+    own = [] if is_onnx_domain(domain) else [plugins_digest()]
     return f"matrix-{_shared_key(seed)}/{op}-{_hash([domain, *own])}"
-
-
-@cache
-def _sources(folder: Path, patterns: tuple[str, ...]) -> str:
-    paths = sorted((path for pattern in patterns for path in folder.glob(pattern)), key=Path.as_posix)
-    return _hash(path.read_text(encoding="utf-8") for path in paths)
 
 
 def _hash(texts: Iterable[str]) -> str:
