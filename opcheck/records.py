@@ -1,17 +1,21 @@
 """The run file: what it holds, and how it is read. Imports nothing heavy, so that `diff` starts fast."""
 
-import gc
 import json
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import MISSING, asdict, dataclass, field, fields
-from operator import attrgetter
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, Self, TextIO, get_args
+from sys import intern
+from typing import Any, Literal, Self, TextIO
+
+import msgspec
+from msgspec.structs import force_setattr
 
 from opcheck.errors import UsageError
-from opcheck.files import make_folder, write_text
+from opcheck.files import make_folder, write_lines
 
 FORMAT = 1
 
@@ -51,9 +55,12 @@ class Header:
     format: int = FORMAT
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
-    """One case, in one variant, on one backend."""
+class Result(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One case, in one variant, on one backend.
+
+    A struct, since it decodes four times as fast as a dataclass: copy one with `msgspec.structs.replace`.
+    Rows that were read from a file share their lists and dicts, so never change those in place.
+    """
 
     case: str
     op: str  # the operator under test; for an expanded case, the operator that it expands
@@ -66,10 +73,10 @@ class Result:
     # Of the node's first input, or else of its first output, after the variant: the case's cell.
     # A value that is no tensor is in no cell, and reads like "seq(float32)".
     dtype: str | None = None
-    dtypes: list[str] = field(default_factory=list)  # element types of all inputs and outputs, each once
-    attributes: dict[str, Any] = field(default_factory=dict)  # those set away from their default
-    optional_inputs: list[str] = field(default_factory=list)  # those present, by their schema names
-    optional_outputs: list[str] = field(default_factory=list)
+    dtypes: list[str] = []  # element types of all inputs and outputs, each once
+    attributes: dict[str, Any] = {}  # those set away from their default
+    optional_inputs: list[str] = []  # those present, by their schema names
+    optional_outputs: list[str] = []
     expanded: bool = False
     digest: str = ""  # of the base case's content
     standing: Standing = "official"
@@ -84,6 +91,8 @@ class Result:
     host_ops: list[str] | None = None  # operators computed off the target; engine rows only
     profile: list[tuple[str, float]] | None = None  # seconds per node or kernel
     first_non_finite: str = ""  # the first node to make NaN or infinity from finite inputs
+    # What happened to this case in a process that earlier cases had damaged. Its status is from a fresh one.
+    damage: str = ""
 
 
 @dataclass(frozen=True)
@@ -94,21 +103,31 @@ class Run:
     path: Path | None = None
 
 
-_REQUIRED = object()
-_DEFAULTS = {
-    f.name: f.default_factory()
-    if f.default_factory is not MISSING
-    else _REQUIRED
-    if f.default is MISSING
-    else f.default
-    for f in fields(Result)
-}
-_field_values = attrgetter(*_DEFAULTS)
-_HEADER_FIELDS = {f.name for f in fields(Header)}
-_STATUSES = frozenset(get_args(Status))
-_VARIANTS = frozenset(get_args(Variant))
+class _Filters(msgspec.Struct):
+    ops: list[str] = []
+    cases: list[str] = []
+    k: list[str] = []
+    dtype: list[str] = []
+    opset: str = ""
+
+
+class _Selected(msgspec.Struct):
+    """Checks the filters that we know in a header, whose `selection` keeps any others too."""
+
+    selection: _Filters = msgspec.field(default_factory=_Filters)
+
+
+class _LastLine(msgspec.Struct):
+    complete: bool
+    results: int
+
+
+_NOT_FINITE = ("nan", "inf", "-inf")
 _encode = json.JSONEncoder(allow_nan=False).encode
-_decode = json.JSONDecoder().decode
+_encode_fast = msgspec.json.Encoder().encode
+_decode_fast = msgspec.json.Decoder(Result).decode
+_DEFAULTS = msgspec.structs.asdict(Result("", "", "", "base", "pass"))
+_REQUIRED = {f.name for f in msgspec.structs.fields(Result) if f.required}
 
 
 def strict_json(value: Any) -> Any:
@@ -125,12 +144,15 @@ def _header_line(header: Header) -> str:
 
 
 def _result_line(result: Result) -> str:
-    pairs = zip(_DEFAULTS.items(), _field_values(result), strict=True)
-    row = {name: value for (name, default), value in pairs if value != default}
     try:
-        return _encode(row) + "\n"
-    except ValueError:
-        return _encode(strict_json(row)) + "\n"
+        line = msgspec.json.format(_encode_fast(result), indent=0).decode("ascii")
+        if "null" not in line:  # which is how msgspec spells NaN and infinity
+            return line + "\n"
+    except (UnicodeError, TypeError):  # run files are ASCII, and msgspec knows no NumPy number
+        pass
+    values = msgspec.structs.asdict(result).items()
+    row = {name: value for name, value in values if name in _REQUIRED or value != _DEFAULTS[name]}
+    return _encode(strict_json(row)) + "\n"
 
 
 def _last_line(count: int) -> str:
@@ -183,7 +205,7 @@ class RunWriter:
 def write_run(run: Run, path: Path) -> None:
     """Writes a whole run at once: the file is replaced entirely or not at all."""
     last = [_last_line(len(run.results))] if run.complete else []
-    write_text(path, "".join([_header_line(run.header), *map(_result_line, run.results), *last]))
+    write_lines(path, chain([_header_line(run.header)], map(_result_line, run.results), last))
 
 
 def read_header(path: Path) -> Header:
@@ -195,24 +217,62 @@ def read_run(path: Path) -> Run:
     """Reads a run file. One that was cut short gives the results before the cut, and is not complete."""
     results: list[Result] = []
     promised = None
-    with _reading(path) as file, _collector_paused():
+    share = _Repeats().share
+    with _reading(path) as file:
         header = _parse_header(file.readline(), path)
         for number, line in enumerate(file, start=2):
             try:
-                row = _decode(line)
-                if "complete" in row:
-                    promised = row["results"]
-                else:
-                    results.append(_parse_result(row))
-            except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+                results.append(share(_decode_fast(line)))
+                continue
+            except (ValueError, RecursionError):
                 if line.isspace():
                     continue
+            try:
+                row = _parse_unusual(line)
+            except (ValueError, RecursionError) as error:
                 if isinstance(error, json.JSONDecodeError) and not file.read().strip():
                     break
                 raise UsageError(
-                    f"{path}, line {number}: not a result ({error}). Restore the file, or run again."
+                    f"{path}, line {number}: not a result ({_cause(error)}). Restore the file, or run again."
                 ) from error
+            if isinstance(row, _LastLine):
+                promised = row.results
+            else:
+                results.append(row)
     return Run(header, results, promised == len(results), path)
+
+
+class _Repeats:
+    """Keeps one copy of each text, list and dict that rows repeat, which is most of a large run."""
+
+    def __init__(self) -> None:
+        self._lists: dict[tuple[str, ...], list[str]] = {}
+        self._attributes: dict[bytes, dict[str, Any]] = {}  # by their JSON, which tells 1 from 1.0
+
+    def share(self, row: Result) -> Result:
+        # Spelt out, since a loop over the names takes twice as long.
+        put, one_list = force_setattr, self._lists.setdefault
+        put(row, "case", intern(row.case))
+        put(row, "op", intern(row.op))
+        put(row, "backend", intern(row.backend))
+        put(row, "digest", intern(row.digest))
+        put(row, "dtypes", one_list(tuple(row.dtypes), row.dtypes))
+        put(row, "optional_inputs", one_list(tuple(row.optional_inputs), row.optional_inputs))
+        put(row, "optional_outputs", one_list(tuple(row.optional_outputs), row.optional_outputs))
+        put(row, "attributes", self._attributes.setdefault(_encode_fast(row.attributes), row.attributes))
+        if row.dtype:
+            put(row, "dtype", intern(row.dtype))
+        if row.domain:
+            put(row, "domain", intern(row.domain))
+        if row.message:
+            put(row, "message", intern(row.message))
+        if row.note:
+            put(row, "note", intern(row.note))
+        if row.stderr:
+            put(row, "stderr", intern(row.stderr))
+        if row.host_ops is not None:
+            put(row, "host_ops", one_list(tuple(row.host_ops), row.host_ops))
+        return row
 
 
 @contextmanager
@@ -224,43 +284,49 @@ def _reading(path: Path) -> Iterator[TextIO]:
         raise UsageError(f"cannot read the run file {path}: {error.strerror}.") from error
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Results hold no cycles, and scanning them for some would double the time to read a large run."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _parse_header(line: str, path: Path) -> Header:
     try:
-        row = _decode(line)
-        if row["format"] > FORMAT:
-            raise UsageError(
-                f"{path} is in run format {row['format']}, and this opcheck reads up to {FORMAT}. "
-                "Upgrade opcheck to read it."
-            )
-        return Header(**{name: value for name, value in row.items() if name in _HEADER_FIELDS})
+        row = json.loads(line)
+        is_newer = row["format"] > FORMAT
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         cause = "its first line is not a run header" if line else "it is empty"
         raise UsageError(f"{path} is not a run file: {cause}. `opcheck run` writes one.") from error
+    if is_newer:
+        raise UsageError(
+            f"{path} is in run format {row['format']}, and this opcheck reads up to {FORMAT}. "
+            "Upgrade opcheck to read it."
+        )
+    try:
+        header = msgspec.convert(row, Header)
+        _check_time(header.time)
+        msgspec.convert(row, _Selected)
+    except ValueError as error:
+        raise UsageError(
+            f"{path}, line 1: not a run header ({_cause(error)}). Restore the file, or run again."
+        ) from error
+    return header
 
 
-def _parse_result(row: dict[str, Any]) -> Result:
-    if not row.keys() <= _DEFAULTS.keys():  # a later release may add fields without a new format
-        row = {name: value for name, value in row.items() if name in _DEFAULTS}
-    for name in ("worst_error", "worst_ulp"):
-        if type(row.get(name)) is str:
-            row[name] = float(row[name])
-    if "profile" in row and row["profile"] is not None:
-        row["profile"] = [(name, seconds) for name, seconds in row["profile"]]
-    result = Result(**row)
-    if result.status not in _STATUSES or result.variant not in _VARIANTS:
-        raise ValueError(f"unknown status {result.status!r} or variant {result.variant!r}")
-    if not (type(result.case) is type(result.op) is type(result.backend) is type(result.message) is str):
-        raise ValueError("case, op, backend and message must be text")
-    return result
+def _check_time(time: str) -> None:
+    try:
+        datetime.fromisoformat(time)
+    except ValueError:
+        raise ValueError(f"time: {time!r} is no ISO 8601 time") from None
+
+
+def _parse_unusual(line: str) -> Result | _LastLine:
+    """What msgspec's decoder declines: the last line, a lone surrogate, an error of "inf", or damage."""
+    row = json.loads(line)
+    if isinstance(row, dict):
+        if "complete" in row:
+            return msgspec.convert(row, _LastLine)
+        row |= {
+            name: float(row[name]) for name in ("worst_error", "worst_ulp") if row.get(name) in _NOT_FINITE
+        }
+    return msgspec.convert(row, Result)
+
+
+def _cause(error: Exception) -> str:
+    """msgspec's complaint with the field first, as in "domain: expected `str`, got `null`"."""
+    what, _, where = str(error).replace("Invalid enum value", "unknown value").partition(" - at `$.")
+    return f"{where.rstrip('`')}: {what[0].lower()}{what[1:]}" if where else what

@@ -1,9 +1,9 @@
 import json
 import math
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import fields, replace
 
 from opcheck.errors import UsageError
 from opcheck.records import Header, Result, Run, RunWriter, read_run, write_run
@@ -65,7 +65,7 @@ def test_a_bom_crlf_blank_lines_and_unknown_fields_change_nothing(path):
     [
         ('"format": 1', '"format": 2', "Upgrade opcheck"),
         ('"format": 1', '"other": 1', "not a run file"),
-        ('"pass"', '"fine"', "line 2.*unknown status"),
+        ('"pass"', '"fine"', "line 2.*status: unknown value"),
         ('"status": "pass"', "oops", "line 2"),
         ('"op": "Abs", ', "", "line 2.*op"),
     ],
@@ -96,3 +96,53 @@ def test_a_format_1_file_still_opens_whole():
     assert {name: getattr(run.header, name) for name in rows[0]} == rows[0]
     for result, row in zip(run.results, rows[1:-1], strict=True):
         assert json.loads(json.dumps({name: getattr(result, name) for name in row})) == row
+
+
+def with_field(path, line, name, value):
+    rows = [json.loads(text) for text in path.read_text().splitlines()]
+    rows[line][name] = value
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+@pytest.mark.parametrize("name", [field.name for field in fields(Result)])
+def test_a_mistyped_field_of_a_result_is_named(path, name):
+    with_field(path, 1, name, [[]])
+    with pytest.raises(UsageError, match=rf"line 2: not a result \({name}"):
+        read_run(path)
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "value"),
+    [
+        *[(1, name, None) for name in ("domain", "attributes", "dtypes", "seconds", "note")],
+        *[(0, name, None) for name in ("selection", "time", "backends", "versions", "id")],
+        (0, "time", "yesterday"),
+        (0, "selection", {"ops": None}),
+        (0, "variants", ["thirds"]),
+        (1, "worst_error", "large"),
+        (3, "results", "2"),
+    ],
+)
+def test_a_null_or_senseless_field_is_named(path, line, name, value):
+    with_field(path, line, name, value)
+    with pytest.raises(UsageError, match=rf"line {line + 1}: .*\({name}"):
+        read_run(path)
+
+
+def test_text_that_is_not_unicode_and_errors_that_are_not_finite_survive(path):
+    odd = replace(PASSED, case="t\udcff", attributes={"a\udcff": "\ud800"}, worst_ulp=-math.inf)
+    header = Header("id", HEADER.time, "s\udcff", "", ["py:\udcff"], ["base"], {"cases": ["t\udcff"]})
+    write_run(Run(header, [odd, replace(PASSED, worst_error=math.nan)], complete=True), path)
+    run = read_run(path)
+    assert path.read_bytes().isascii()
+    assert (run.header, run.results[0], run.complete) == (header, odd, True)
+    assert math.isnan(run.results[1].worst_error)
+
+
+def test_rows_share_what_they_repeat_but_keep_1_apart_from_1_point_0(path):
+    rows = [replace(PASSED, dtypes=["int8"], attributes={"p": p}, message="a b") for p in (1, 1, 1.0)]
+    write_run(Run(HEADER, rows, complete=True), path)
+    first, second, third = read_run(path).results
+    for name in ("case", "dtypes", "attributes", "message"):
+        assert getattr(first, name) is getattr(second, name)
+    assert type(third.attributes["p"]) is float

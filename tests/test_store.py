@@ -6,7 +6,7 @@ import pytest
 
 from opcheck import store
 from opcheck.errors import UsageError
-from opcheck.files import write_text
+from opcheck.files import write_lines, write_text
 from opcheck.records import Header, Result, Run, write_run
 
 HEADER = Header("b", "2027-01-01T00:00:00+00:00", "onnx", "abc", ["numpy"], ["base"])
@@ -50,13 +50,12 @@ def test_the_lists_beside_a_run_leave_out_skipped_cases(tmp_path):
     assert (tmp_path / "run.failed.txt").read_text() == "test_disputed\ntest_fail\n"
 
 
-def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
-    def fill_disk(path, data):
-        path.write_text("par")
+def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):
+    def fill_disk():
+        yield "par"
         raise OSError(28, "No space left on device")
 
     (tmp_path / "kept").write_text("old")
-    monkeypatch.setattr(Path, "write_bytes", fill_disk)
     with pytest.raises(UsageError, match="kept: No space"):
-        write_text(tmp_path / "kept", "partial")
+        write_lines(tmp_path / "kept", fill_disk())
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"kept": "old"}

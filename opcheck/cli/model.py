@@ -121,6 +121,7 @@ def _before_walking(backends: list[str]) -> None:
 def _print_finding(finding: "Finding", header: "Header", console: "Console") -> None:
     from dataclasses import replace
 
+    from msgspec import structs
     from rich.text import Text
 
     from opcheck.report.scores import column_name
@@ -130,7 +131,9 @@ def _print_finding(finding: "Finding", header: "Header", console: "Console") -> 
     title = f"\nIn {result.case} on {plain(column_name(result))}, "
     console.print(Text.assemble((title, "bold"), f"{plain(finding.text)}."))
     if folder := finding.folder:
-        again = reproduce_command(replace(result, case=folder.name), replace(header, suite=str(folder)))
+        again = reproduce_command(
+            structs.replace(result, case=folder.name), replace(header, suite=str(folder))
+        )
         console.print(Text(f"      {again}", "dim"))
 
 

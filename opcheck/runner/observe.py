@@ -2,11 +2,13 @@
 
 import pickle
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+from msgspec import structs
 
 from opcheck.records import Result, Variant
 from opcheck.runner.backends.protocol import BackendOptions
@@ -51,7 +53,7 @@ def observe(
             [result] = [result for batch in pool.results() for result in batch]
         ran = kept.exists() and result.status not in ("crash", "timeout")
         outputs, sources = pickle.loads(kept.read_bytes()) if ran else ([], [])
-    return Observation(replace(result, variant=variant), versions, outputs, sources)
+    return Observation(structs.replace(result, variant=variant), versions, outputs, sources)
 
 
 def _keep(path: Path, execution: Execution) -> None:

@@ -11,10 +11,12 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Self
+
+from msgspec import structs
 
 from opcheck.errors import UnavailableError, UsageError
 from opcheck.records import Result, Status
@@ -204,7 +206,7 @@ class Pool:
         """A crash that does not repeat is still a fault of the backend, but perhaps not on this case."""
         crash = self._unconfirmed.pop(unit, None)
         if crash and result.status != "crash":
-            result = replace(crash, message=crash.message + _NOT_ALONE)
+            result = structs.replace(crash, message=crash.message + _NOT_ALONE)
         self._finished.append(result)
         self._fruitless_deaths = 0
 

@@ -10,11 +10,12 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from ctypes import Structure, c_double, c_int64
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, get_args
+
+from msgspec import structs
 
 from opcheck.errors import UsageError
 from opcheck.records import Phase, Result, Variant
@@ -33,7 +34,7 @@ _LOG_WINDOW = 1 << 16
 # The part of a crash's stack dump below the backend, which would crowd out what the backend printed.
 _OUR_FRAMES = re.compile(r'  File "[^"]*", line \d+ in (run_case|_open_backends)\n.*', re.DOTALL)
 
-_result_values = attrgetter(*(field.name for field in fields(Result)))  # a tuple pickles ten times faster
+_result_values = structs.astuple  # a tuple pickles ten times faster
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def _answer(plan: Plan, parent: Connection, activity: Activity, log: Path) -> No
             description, variant, name = plan.unit(unit)
             loaded, retiring = loader.load(description, variant), False
             if isinstance(loaded, Result):
-                result = replace(loaded, backend=name)
+                result = structs.replace(loaded, backend=name)
             else:
                 execution = run_case(loaded[0], backends[name], name, variant, loaded[1], on_phase)
                 result, retiring = execution.result, execution.poisoned
@@ -132,7 +133,7 @@ def _answer(plan: Plan, parent: Connection, activity: Activity, log: Path) -> No
                     plan.observer(execution)
                 del execution  # a crash in the backend's destructors belongs to this case
             if result.status != "pass" and os.lseek(log_handle, 0, os.SEEK_END):
-                result = replace(result, stderr=read_log(log) + result.stderr)
+                result = structs.replace(result, stderr=read_log(log) + result.stderr)
             activity.unit = IDLE
             parent.send((_result_values(result), retiring))
             if retiring:

@@ -10,6 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from msgspec import structs
+
 from opcheck import store
 from opcheck.errors import UsageError
 from opcheck.records import VARIANT_FLAGS, Header, Run, Variant, read_run, write_run
@@ -68,7 +70,9 @@ def run_at(commit: str, recipe: Recipe, build: str | None) -> StoredRun:
     # A build may touch tracked files, but the run still tests this commit.
     header = replace(run.header, commit=commit, dirty=False, suite=recipe.suite or run.header.suite)
     header = replace(header, backends=[names.get(name, name) for name in header.backends])
-    results = [replace(result, backend=names.get(result.backend, result.backend)) for result in run.results]
+    results = [
+        structs.replace(result, backend=names.get(result.backend, result.backend)) for result in run.results
+    ]
     path = store.new_run_path(header.id)
     write_run(renamed := Run(header, results, complete=True), path)
     store.write_lists(renamed, path)

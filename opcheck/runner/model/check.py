@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from msgspec import structs
+
 from opcheck.records import Result, Run, write_run
 from opcheck.runner.model.cases import WHOLE
 from opcheck.runner.model.divergence import CASE_NAME, Search
@@ -63,7 +65,7 @@ def annotate(run: Run, suite: ModelSuite, findings: list[Finding]) -> Run:
 
     def noted(result: Result) -> Result:
         parts = suite.notes[result.case], result.note, found.get(id(result))
-        return replace(result, note="; ".join(filter(None, parts)))
+        return structs.replace(result, note="; ".join(filter(None, parts)))
 
     run = replace(run, results=list(map(noted, run.results)))
     if run.path and run.path.is_file():
