@@ -52,6 +52,7 @@ class Header:
     dirty: bool = False
     versions: dict[str, str] = field(default_factory=dict)  # package or tool to version
     hardware: dict[str, str] = field(default_factory=dict)
+    lookalikes: list[str] = field(default_factory=list)  # the suite's names that also fit another
     format: int = FORMAT
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from opcheck import __version__, store
+from opcheck.case_names import lookalikes
 from opcheck.errors import UsageError
 from opcheck.records import BLAMELESS, Header, Result, Run, RunWriter, Variant
 from opcheck.runner.backends import ENGINE_TARGETS
@@ -102,6 +103,7 @@ def _header(chosen: Chosen, plan: Plan, backend_versions: dict[str, str]) -> Hea
         dirty=dirty,
         versions=versions | backend_versions,
         hardware=hardware(),
+        lookalikes=lookalikes([case.name for case in chosen.suite.index]),
     )
 
 
