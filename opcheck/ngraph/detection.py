@@ -204,7 +204,7 @@ def detector_outputs(c: Draft) -> None:
     scaled = not c.option("variance_encoded_in_target", [None, 1])
     if scaled:
         # Where the variances of boxes in pixels lie is open, so there they are all the same.
-        planes.append(c.rng.uniform(0.125, 0.25, planes[0].shape) if normalized else 0 * planes[0] + 0.25)
+        planes.append((1 + c.rng.random(planes[0].shape)) / 8 if normalized else 0 * planes[0] + 0.25)
     c.set("proposals", np.stack(planes, 1))
     reach, offsets = 1 / 32 if scaled else 1 / 128, (images, count * located * 4)
     c.tensor("box_logits", offsets, -reach, reach)

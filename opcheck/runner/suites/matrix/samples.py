@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from opcheck import dtypes
 from opcheck.dtypes import Array, DType
+from opcheck.runner.suites.matrix import portable
 
 Shape = tuple[int, ...]
 
@@ -44,7 +45,8 @@ def ordinary(
         every = finite_values(dtype)
         return from_pool(rng, dtype, shape, every[(every >= low) & (every <= high)])
     # One value in each of `size` equal strata keeps neighbours apart.
-    fractions = (rng.permutation(size) + rng.uniform(0.2, 0.8, size)) / max(size, 1)
+    # `rng.uniform` would fuse its product and sum on some CPUs.
+    fractions = (rng.permutation(size) + (0.2 + (0.8 - 0.2) * rng.random(size))) / max(size, 1)
     return (low + fractions * (high - low)).astype(dtype.numpy).reshape(shape)
 
 
@@ -114,7 +116,7 @@ def magnitudes(
     rng: Generator, dtype: DType, shape: Shape, low: float, high: float, signed: bool = True
 ) -> Array:
     """Floats whose exponents are spread evenly between those of `low` and `high`."""
-    values = np.exp2(ordinary(rng, dtypes.FLOAT64, shape, math.log2(low), math.log2(high)))
+    values = portable.exp2(ordinary(rng, dtypes.FLOAT64, shape, portable.log2(low), portable.log2(high)))
     return as_array(np.asarray(values * rng.choice([-1, 1], shape) if signed else values), dtype)
 
 

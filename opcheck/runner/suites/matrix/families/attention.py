@@ -2,10 +2,10 @@
 
 import math
 
-import numpy as np
 from onnx import GraphProto, helper
 
 from opcheck.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from opcheck.runner.suites.matrix import portable
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.models import tensor_type
 from opcheck.runner.suites.matrix.registry import declare
@@ -152,8 +152,8 @@ def rotary_embedding(c: Draft) -> None:
         rows = (length + 5,)
         c.tensor("position_ids", (batch, length), 0, length + 4)
     angles = c.draw((*rows, half), -3, 3, dtype=FLOAT64)
-    c.set("cos_cache", np.cos(angles))
-    c.set("sin_cache", np.sin(angles))
+    c.set("cos_cache", portable.cos(angles))
+    c.set("sin_cache", portable.sin(angles))
 
 
 @declare("CausalConvWithState")

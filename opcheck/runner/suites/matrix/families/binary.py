@@ -175,7 +175,7 @@ def comparison(c: Draft) -> None:
         pool[:4] = c.dtype.min, c.dtype.max, 1, 1 + (1 << c.dtype.bits // 2)
     a, b = samples.from_pool(c.rng, c.dtype, left, pool), samples.from_pool(c.rng, c.dtype, right, pool)
     if a.size > 1000:  # the last result is true, so that a loop which stops short of it shows
-        low, high = np.sort(pool)[[0, -1]]
+        low, high = np.sort(pool, kind="stable")[[0, -1]]
         a.flat[-1], b.flat[-1] = {"Greater": (high, low), "Less": (low, high)}.get(c.op, (low, low))
     c.set(0, a)
     c.set(1, b)

@@ -66,7 +66,7 @@ def recurrent(c: Draft) -> None:
         b = c.tensor("B", (count, 8 * size), -1, 1)
         w[:, 3 * size :] = r[:, 3 * size :] = b[:, 7 * size :] = 0
         b[:, 3 * size : 4 * size] = 0.625
-        c.set("initial_c", np.full(state, math.tanh(0.625)))
+        c.set("initial_c", np.full(state, 0.5545997223493823))  # tanh(0.625)
     else:
         if c.present("B"):
             c.tensor("B", (count, 2 * gates * size), -0.5, 0.5)

@@ -6,7 +6,7 @@ import numpy as np
 
 from opcheck import dtypes
 from opcheck.dtypes import Array
-from opcheck.runner.suites.matrix import samples
+from opcheck.runner.suites.matrix import portable, samples
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.movement import RANK6, axis_option
 from opcheck.runner.suites.matrix.families.pooling import float16_edge
@@ -137,7 +137,7 @@ def _with_whole_result(c: Draft, shape: Shape, terms: int, edge: str) -> Array:
 def _factors(c: Draft, shape: Shape, terms: int, edge: str) -> Array:
     """Values of which any `terms` multiply without overflow or underflow."""
     if c.dtype.is_float:
-        spread = 2 ** min(1, 6 / math.sqrt(max(terms, 1)) / 4)
+        spread = float(portable.exp2(min(1, 6 / math.sqrt(max(terms, 1)) / 4)))
         values = samples.magnitudes(c.rng, c.dtype, shape, 1 / spread, spread)
         return samples.sprinkled(c.rng, values, [math.nan], 0.1) if edge == "nan" else values
     limit = int(int(c.dtype.max) ** (1 / max(terms, 2)))

@@ -164,7 +164,7 @@ def clip(c: Draft) -> None:
     c.require(bounds == "both" or edge != "vast" or typed_bounds)
     values = c.tensor(0, shape, edge=edge)
     if edge in ("close", "big") and typed_bounds:
-        low, high = np.sort(c.draw((9,), edge=edge))[[2, 6]]
+        low, high = np.sort(c.draw((9,), edge=edge), kind="stable")[[2, 6]]
     elif c.dtype.is_float:
         low, high = (2.25, -1.5) if edge == "reversed" else (-1.5, 2.25)
     else:
