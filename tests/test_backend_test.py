@@ -6,7 +6,7 @@ import warnings
 from onnx.backend.test import BackendTest
 
 from opcheck import backend
-from opcheck.runner.errata import disputed
+from opcheck.runner.errata import erratum
 from opcheck.runner.randomness import judge_random
 from opcheck.runner.suites import open_suite
 
@@ -22,7 +22,7 @@ def test_the_stock_runner_passes_every_node_case_that_is_neither_random_nor_disp
         # The stock comparison takes the length of each element of a sequence, so a scalar breaks it.
         if any(isinstance(y, list) and not all(x.ndim for x in y) for y in data_set.outputs):
             continue
-        if not (disputed(description.digest) or judge_random(case, data_set, data_set.outputs)):
+        if not (erratum(description, data_set) or judge_random(case, data_set, data_set.outputs)):
             judged.append(tests(f"{description.name}_cpu"))
     result = unittest.TestResult()
     unittest.TestSuite(judged).run(result)

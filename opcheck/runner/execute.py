@@ -14,7 +14,7 @@ from opcheck.errors import CrashError, UnsupportedError
 from opcheck.records import Phase, Result, Status, Variant
 from opcheck.runner.backends.protocol import Backend, Prepared
 from opcheck.runner.case import Case
-from opcheck.runner.errata import disputed
+from opcheck.runner.errata import NO_ANSWER, disputed
 from opcheck.runner.ir_version import stamp
 from opcheck.runner.judge import Verdict, combine, judge
 from opcheck.runner.randomness import RANDOM_NOTE, judge_random
@@ -87,6 +87,7 @@ def run_case(
     verdicts: list[Verdict] = []
     found: dict[str, Any] = {}
     failure = prepared = None
+    data_set = case.data_sets[0]
     phase: Phase = "prepare"
     judging = 0.0
     started = time.perf_counter()
@@ -129,9 +130,9 @@ def run_case(
             found |= {"phase": phase, "message": (which + verdict.message)[:MAX_MESSAGE]}
         elif case.undecided:
             status, found["message"] = "skipped", f"ran, but its values are not judged: {case.undecided}"
-    # The other variants take their expected values from the oracle.
-    may_be_disputed = status in ("fail", "error") and variant in ("base", "constant")
-    if may_be_disputed and (proof := disputed(description.digest, raised=status == "error")):
+    answer = outputs[-1] if status == "fail" else NO_ANSWER
+    may_be_disputed = status in ("fail", "error", "unsupported")
+    if may_be_disputed and (proof := disputed(case, description, data_set, answer)):
         status, found["note"] = "disputed", proof
     return Execution(
         make_result(description, backend_name, variant, status, **found), outputs, failure, prepared

@@ -10,8 +10,9 @@ from onnx import helper
 
 from opcheck import dtypes
 from opcheck.runner.case import DataSet
-from opcheck.runner.errata import disputed, entries
+from opcheck.runner.errata import entries
 from opcheck.runner.execute import in_variant, run_case
+from opcheck.runner.oracle import expect
 from opcheck.runner.suites import open_suite
 from opcheck.runner.suites.describe import describe
 from opcheck.runner.variants import Skipped, make_variant
@@ -116,7 +117,12 @@ def input_of_wrong_shape(case, inputs, outputs):
 @pytest.fixture(scope="module")
 def listed():
     suites = open_suite(), open_suite(str(OLD_CASES))
-    return {d.digest: suite.load(d.name) for suite in suites for d in suite.index if disputed(d.digest)}
+    return {
+        d.digest: suite.load(d.name)
+        for suite in suites
+        for d in suite.index
+        if any(d.digest in entry["cases"] for entry in entries().values())
+    }
 
 
 @pytest.mark.parametrize("kind", entries())
@@ -159,9 +165,14 @@ def zeros(case):
     return Answers([np.zeros_like(y) for y in case.data_sets[0].outputs])
 
 
+def right(case):
+    return Answers(expect(case.model, case.data_sets[0].inputs).outputs)
+
+
 def test_a_mismatch_is_disputed_under_any_name_and_a_match_passes(listed):
     case = replace(one_of("sum_next_to_one", listed), name="renamed")
-    result = run_case(case, zeros(case), "b").result
+    assert run_case(case, zeros(case), "b").result.status == "fail"
+    result = run_case(case, Answers([np.where(y < -1, y, 0) for y in right(case).outputs]), "b").result
     assert result.status == "disputed"
     assert "ReduceSum" in result.note
     assert run_case(case, Answers(case.data_sets[0].outputs), "b").result.status == "pass"
@@ -183,7 +194,12 @@ def test_an_error_is_disputed_only_where_the_inputs_are_invalid(listed):
 def test_only_a_variant_that_keeps_the_expected_values_is_disputed(variant, status, listed):
     base = one_of("rounding_noise_as_answer", listed)
     case, description = in_variant(base, describe(base), variant)
-    assert run_case(case, zeros(case), "b", variant, description).result.status == status
+    assert (
+        run_case(
+            case, right(case) if variant == "constant" else zeros(case), "b", variant, description
+        ).result.status
+        == status
+    )
 
 
 def test_a_case_that_the_spec_leaves_open_has_no_float_variant(listed):
