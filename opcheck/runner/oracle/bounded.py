@@ -29,6 +29,9 @@ class Bounded:
     def bound(self) -> Array:
         return np.zeros(self.value.shape) if self.error is None else np.asarray(np.abs(self.error))
 
+    def signed_error(self) -> Array:
+        return np.zeros(self.value.shape) if self.error is None else self.error
+
     def doubt(self) -> Array:
         """The part of the error that can move the value across a threshold."""
         return np.zeros(self.value.shape) if self.error is None else np.asarray(np.maximum(self.error, 0))

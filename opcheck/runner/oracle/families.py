@@ -26,6 +26,8 @@ class Family:
     mixes_types: bool = False  # the spec does not say which of its inputs' types a step is done in
     prescribes_rounding: bool = False  # of its casts and divisions
     leaves_ties_open: bool = False
+    open_at_nan: bool = False  # its text gives no one answer for an element that is NaN
+    ranks_nan: bool = False  # our definition picks NaN as the extreme, which the text does not ask for
     float32_scale: bool = False  # the function body takes the root of its scale in float32
     gates_a_value: bool = False  # the result, and so the floor, is multiplied by the second input
     draws: bool = False  # what it reads steers a random draw, which is not judged by value
@@ -151,7 +153,9 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "Sigmoid": Family(_steps(1)),
     "Softplus": Family(_softplus),
     "Erf": Family(_erf),
-    "Elu Celu Selu": _exponential_unit,
+    "Elu Selu": _exponential_unit,
+    "Celu": lambda attributes: replace(_exponential_unit(attributes), open_at_nan=True),  # max + min
+    "Sign": Family(open_at_nan=True),
     "Mish Swish": Family(_gated_input),
     "Gelu": _gelu,
     "GeGLU": lambda attributes: replace(_gelu(attributes), gates_a_value=True),
@@ -172,9 +176,24 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "GridSample RoiAlign": _grid_sample,
     "MelWeightMatrix": Family(needs_float32=True),
     "Det": Family(seams=COMPARISONS),
-    "MaxPool": Family(leaves_ties_open=True),
+    "MaxPool": Family(leaves_ties_open=True, ranks_nan=True),
+    "ArgMax ArgMin Hardmax": Family(ranks_nan=True),
 }
 _BY_OPERATOR = {op: family for names, family in _FAMILIES.items() for op in names.split()}
+
+# The text of these takes a maximum or a minimum, or sorts. Where another definition does, as Softmax does to
+# keep its steps in range, the text's own formula gives NaN. So does that of HardSwish, which multiplies by x.
+_ORDERING = (
+    "Max Min Relu Clip HardSigmoid ReduceMax ReduceMin ArgMax ArgMin Hardmax TopK Unique MaxPool "
+    "GlobalMaxPool MaxRoiPool RoiAlign NonMaxSuppression ScatterElements ScatterND RNN GRU LSTM Normalizer "
+    "DynamicQuantizeLinear"
+)
+_ORDERING_OPERATORS = frozenset(_ORDERING.split())
+
+
+def leaves_nan_open(op: str) -> bool:
+    """Whether a maximum in the operator's definition may drop NaN. Of a custom operator, nothing says no."""
+    return op in _ORDERING_OPERATORS or "." in op
 
 
 def share_family(op: str, like: str) -> None:

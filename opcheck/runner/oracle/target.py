@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,13 @@ from opcheck.dtypes import Array, DType
 from opcheck.engine.eager import evaluate
 from opcheck.engine.graph import Signature, Step
 from opcheck.engine.interpreter import tensors_in
-from opcheck.engine.registry import Value
+from opcheck.engine.registry import Node, Value
 from opcheck.engine.target import COMPARISONS, VIEWS, Params, Program, Shape
 from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.errors import InvalidModelError
-from opcheck.runner.oracle import accumulation, elementwise
+from opcheck.runner.oracle import accumulation, elementwise, open_points
 from opcheck.runner.oracle.bounded import Bounded, distance, is_inexact, precision, saturate, wide
-from opcheck.runner.oracle.families import ORDINARY, Family, family_of
+from opcheck.runner.oracle.families import ORDINARY, Family, family_of, leaves_nan_open
 
 _MOVES = VIEWS | {"concat", "materialize", "take", "scatter", "where"}
 
@@ -95,10 +96,15 @@ class OracleTarget(NumpyTarget):
     def widen_for_family(self, step: Step, inputs: list[Value], outputs: list[Value]) -> None:
         """An observer that adds what the operator's other honest formulas lose."""
         family = family_of(step.op, step.attributes)
-        if family is ORDINARY or not isinstance(step.callee, Signature):
+        if not isinstance(step.callee, Signature):
+            return
+        self._widen_for_defaults(step, step.callee, inputs, outputs)
+        if family is ORDINARY:
             return
         x = next(tensors_in(inputs))
         for y in tensors_in(outputs):
+            if family.open_at_nan and x.dtype.is_float and (nan := np.isnan(x.data.value)).any():
+                y.data = replace(y.data, error=np.where(nan, np.inf, y.data.signed_error()))
             if step.op.startswith("Cast") and x.dtype.is_float and y.dtype.is_integer and y.dtype.is_narrow:
                 # Whether these round or truncate, and wrap or saturate, the spec does not say.
                 kept = (wide(x.data.value) == wide(y.data.value)) & (x.data.doubt() == 0)
@@ -111,6 +117,19 @@ class OracleTarget(NumpyTarget):
                     extra = extra * np.abs(wide(list(tensors_in(inputs))[1].data.value))
                 computed = np.isfinite(value) & np.isfinite(extra)
                 y.data = replace(y.data, error=np.where(computed, np.hypot(error, extra), error))
+
+    def _widen_for_defaults(
+        self, step: Step, callee: Signature, inputs: list[Value], outputs: list[Value]
+    ) -> None:
+        results = list(tensors_in(outputs))
+        for attributes in open_points.defaults_as_written(step, [y.dtype for y in results]):
+            if callee.takes_node:
+                attributes["node"] = Node(callee.version, step.outputs, lambda feeds, output: None)
+            others = self.evaluate_node(partial(callee.function, *inputs, **attributes))
+            others = list(others) if isinstance(others, tuple) else others
+            for y, other in zip(results, tensors_in(others), strict=False):
+                gap = distance(y.data.value, other.data.value)
+                y.data = replace(y.data, error=np.where(gap > 0, y.data.bound() + gap, y.data.signed_error()))
 
     def apply(self, op: str, operands: Sequence[Any], params: Params, shape: Shape, dtype: DType) -> Bounded:
         declared, data = self.declared, list(operands)
@@ -126,6 +145,9 @@ class OracleTarget(NumpyTarget):
             return result
 
         result.error = self._error(op, data, params, result.value, declared)
+        result.error = open_points.with_open_signs(op, data, result)
+        if leaves_nan_open(self.op):
+            result.error = open_points.with_open_nan(op, data, params, result)
         if op in ("sub", "reduce"):
             result.source = op, [x if op == "reduce" else Bounded(x.value, x.dtype) for x in data], params
         if declared.is_float and dtype is not declared and op != "full" and _may_grow(op, result, data):
@@ -135,7 +157,7 @@ class OracleTarget(NumpyTarget):
             # A backend may hold infinity there, or may have fused the steps in a wider type.
             other = evaluate(op, [x.saturated() for x in data], params, shape, dtype)
             gap = distance(saturate(wide(other), declared), saturate(wide(result.value), declared))
-            result.error = np.where(gap > 0, np.maximum(gap, result.bound()), _signed(result))
+            result.error = np.where(gap > 0, np.maximum(gap, result.bound()), result.signed_error())
         return result
 
     def _held_to(self, dtype: DType) -> DType:
@@ -151,6 +173,8 @@ class OracleTarget(NumpyTarget):
         family, inexact = self._pass.family, is_inexact(dtype)
         if op == "full":
             lost = elementwise.literal_error(params[0], dtype, family) if dtype.is_float else 0
+            if dtype is dtypes.FLOAT64:
+                lost += open_points.activation_default_error(params[0], self.attributes)
             return np.full(value.shape, lost) if lost else None
         if op == "cast":
             if family.mixes_types and data[0].dtype.is_float:
@@ -159,6 +183,8 @@ class OracleTarget(NumpyTarget):
                 self._pass.widened_from = _coarser(self._pass.widened_from, data[0].dtype)
             return elementwise.cast_error(data[0], value, dtype, family.prescribes_rounding)
         exact = all(x.error is None for x in data)
+        if family.ranks_nan and op == "ne" and value.any():  # its test for NaN
+            return value.astype(float)
         if family.leaves_ties_open and op == "eq":
             return elementwise.comparison_doubt(op, data[0], data[1], open_ties=True)
         if op in family.seams or (exact and (not inexact or (op == "div" and family.prescribes_rounding))):
@@ -196,10 +222,6 @@ def _coarser(a: DType, b: DType) -> DType:
     return a if a.eps >= b.eps else b
 
 
-def _signed(x: Bounded) -> Array:
-    return np.zeros(x.value.shape) if x.error is None else x.error
-
-
 def _range_within_node(dtype: DType) -> DType:
     """Overflowing float16 on the way to a result that fits it is a fault, as ONNX's own cases hold."""
     return dtypes.FLOAT32 if dtype is dtypes.FLOAT16 else dtype
@@ -218,7 +240,7 @@ def _moved_error(op: str, data: list[Bounded], params: Params, shape: Shape) -> 
     if op == "where":
         return elementwise.selection_error(data[0], data[1], data[2], shape)
     indices = data[1] if op in ("take", "scatter") else None
-    errors = [x.value if x is indices else _signed(x) for x in data]
+    errors = [x.value if x is indices else x.signed_error() for x in data]
     error = evaluate(op, errors, params, shape, dtypes.FLOAT64)
     if indices is None or indices.error is None:
         return error

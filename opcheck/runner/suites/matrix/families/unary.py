@@ -72,7 +72,7 @@ _FUNCTIONS = {
     "BitwiseNot": Function("extremes"),
 }
 
-_KEEP_SIGN_OF_ZERO = ("Abs", "Neg", "Ceil", "Floor", "Round", "Sqrt", "Expm1", "Log1p")
+_KEEP_SIGN_OF_ZERO = ("Abs", "Neg", "Ceil", "Floor", "Round", "Expm1", "Log1p")
 
 _ATTRIBUTES: dict[str, dict[str, list[object]]] = {
     "Gelu": {"approximate": ["tanh", "none"]},
