@@ -69,7 +69,9 @@ def _position(shard: Run) -> tuple[int, int]:
 def _check_agreement(first: Run, shard: Run) -> None:
     ours, theirs = first.header, shard.header
     facts = [(name, getattr(ours, name), getattr(theirs, name)) for name in _MUST_AGREE]
-    facts += [(f"{name} version", v, theirs.versions.get(name, v)) for name, v in ours.versions.items()]
+    # A workflow pins Python loosely, and each machine has its own build.
+    packages = {name: version for name, version in ours.versions.items() if name != "python"}
+    facts += [(f"{name} version", v, theirs.versions.get(name, v)) for name, v in packages.items()]
     for name, wanted, found in facts:
         if wanted != found:
             raise UsageError(

@@ -32,3 +32,8 @@ def test_shards_join_in_any_order_and_from_any_hardware():
 def test_a_missing_repeated_or_mismatched_shard_is_refused(others, message):
     with pytest.raises(UsageError, match=message):
         merge([FIRST, *others])
+
+
+def test_shards_may_come_from_unlike_builds_of_python():
+    shards = [made_run(f"{n}:pass", shard=f"{n}/2", versions={"python": f"3.12.{n}"}) for n in (1, 2)]
+    assert merge(shards).header.versions == {"python": "3.12.1; 3.12.2"}
