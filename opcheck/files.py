@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import Any
 
 from opcheck.errors import UsageError
 
@@ -48,3 +49,13 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
         _write_chunks(path, (line.encode(errors="backslashreplace") for line in lines))
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}.") from error
+
+
+def lock_for(path: Path) -> AbstractContextManager[Any]:
+    """Lets one process on this machine at a time work on a path. The lock stays out of the user's folder."""
+    from hashlib import sha256
+    from tempfile import gettempdir
+
+    from filelock import FileLock
+
+    return FileLock(Path(gettempdir(), f"opcheck-{sha256(bytes(path.resolve())).hexdigest()[:16]}.lock"))

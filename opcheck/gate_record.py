@@ -2,7 +2,23 @@
 
 from dataclasses import dataclass
 
-from opcheck.records import Result, Status
+from opcheck.records import Result, Run, Status
+
+NOTHING_JUDGED = "no case was judged"
+
+
+def is_unloaded(result: Result) -> bool:
+    """The backend never saw the case, which is bad or which opcheck failed to make. That is no verdict."""
+    return result.phase == "load" and result.status != "skipped"
+
+
+def is_verdict(result: Result) -> bool:
+    return result.status != "skipped" and result.phase != "load"
+
+
+def judged_nothing(run: Run) -> bool:
+    """One shard of several may well hold nothing to judge; their merge may not."""
+    return run.header.shard in (None, "1/1") and not any(map(is_verdict, run.results))
 
 
 @dataclass(frozen=True)
@@ -31,7 +47,8 @@ class Gate:
     known: list[Judged]  # failures, as expected
     unused: list[str]  # entries that match no case, where the run covers the whole suite
     obstacle: str  # why the run cannot pass whatever its results are, or nothing
+    unloaded: list[Result]  # cases that the backend never saw, and that no entry excuses
 
     @property
     def passed(self) -> bool:
-        return not (self.surprises or self.obstacle)
+        return not (self.surprises or self.obstacle or self.unloaded)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from opcheck.case_names import escaped
 from opcheck.errors import UsageError
 from opcheck.files import write_text
 from opcheck.records import Header, Result, Run, read_header
@@ -80,7 +81,8 @@ def write_lists(run: Run, path: Path) -> None:
     several = len(run.header.backends) > 1 or len(run.header.variants) > 1
 
     def lines(results: Iterable[Result]) -> str:
-        names = (f"{r.case}\t{r.backend}\t{r.variant}" if several else r.case for r in results)
+        rows = ((r.case, r.backend, r.variant) if several else (r.case,) for r in results)
+        names = ("\t".join(map(escaped, row)) for row in rows)
         return "".join(f"{name}\n" for name in sorted(names))
 
     write_text(path.with_suffix(".passed.txt"), lines(r for r in run.results if r.status == "pass"))

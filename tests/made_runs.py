@@ -19,3 +19,21 @@ def made_run(*rows, complete=True, **header):
         "variants": list(dict.fromkeys(result.variant for result in results)),
     }
     return Run(Header(**fields | header), results, complete)
+
+
+def unloaded(case, message="bad case: model.onnx is missing"):
+    return row(case, "error", phase="load", message=message)
+
+
+# A case's name, and another that it fits when it is read loosely.
+LOOKALIKES = [
+    ("conv[3x3]", "conv3"),
+    ("a*", "ab"),
+    ("a?", "ab"),
+    ("net_cpu", "net"),
+    ("net_CUDA", "net"),
+    ("Class::net", "net"),
+    ("test_Abs", "test_abs"),
+    ("test_abs", "test_Abs"),
+    (" net ", "net"),
+]

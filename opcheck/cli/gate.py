@@ -60,6 +60,8 @@ def _refuse_other_file(option: str, path: Path | None, kind: str, start: bytes) 
 
 def conclude(run: "Run", expect: Path | None, update: bool, junit: Path | None, *, fine: bool) -> NoReturn:
     """Writes the reports that CI asks for, and exits by the gate or, if there is none, by `fine`."""
+    from opcheck.gate_record import judged_nothing
+
     gate = _apply_gate(run, expect, update) if expect else None
     if junit:
         from opcheck.files import write_text
@@ -72,7 +74,14 @@ def conclude(run: "Run", expect: Path | None, update: bool, junit: Path | None, 
         add_to_job_summary(job_summary(run, gate))
     if not run.complete:
         raise Exit(_INTERRUPTED)
+    if not gate and judged_nothing(run):
+        say_nothing_was_judged()
+        raise Exit(1)
     raise Exit(0 if (gate.passed if gate else fine) else 1)
+
+
+def say_nothing_was_judged() -> None:
+    print("No case was judged: each was skipped or not loaded, so this shows nothing about the backend.")
 
 
 def add_to_job_summary(markdown: str) -> None:

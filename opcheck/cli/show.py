@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from opcheck.cli import options
+from opcheck.cli import gate, options
 from opcheck.errors import UsageError
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ def command(
     full: Annotated[bool, Option("--full", help="Shorten neither the model nor the tensors.")] = False,
 ) -> None:
     """Run one case, and print its model, its inputs, and expected against actual."""
+    from opcheck.gate_record import is_verdict
     from opcheck.records import BLAMELESS
     from opcheck.runner.observe import observe
 
@@ -61,6 +62,9 @@ def command(
         )
         script = write_repro(*shown, repro)
         print(f"\nWrote the case to {repro}. To run it: {shell_command(['python', str(script)])}")
+    if not any(is_verdict(seen.result) for seen in observations):
+        gate.say_nothing_was_judged()
+        raise typer.Exit(1)
     raise typer.Exit(0 if all(seen.result.status in BLAMELESS for seen in observations) else 1)
 
 

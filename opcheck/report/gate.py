@@ -12,6 +12,11 @@ from opcheck.report.text import count, one_line, plain
 
 MAX_ROWS = 50
 
+_UNLOADED_ADVICE = (
+    "The backend never saw a case that was not loaded, so --update does not record it. "
+    "Repair or remove a bad case; if opcheck or the machine was at fault, run again."
+)
+
 
 def gate_text(gate: Gate, run: Run) -> Text:
     """The surprises, then one line with the verdict."""
@@ -25,12 +30,20 @@ def gate_text(gate: Gate, run: Run) -> Text:
             lines.append(Text(f"      {short_message(result)}", "dim"))
     if rest := gate.surprises[MAX_ROWS:]:
         lines.append(Text(f"and {len(rest):,} more", "dim"))
+    for result in gate.unloaded[:MAX_ROWS]:
+        facts = f"  {plain(column_name(result))}"
+        lines.append(Text.assemble(("NOT LOADED", "bold magenta"), "  ", (plain(result.case), "bold"), facts))
+        lines.append(Text(f"      {short_message(result)}", "dim"))
+    if len(gate.unloaded) > MAX_ROWS:
+        lines.append(Text(f"and {len(gate.unloaded) - MAX_ROWS:,} more", "dim"))
     if gate.unused:
         names = one_line(", ".join(gate.unused))
         lines.append(Text(f"note: no case of suite {plain(run.header.suite)} matches {names}", "yellow"))
     lines.append(Text(verdict(gate), "bold green" if gate.passed else "bold red"))
     if gate.surprises and not gate.obstacle:
         lines.append(Text("To accept these results, run again with --update.", "dim"))
+    if gate.unloaded:
+        lines.append(Text(_UNLOADED_ADVICE, "dim"))
     return Text("\n").join(lines)
 
 
@@ -41,4 +54,6 @@ def verdict(gate: Gate) -> str:
     reasons = [
         f"{n:,} {kind}" + ("" if n == 1 else "es" if "pass" in kind else "s") for kind, n in kinds.items()
     ]
+    if gate.unloaded:
+        reasons.append(f"{count(len(gate.unloaded), 'case')} not loaded")
     return f"Gate failed: {', '.join(filter(None, [gate.obstacle, *reasons]))}."

@@ -31,7 +31,7 @@ def _score_rows(run: Run) -> Iterator[list[str]]:
     for name, results in sorted(grouped(run.results, column_name).items()):
         points = score(results)
         for suffix, counts in [("", points.scored), *((f", {kind}", t) for kind, t in points.apart())]:
-            if counts.counts:
+            if counts.counts or counts.unloaded:
                 yield [markdown(name + suffix), counts.fraction, counts.remainder]
 
 
@@ -40,6 +40,9 @@ def _surprise_rows(gate: Gate) -> Iterator[list[str]]:
         result = judged.result
         texts = [column_name(result), judged.transition, short_message(result)]
         yield [judged.surprise, markdown_code(result.case, in_table=True), *map(markdown, texts)]
+    for result in gate.unloaded:
+        texts = [column_name(result), result.status, short_message(result)]
+        yield ["not loaded", markdown_code(result.case, in_table=True), *map(markdown, texts)]
 
 
 def _cause_rows(run: Run) -> Iterator[list[str]]:

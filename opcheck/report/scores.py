@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from opcheck.domains import is_onnx_domain, qualified_name
+from opcheck.gate_record import is_unloaded, is_verdict
 from opcheck.records import Result, Run, Status
 
 Key = TypeVar("Key", bound=Hashable)
@@ -21,6 +22,7 @@ class Tally:
     """How many results have each status."""
 
     counts: Counter[Status]
+    unloaded: int = 0  # cases that the backend never saw, which are in no count
 
     @property
     def passed(self) -> int:
@@ -50,7 +52,8 @@ class Tally:
     def remainder(self) -> str:
         """All that did not pass, such as "2 wrong answer, 5 unsupported"."""
         present = (status for status in STATUSES[1:] if self.counts[status])
-        return ", ".join(f"{self.counts[status]:,} {LABELS[status]}" for status in present)
+        parts = [f"{self.counts[status]:,} {LABELS[status]}" for status in present]
+        return ", ".join([*parts, f"{self.unloaded:,} not loaded"] if self.unloaded else parts)
 
 
 @dataclass(frozen=True)
@@ -62,26 +65,31 @@ class Score:
     def apart(self) -> list[tuple[str, Tally]]:
         """The tallies that are shown beside the score and never in it."""
         named = (("self-only", self.self_only), ("custom-domain", self.custom))
-        return [(name, counts) for name, counts in named if counts.total]
+        return [(name, counts) for name, counts in named if counts.total or counts.unloaded]
 
 
 def is_scored(result: Result) -> bool:
-    return result.standing != "self-only" and is_onnx_domain(result.domain)
+    return _part(result) == "scored" and not is_unloaded(result)
+
+
+def _part(result: Result) -> str:
+    if not is_onnx_domain(result.domain):
+        return "custom"
+    return "self" if result.standing == "self-only" else "scored"
 
 
 def proves_cell(result: Result) -> bool:
     """An expanded case belongs to its operator, but the backend never sees that operator's node."""
-    return not result.expanded and result.status != "skipped"
+    return not result.expanded and is_verdict(result)
 
 
 def tally(results: Iterable[Result]) -> Tally:
-    return Tally(Counter(result.status for result in results))
+    counts = Counter(None if is_unloaded(result) else result.status for result in results)
+    return Tally(Counter({status: n for status, n in counts.items() if status}), counts[None])
 
 
 def score(results: Iterable[Result]) -> Score:
-    parts = grouped(
-        results, lambda r: "scored" if is_scored(r) else "self" if is_onnx_domain(r.domain) else "custom"
-    )
+    parts = grouped(results, _part)
     return Score(*(tally(parts.get(name, ())) for name in ("scored", "self", "custom")))
 
 

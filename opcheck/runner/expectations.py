@@ -1,22 +1,21 @@
 """The expectations file: known failures, and which of them speaks for a result."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, get_args
 
+from opcheck.case_names import Globs, as_pattern, is_glob, unescaped, without_stock_affixes
 from opcheck.errors import UsageError, did_you_mean
-from opcheck.records import Result, Status, Variant
+from opcheck.records import Result, Run, Status, Variant
 from opcheck.runner.backends import parse_backends
-from opcheck.runner.selection import without_stock_affixes
 from opcheck.settings_file import parse_toml, read_text, with_known_keys
 
 FORMAT = 1
 ANY = "*"
 
-_KEYS = ("case", "backend", "variant", "status", "reason", "link")
+_KEYS = ("case", "exact", "backend", "variant", "status", "reason", "link")
 
 
 @dataclass(frozen=True)
@@ -29,15 +28,7 @@ class Entry:
     variant: str = "base"
     reason: str = field(default="", compare=False)
     link: str = field(default="", compare=False)
-
-    @property
-    def is_glob(self) -> bool:
-        return any(character in self.case for character in "*?[")
-
-    @property
-    def pattern(self) -> str:
-        """The name in lower case, less the class and device that the stock runner adds."""
-        return without_stock_affixes(self.case).lower()
+    exact: bool = False  # `case` is one name, character for character
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -48,26 +39,52 @@ class Entry:
 
 
 class Expectations:
-    """Entries, indexed so that a look-up costs the same in a long file."""
+    """Entries, indexed so that a look-up costs the same in a long file.
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    An entry that spells one of `names` exactly fits that case alone, whatever else it could be read as.
+    """
+
+    def __init__(self, entries: Iterable[Entry], names: Collection[str] = ()) -> None:
         self.entries = list(entries)
-        self._globs = [(entry, entry.pattern) for entry in self.entries if entry.is_glob]
-        self._by_name: dict[str, list[Entry]] = defaultdict(list)
+        self._names = names
+        self._by_exact_name: dict[str, list[Entry]] = defaultdict(list)
+        self._by_lower_name: dict[str, list[Entry]] = defaultdict(list)
+        self._by_glob: dict[str, list[Entry]] = defaultdict(list)
         for entry in self.entries:
-            for name in {entry.pattern, entry.case.lower()}:
-                self._by_name[name].append(entry)
+            if (name := self._only_case(entry)) is not None:
+                self._by_exact_name[name].append(entry)
+                continue
+            pattern = as_pattern(entry.case)
+            for name in {pattern, entry.case.strip().lower()}:
+                self._by_lower_name[name].append(entry)
+            if is_glob(pattern):
+                self._by_glob[pattern].append(entry)
+        self._globs = Globs(self._by_glob)
+        self._places = {id(entry): place for place, entry in enumerate(self.entries)}
+
+    def in_suite_of(self, run: Run) -> "Expectations":
+        return Expectations(self.entries, {*run.header.lookalikes, *(result.case for result in run.results)})
+
+    def is_glob(self, entry: Entry) -> bool:
+        return self._only_case(entry) is None and is_glob(entry.case)
+
+    def _only_case(self, entry: Entry) -> str | None:
+        if entry.exact:
+            return entry.case
+        spellings = (entry.case, entry.case.strip(), without_stock_affixes(entry.case.strip()))
+        return next((name for name in spellings if name in self._names), None)
 
     def matching(self, result: Result) -> list[Entry]:
         """The entries that fit a result. The first speaks for it: names come first, then the narrowest."""
         name = result.case.lower()
-        named = self._by_name.get(name, [])
-        globs = [entry for entry, pattern in self._globs if fnmatchcase(name, pattern) and entry not in named]
+        named = self._by_exact_name.get(result.case, []) + self._by_lower_name.get(name, [])
+        globs = [e for glob in self._globs.fitting(name) for e in self._by_glob[glob] if e not in named]
 
         def breadth(entry: Entry) -> tuple[int, ...]:
-            literal_length = len(entry.pattern.replace("*", ""))
-            spelling = (entry.case != result.case, entry not in named)
-            return *spelling, -literal_length, entry.backend == ANY, entry.variant == ANY
+            literal_length = len(as_pattern(entry.case).replace("*", ""))
+            spelling = (result.case not in (entry.case, entry.case.strip()), entry not in named)
+            openness = (entry.backend == ANY, entry.variant == ANY)
+            return *spelling, -literal_length, *openness, entry.case != result.case, self._places[id(entry)]
 
         return sorted((e for e in named + globs if e.covers(result.backend, result.variant)), key=breadth)
 
@@ -104,7 +121,7 @@ def parse_entries(text: str, path: Path) -> list[Entry]:
     entries = [_parse_entry(table, path, number) for number, table in enumerate(tables, start=1)]
     first: dict[tuple[str, str, str], Entry] = {}
     for entry in entries:
-        if first.setdefault(entry.key, entry) != entry:
+        if first.setdefault(entry.key, entry).statuses != entry.statuses:
             raise UsageError(f"{path}: two entries for {entry.case} disagree on its status. Keep one.")
     return entries
 
@@ -115,18 +132,22 @@ def _parse_entry(table: dict[str, Any], path: Path, number: int) -> Entry:
     for key in ("case", "status"):
         if not fields.get(key):
             raise UsageError(f"{where}: {key} is missing. Each entry needs a case and a status.")
-    status = fields.pop("status")
+    status, exact = fields.pop("status"), fields.pop("exact", False)
+    if not isinstance(exact, bool):
+        raise UsageError(f"{where}: exact must be true or false, without quotes, not {exact!r}.")
     for key, value in fields.items():
         if not isinstance(value, str):
             raise UsageError(f"{where}: {key} must be one text in quotes, not {value!r}.")
     statuses = status if isinstance(status, list) else [status]
+    case, backend = fields["case"], fields.get("backend", ANY)
     return Entry(
-        case=fields["case"].strip(),
+        case=unescaped(case) if exact else case,
         statuses=tuple(_choice("status", name, get_args(Status), where) for name in statuses),
-        backend=_backend(fields.get("backend", ANY), where),
+        backend=_backend(unescaped(backend) if exact else backend, where),
         variant=_choice("variant", fields.get("variant", "base"), (*get_args(Variant), ANY), where),
         reason=fields.get("reason", ""),
         link=fields.get("link", ""),
+        exact=exact,
     )
 
 

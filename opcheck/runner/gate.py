@@ -1,26 +1,32 @@
 """Holds a run against its expectations."""
 
-from opcheck.gate_record import Gate, Judged
+from opcheck.gate_record import NOTHING_JUDGED, Gate, Judged, is_unloaded, judged_nothing
 from opcheck.records import Run
 from opcheck.runner.expectations import Entry, Expectations, allows
 
+_OWN_FAULT = "opcheck could not"  # how the message starts where the case itself is not to blame
+
 
 def check(run: Run, expectations: Expectations) -> Gate:
-    surprises, known = [], []
+    expectations = expectations.in_suite_of(run)
+    surprises, known, unloaded = [], [], []
     used: set[Entry] = set()
     for result in sorted(run.results, key=lambda r: (r.case, r.backend, r.variant)):
         entries = expectations.matching(result)
         used.update(entries)
         entry = next(iter(entries), None)
         judged = Judged(result, entry.statuses, entry.reason) if entry else Judged(result, ("pass",))
-        if not allows(entry, result.status):
+        allowed = allows(entry, result.status)
+        if is_unloaded(result) and (not allowed or result.message.startswith(_OWN_FAULT)):
+            unloaded.append(result)
+        elif not allowed:
             surprises.append(judged)
         elif result.status not in ("pass", "skipped"):
             known.append(judged)
     surprises.sort(key=lambda judged: (judged.result.status == "pass", "pass" not in judged.expected))
     columns = {(result.backend, result.variant) for result in run.results} if is_whole_suite(run) else set()
     unused = [e.case for e in expectations.entries if e not in used and any(e.covers(*c) for c in columns)]
-    return Gate(surprises, known, unused, _obstacle(run))
+    return Gate(surprises, known, unused, _obstacle(run), unloaded)
 
 
 def is_whole_suite(run: Run) -> bool:
@@ -30,7 +36,4 @@ def is_whole_suite(run: Run) -> bool:
 def _obstacle(run: Run) -> str:
     if not run.complete:
         return "the run is incomplete"
-    # One shard of many may well hold nothing but skipped cases.
-    if not run.header.shard and all(result.status == "skipped" for result in run.results):
-        return "no case ran"
-    return ""
+    return NOTHING_JUDGED if judged_nothing(run) else ""

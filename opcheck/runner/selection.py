@@ -2,11 +2,12 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
+from opcheck.case_names import is_glob, unescaped, without_stock_affixes
 from opcheck.domains import selecting_names
 from opcheck.errors import UsageError, did_you_mean
 from opcheck.records import Variant
@@ -34,6 +35,17 @@ _SHORT_DTYPES = {
     "fp32": "float32",
     "fp64": "float64",
 }
+_LOOKS_LIKE_A_CASE = re.compile(r"(.*(::|/))?test_", re.IGNORECASE)
+_LIST_COLUMNS = re.compile(rf"\t.*\t({'|'.join(get_args(Variant))})$")  # as in the lists beside a run file
+
+
+@dataclass(frozen=True)
+class _Line:
+    """A value of `--ops`, or a line of `--ops-file`. Only the suite can tell if it is a case's name."""
+
+    text: str
+    uncommented: str
+    from_a_run: bool = False  # so it names a case, even if an operator has that name too
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,7 @@ class Selection:
     opset: str | None = None
     dtypes: tuple[str, ...] = ()
     shard: tuple[int, int] | None = None  # counted from 1
+    lines: tuple[_Line, ...] = field(default=(), compare=False)  # what `ops` and `cases` were read from
 
     def filters(self) -> dict[str, Any]:
         """As a run's header records them."""
@@ -72,17 +85,19 @@ def parse_selection(
     shard: str | None = None,
 ) -> Selection:
     """A selection from options as people type them. One that is given but blank is refused, not ignored."""
-    names = _words(ops, "--ops") + (_read_names(ops_file) if ops_file else [])
-    is_case = re.compile(r"(.*(::|/))?test_", re.IGNORECASE).match
+    _words(ops, "--ops")
+    lines = (*(_Line(text, text) for text in ops), *(_read_lines(ops_file) if ops_file else ()))
+    operators, cases = _operators_and_cases(lines)
     if opset is not None:
         _opset_ranges(opset)
     return Selection(
-        ops=tuple(name for name in names if not is_case(name)),
-        cases=tuple(name for name in names if is_case(name)),
+        ops=operators,
+        cases=cases,
         patterns=tuple(_words(patterns, "-k", separators=",")),
         opset=opset,
         dtypes=tuple(map(_dtype_name, _words(dtypes, "--dtype"))),
         shard=None if shard is None else _parse_shard(shard),
+        lines=lines,
     )
 
 
@@ -102,7 +117,13 @@ def choose(suite_spec: str, selection: Selection, seed: int | None = None, jobs:
 def select(suite: Suite, selection: Selection) -> Chosen:
     """Raises `UsageError` if a name is unknown, or if no case is left."""
     index = suite.index
-    selection = replace(selection, ops=_spell_ops(selection.ops, _names_in(index)))
+    in_suite = _names_in(index)
+    if selection.lines:
+        ops, names = _operators_and_cases(selection.lines, {case.name for case in index}, in_suite)
+        if not (ops or names):
+            raise UsageError("--ops-file names nothing. Leave it out to select every case.")
+        selection = replace(selection, ops=ops, cases=names, lines=())
+    selection = replace(selection, ops=_spell_ops(selection.ops, in_suite))
     cases = list(index)
     for option, keep in _filters(selection, index):
         cases = [case for case in cases if keep(case)]
@@ -149,8 +170,22 @@ def _filters(
         )
 
 
-def without_stock_affixes(name: str) -> str:
-    return re.sub(r"^.*::|_(cpu|cuda)$", "", name, flags=re.IGNORECASE)
+def _operators_and_cases(
+    lines: Iterable[_Line], case_names: Collection[str] = (), operators: Iterable[str] = ()
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    taken = {name.lower() for name in operators}
+    ops: list[str] = []
+    cases: list[str] = []
+    for line in lines:
+        spellings = (unescaped(line.text), line.text, line.text.strip(), line.uncommented.strip())
+        whole = next((name for name in spellings if name in case_names), None)
+        if whole is not None and (line.from_a_run or whole.lower() not in taken):
+            cases.append(whole)
+            continue
+        for word in re.findall(r"[^,\s]+", line.uncommented):
+            is_case = _LOOKS_LIKE_A_CASE.match(word) or (word in case_names and word.lower() not in taken)
+            (cases if is_case else ops).append(word)
+    return tuple(ops), tuple(cases)
 
 
 def _find_cases(names: Sequence[str], index: Sequence[Description]) -> list[Description]:
@@ -173,11 +208,13 @@ def _find_cases(names: Sequence[str], index: Sequence[Description]) -> list[Desc
 
 def _matches(pattern: str, names: Sequence[str]) -> list[str]:
     """The case that a pattern names exactly; or else those that it globs; or else those that contain it."""
+    if pattern in names:
+        return [pattern]
     pattern = pattern.lower()
     plain = without_stock_affixes(pattern)
     if exact := [name for name in names if name.lower() in (pattern, plain)]:
         return exact
-    if not any(wildcard in plain for wildcard in "*?["):
+    if not is_glob(plain):
         return [name for name in names if plain in name.lower()]
     matches = re.compile(f"(.*/)?(test_)?{fnmatch.translate(plain)}", re.IGNORECASE).match
     return [name for name in names if matches(name)]
@@ -217,15 +254,18 @@ def _words(texts: Sequence[str], option: str, separators: str = r",\s") -> list[
     return words
 
 
-def _read_names(path: Path) -> list[str]:
+def _read_lines(path: Path) -> list[_Line]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"cannot read --ops-file {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise UsageError(f"--ops-file {path} is not UTF-8 text. Save it as UTF-8.") from error
-    columns = rf"\t.*\t({'|'.join(get_args(Variant))})$"  # as in the lists beside a run file
-    return _words([re.sub(rf"#.*|{columns}", "", text, flags=re.MULTILINE)], f"--ops-file {path}")
+    lines = [_LIST_COLUMNS.sub("", line) for line in text.split("\n") if line]
+    if not lines:
+        raise UsageError(f"--ops-file {path} names nothing. Leave it out to select every case.")
+    from_a_run = path.name.endswith((".failed.txt", ".passed.txt"))
+    return [_Line(line, line.partition("#")[0], from_a_run) for line in lines]
 
 
 def _dtype_name(name: str) -> str:

@@ -2,18 +2,17 @@
 
 import re
 import tomllib
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from hashlib import sha256
 from pathlib import Path
-from tempfile import gettempdir
 
 import tomlkit
-from filelock import FileLock
 
+from opcheck.case_names import escaped, reads_as_itself
 from opcheck.errors import UsageError
-from opcheck.files import write_text
+from opcheck.files import lock_for, write_text
+from opcheck.gate_record import is_unloaded
 from opcheck.records import Result, Run, Status
 from opcheck.runner.expectations import ANY, FORMAT, Entry, Expectations, allows, parse_entries
 from opcheck.runner.gate import is_whole_suite
@@ -41,31 +40,41 @@ def update_file(path: Path, run: Run, explain: Callable[[Result], str]) -> Updat
     """`explain` gives the reason of a new entry."""
     if not run.complete:
         raise UsageError(f"the run is incomplete, so {path} was left as it was.")
-    with _lock(path):
+    with lock_for(path):  # shards on one machine may update one file at once
         original = read_text(path) if path.exists() else _NEW_FILE
         entries = parse_entries(original, path)
         revised = _revise(entries, run)
         kept = [new for entry in entries if (new := revised.get(entry, entry))]
-        added = _additions(Expectations(kept), run, explain)
+        added = _additions(Expectations(kept).in_suite_of(run), run, explain)
         if revised or added or not path.exists():
             text = _rewrite(original.replace("\r\n", "\n"), entries, revised, added, path)
-            write_text(path, text.replace("\n", "\r\n") if "\r\n" in original else text)
+            text = text.replace("\n", "\r\n") if "\r\n" in original else text
+            _check_reads_back(text, kept + added, path)
+            write_text(path, text)
     changed = [new for new in revised.values() if new]
     return Update(added, changed, [old for old, new in revised.items() if new is None])
 
 
-def _lock(path: Path) -> FileLock:
-    """Shards on one machine may update one file at once. The lock stays out of the user's folder."""
-    return FileLock(Path(gettempdir(), f"opcheck-{sha256(bytes(path.resolve())).hexdigest()[:16]}.lock"))
+def _check_reads_back(text: str, entries: list[Entry], path: Path) -> None:
+    try:
+        if Counter(parse_entries(text.encode().decode(), path)) != Counter(entries):
+            raise UsageError("its entries would differ from those meant.")
+    except (UsageError, UnicodeError) as error:
+        raise UsageError(
+            f"{path} was left as it was, since the update would not read back: {error}"
+        ) from error
 
 
 def _revise(entries: list[Entry], run: Run) -> dict[Entry, Entry | None]:
     """The new form of each entry that the run refutes as a whole; None for one that is no longer needed."""
-    expectations = Expectations(entries)
+    expectations = Expectations(entries).in_suite_of(run)
     outcomes: dict[Entry, set[Status]] = defaultdict(set)
     fallbacks: dict[Entry, set[Entry]] = defaultdict(set)
+    untried: set[Entry] = set()  # these speak for a case that the backend never saw
     for result in run.results:
-        if result.status != "skipped" and (matching := expectations.matching(result)):
+        if is_unloaded(result):
+            untried.update(expectations.matching(result)[:1])
+        elif result.status != "skipped" and (matching := expectations.matching(result)):
             outcomes[matching[0]].add(result.status)
             fallbacks[matching[0]].update(entry for entry in matching if entry != matching[0])
 
@@ -73,9 +82,10 @@ def _revise(entries: list[Entry], run: Run) -> dict[Entry, Entry | None]:
     revised: dict[Entry, Entry | None] = {}
     for entry, (status, *others) in outcomes.items():
         speaks_for_more = (
-            (entry.is_glob and not is_whole_suite(run))
+            (expectations.is_glob(entry) and not is_whole_suite(run))
             or (entry.backend == ANY and not ran_every_backend)
             or entry.variant == ANY
+            or entry in untried
         )
         if others or speaks_for_more or allows(entry, status):
             continue
@@ -83,18 +93,27 @@ def _revise(entries: list[Entry], run: Run) -> dict[Entry, Entry | None]:
         revised[entry] = None if needless else replace(entry, statuses=(status,))
     removed = {entry for entry, new in revised.items() if new is None}
     for entry, wider in fallbacks.items():
-        if wider and wider <= removed and outcomes[entry] == {"pass"} == set(entry.statuses):
+        if (
+            wider
+            and wider <= removed
+            and entry not in untried
+            and outcomes[entry] == {"pass"} == set(entry.statuses)
+        ):
             revised[entry] = None  # it was an exception to entries that are gone
     return revised
 
 
 def _additions(expectations: Expectations, run: Run, explain: Callable[[Result], str]) -> list[Entry]:
     """An entry for each result that is still a surprise. It overrides any wider entry."""
-    added = []
+    added, lookalikes = [], set(run.header.lookalikes)
     for result in run.results:
-        if not allows(expectations.entry_for(result), result.status):
+        if not is_unloaded(result) and not allows(expectations.entry_for(result), result.status):
             reason = "" if result.status == "pass" else explain(result)
-            added.append(Entry(result.case, (result.status,), result.backend, result.variant, reason))
+            plain = reads_as_itself(result.case) and result.case not in lookalikes
+            exact = not plain or any(escaped(text) != text for text in (result.case, result.backend))
+            added.append(
+                Entry(result.case, (result.status,), result.backend, result.variant, reason, exact=exact)
+            )
     return sorted(added, key=lambda entry: entry.key)
 
 
@@ -167,11 +186,12 @@ def _with_status(table: str, entry: Entry) -> str:
 
 def _new_table(entry: Entry) -> str:
     fields = {
-        "case": entry.case,
-        "backend": entry.backend,
+        "case": escaped(entry.case),
+        "exact": entry.exact,
+        "backend": escaped(entry.backend),
         "variant": "" if entry.variant == "base" else entry.variant,
         "status": entry.statuses[0],
-        "reason": entry.reason,
+        "reason": entry.reason.encode(errors="backslashreplace").decode(),
     }
-    lines = [f"{key} = {tomlkit.string(value).as_string()}\n" for key, value in fields.items() if value]
+    lines = [f"{key} = {tomlkit.item(value).as_string()}\n" for key, value in fields.items() if value]
     return "[[known]]\n" + "".join(lines)

@@ -1,6 +1,7 @@
 """The gate, the config and merging, through the command line."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -48,3 +49,41 @@ def test_shards_merge_into_the_whole_run_which_can_be_gated():
     code, output = opcheck("merge", "s", "--out", "all.jsonl", "--expect", "known.toml")
     assert code == 1 and "NEW FAILURE  test_02_refuse" in output
     assert sorted(statuses("all.jsonl").values()) == ["fail", "pass", "unsupported"]
+
+
+FAULTY = ("run", "--suite", "suite", "-b", "py:faulty", "-j", "1")
+
+
+def test_an_entry_for_one_case_does_not_hide_its_lookalike_in_a_partial_run_or_its_merge():
+    faulty_suite("wrong")
+    shutil.copytree("suite/test_00_wrong", "suite/test_00_wrong_cpu")
+    Path("known.toml").write_text('[[known]]\ncase = "test_00_wrong_cpu"\nstatus = "fail"')
+    partial = (*FAULTY, "-k", "test_00_wrong", "--shard", "1/1", "--out", "1.jsonl")
+    for words in (partial, ("merge", "1.jsonl")):
+        code, output = opcheck(*words, "--expect", "known.toml")
+        assert (code, "NEW FAILURE  test_00_wrong " in output) == (1, True)
+
+
+def test_a_bad_case_is_named_but_neither_recorded_nor_scored():
+    faulty_suite("fine", "fine")
+    Path("suite/test_01_fine/model.onnx").write_text("damaged")
+    code, output = opcheck(*FAULTY, "--expect", "known.toml", "--update")
+    assert code == 1 and "NOT LOADED  test_01_fine" in output and "Gate failed: 1 case not loaded." in output
+    assert "1 of 1 passed (100%), 1 not loaded" in output
+    assert "test_01_fine" not in Path("known.toml").read_text()
+
+
+def test_a_run_that_judged_nothing_exits_1_and_a_shard_leaves_that_to_the_merge():
+    nothing = ("run", "--ops", "BitShift", "--float_as_half", "-j", "1")
+    for shard in (1, 2):
+        assert opcheck(*nothing, "--shard", f"{shard}/2", "--out", f"s/{shard}.jsonl")[0] == 0
+    for words in (nothing, ("merge", "s")):
+        code, output = opcheck(*words)
+        assert (code, "No case was judged" in output) == (1, True)
+
+
+def test_showing_a_case_that_is_not_judged_exits_1():
+    faulty_suite("fine")
+    Path("suite/test_00_fine/data.json").write_text('{"undecided": "the spec is silent"}')
+    code, output = opcheck("show", "test_00_fine", *FAULTY[1:5])
+    assert (code, "No case was judged" in output) == (1, True)

@@ -2,10 +2,11 @@ from pathlib import Path
 
 import pytest
 
+from opcheck import case_names
 from opcheck.errors import UsageError
 from opcheck.runner.expectations import Entry, Expectations, read_expectations
 from opcheck.runner.gate import check
-from tests.made_runs import made_run, row
+from tests.made_runs import LOOKALIKES, made_run, row, unloaded
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "expectations-format-1.toml"
 
@@ -96,6 +97,7 @@ def test_a_file_reads_the_same_however_it_is_typed(text, read):
         ('[[known]]\ncase = "a"\nstatus = "fail"\nbackend = "nunpy"', "Did you mean numpy"),
         ('[known]\ncase = "a"\nstatus = "fail"', "double brackets"),
         ('[[knwon]]\ncase = "a"', "Did you mean known"),
+        ('[[known]]\ncase = "a"\nstatus = "fail"\nexact = "yes"', "exact must be true or false"),
         ("format = 2\nnews = 1", "Upgrade opcheck"),
         ("case = test_a", "not valid TOML.*line 1"),
         ('known = [{case = "a", status = "fail"}, {case = "a", status = "crash"}]', "disagree"),
@@ -110,3 +112,36 @@ def test_an_entry_that_matches_nothing_is_reported_only_for_a_whole_suite():
     expectations = Expectations([Entry("typo", ("fail",)), Entry("elsewhere", ("fail",), "c")])
     assert check(made_run(row("a", "pass")), expectations).unused == ["typo"]
     assert check(made_run("a:pass", selection={"ops": ["Abs"]}), expectations).unused == []
+
+
+@pytest.mark.parametrize(("name", "other"), LOOKALIKES)
+def test_an_entry_that_is_a_cases_exact_name_excuses_no_other(name, other, read):
+    expectations = read(f'[[known]]\ncase = "{name}"\nstatus = "fail"')
+    whole = made_run(row(name, "fail"), row(other, "fail"))
+    partial = made_run(row(other, "fail"), lookalikes=case_names.lookalikes([name, other, "third"]))
+    assert surprises(whole, expectations) == surprises(partial, expectations) == {other: "new failure"}
+    assert check(made_run(row(other, "fail")), expectations).passed  # in a suite without the first
+
+
+def test_a_name_is_tried_against_few_of_many_globs(monkeypatch):
+    tried, match = [], case_names.fnmatchcase
+    monkeypatch.setattr(case_names, "fnmatchcase", lambda *pair: tried.append(pair) or match(*pair))
+    entries = [Entry(glob.format(n), ("fail",)) for n in range(1000) for glob in ("test_op{}_*", "*_v{}_?")]
+    run = made_run(*(f"test_op{n}_v{n}_x:fail" for n in range(1000)))
+    assert check(run, Expectations(entries)).passed and len(tried) < 20 * len(run.results)
+
+
+@pytest.mark.parametrize(
+    ("known", "message", "passed"),
+    [
+        (None, "bad case: no model", False),
+        ("fail", "bad case: no model", False),
+        ("error", "bad case: no model", True),
+        ("error", "opcheck could not make the case: MemoryError", False),
+    ],
+)
+def test_a_case_that_was_not_loaded_fails_the_gate_unless_it_is_a_known_bad_case(known, message, passed):
+    gate = check(
+        made_run(unloaded("a", message), "b:pass"), Expectations([Entry("a", (known,))] if known else [])
+    )
+    assert (gate.passed, gate.surprises, len(gate.unloaded)) == (passed, [], 1 - passed)

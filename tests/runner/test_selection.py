@@ -1,8 +1,12 @@
 import pytest
 
+from opcheck import store
 from opcheck.errors import UsageError
 from opcheck.runner.selection import choose, parse_selection, select
 from opcheck.runner.suites import open_suite
+from opcheck.runner.suites.layout import write_case
+from tests.made_runs import made_run, row
+from tests.runner.small_suites import neg_case
 
 
 @pytest.fixture(scope="module")
@@ -94,3 +98,27 @@ def test_a_wrong_or_empty_selection_is_refused(chosen, options, message):
 def test_a_seed_for_a_fixed_suite_is_refused():
     with pytest.raises(UsageError, match="--seed"):
         choose("onnx", parse_selection(), seed=1)
+
+
+ODD_NAMES = ["a b", "a,b", "#1", "x # y", "conv[3x3]", "net_cpu", "Neg", " net", "a\tb\nc", "test_Abs"]
+
+
+@pytest.fixture
+def odd_suite(tmp_path):
+    for name in [*ODD_NAMES, "net", "conv3", "test_abs"]:
+        write_case(neg_case(), tmp_path / "suite" / name)
+    return open_suite(str(tmp_path / "suite"))
+
+
+@pytest.mark.parametrize("backends", [["c"], ["c", "cmd:a\tb # c"]])
+def test_a_runs_failed_list_selects_its_cases_whatever_their_names(odd_suite, backends, tmp_path):
+    run = made_run(*(row(name, "fail", backend) for name in ODD_NAMES for backend in backends))
+    store.write_lists(run, tmp_path / "run.jsonl")
+    found = select(odd_suite, parse_selection(ops_file=tmp_path / "run.failed.txt"))
+    assert names(found.cases) == sorted(ODD_NAMES)
+
+
+def test_an_exact_name_selects_one_case_unless_it_is_also_an_operator(odd_suite):
+    assert names(select(odd_suite, parse_selection(["a,b", "net"])).cases) == ["a,b", "net"]
+    assert names(select(odd_suite, parse_selection(patterns=["net_cpu"])).cases) == ["net_cpu"]
+    assert select(odd_suite, parse_selection(["Neg"])).cases == odd_suite.index

@@ -2,11 +2,12 @@ import random
 
 import pytest
 
+from opcheck.case_names import lookalikes
 from opcheck.errors import UsageError
 from opcheck.runner.expectations import read_expectations
 from opcheck.runner.gate import check
 from opcheck.runner.update import update_file
-from tests.made_runs import made_run, row
+from tests.made_runs import LOOKALIKES, made_run, row, unloaded
 
 EDITED = '''\
 # Our known failures.
@@ -98,6 +99,7 @@ def test_a_glob_gets_exceptions_until_the_whole_suite_refutes_it(path):
     [
         (EDITED, made_run("test_b:pass", complete=False), "incomplete"),
         ('known = [{case = "a", status = "fail"}]', made_run("a:pass"), "inline array"),
+        (EDITED, made_run("a:fail:no_such_backend"), "would not read back"),
         ("[[known]]\ncase = ", made_run("a:fail"), "not valid TOML"),
     ],
 )
@@ -128,3 +130,32 @@ def test_any_update_makes_the_gate_pass_and_a_second_changes_nothing(path):
         once = path.read_bytes()
         update(path, run)
         assert path.read_bytes() == once
+
+
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [*LOOKALIKES, ("caf\udce9", "caf\\udce9"), ("caf\\udce9", "caf\udce9"), ("a\r\n\x7f", "a")],
+)
+def test_a_new_entry_fits_its_own_case_and_no_other(path, name, other):
+    failure = row(name, "fail", message=name)
+    update(path, made_run(failure, row(other, "pass"), lookalikes=lookalikes([name, other])))
+    [entry] = read_expectations(path).entries
+    assert entry.case == name
+    assert not check(made_run(row(other, "fail")), read_expectations(path)).passed
+    assert update(path, made_run(row(name, "pass"), selection={"k": ["x"]})) == []
+
+
+def test_a_backend_whose_name_is_not_utf_8_reads_back(path):
+    assert update(path, made_run(row("a", "fail", "py:caf\udce9.py"))) == [
+        ("a", "py:caf\udce9.py", "base", "fail")
+    ]
+
+
+@pytest.mark.parametrize(
+    "known", ["", '"a1"\nstatus = "fail"', '"a1"\nstatus = "error"', '"a*"\nstatus = "fail"']
+)
+def test_a_case_that_was_not_loaded_adds_changes_and_removes_no_entry(path, known):
+    path.write_text(known and f"[[known]]\ncase = {known}\n")
+    before = read_expectations(path).entries
+    update_file(path, made_run(unloaded("a1"), "a2:pass"), str)
+    assert [entry for entry in read_expectations(path).entries if entry.case != "a2"] == before
