@@ -7,7 +7,6 @@ import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +30,7 @@ from opcheck.runner.suites.encoding import case_digest
 from opcheck.runner.suites.protocol import BadCaseError, Description, index_digest
 from opcheck.runner.values import type_name
 from opcheck.runner.worker import Plan
+from opcheck.versions import package_version
 
 GRAPH_OP = "(graph)"  # the operator of a case of many nodes
 
@@ -196,7 +196,7 @@ def _corroborated(suite: ModelSuite) -> ModelSuite:
 
 
 def _code_digest() -> str:
-    return _hash(*map(version, ("onnx", "onnxruntime", "numpy", "ml_dtypes")), source_digest())
+    return _hash(*map(package_version, ("onnx", "onnxruntime", "numpy", "ml_dtypes")), source_digest())
 
 
 def _hash(*parts: object) -> str:

@@ -4,13 +4,13 @@ import hashlib
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opcheck.runner.suites import OFFICIAL
 from opcheck.runner.suites.packed import PackedSuite, cached_suite
+from opcheck.versions import package_version
 
 if TYPE_CHECKING:
     from opcheck.runner.case import Case
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def open_official() -> PackedSuite:
     digest = _source_digest()
-    key = f"onnx-{version('onnx')}-{digest}-numpy-{version('numpy')}"
+    key = f"onnx-{package_version('onnx')}-{digest}-numpy-{package_version('numpy')}"
     return replace(cached_suite(OFFICIAL, key, _build), digest=digest)
 
 
@@ -30,7 +30,7 @@ def _source_digest() -> str:
     """
     package = find_spec("onnx")
     assert package and package.origin
-    digest = hashlib.sha256(f"{version('onnx')} {version('ml_dtypes')}".encode())
+    digest = hashlib.sha256(f"{package_version('onnx')} {package_version('ml_dtypes')}".encode())
     for path in sorted(Path(package.origin).parent.glob("backend/test/case/node/**/*.py"), key=str):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]

@@ -13,7 +13,6 @@ from collections.abc import Collection, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import version
 
 from opcheck.cache import source_digest
 from opcheck.domains import is_onnx_domain, selecting_names
@@ -24,6 +23,7 @@ from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declarations, declare
 from opcheck.runner.suites.packed import PackedSuite, cached_suite, find_cached
 from opcheck.runner.suites.protocol import Description
+from opcheck.versions import package_version
 
 __all__ = ["Draft", "declare", "open_matrix"]
 
@@ -89,12 +89,12 @@ def _part(operator: Operator, key: str, seed: int) -> PackedSuite:
 
 def _digest(seed: int) -> str:
     """Of what makes the cases, so that it is known without generating them all."""
-    return _hash([source_digest(), plugins_digest(), version("onnx"), str(seed)])
+    return _hash([source_digest(), plugins_digest(), package_version("onnx"), str(seed)])
 
 
 @cache
 def _shared_key(seed: int) -> str:
-    packages = map(version, ("onnx", "onnxruntime", "numpy", "ml_dtypes"))
+    packages = map(package_version, ("onnx", "onnxruntime", "numpy", "ml_dtypes"))
     return _hash([str(seed), *packages])
 
 
