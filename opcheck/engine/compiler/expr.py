@@ -39,6 +39,11 @@ class Expr:
     def offset(self) -> int:
         return self.param[1]
 
+    @property
+    def magnitude(self) -> int:
+        """A bound on an index and on every partial sum of its terms, which may cancel."""
+        return abs(self.offset) + sum(abs(k) * max(-atom.low, atom.high) for atom, k in self.terms)
+
 
 def walk(roots: Iterable[Expr], descend: Callable[[Expr], bool] = lambda _: True) -> list[Expr]:
     """Every distinct expression under the roots, operands first."""

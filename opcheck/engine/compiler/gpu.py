@@ -1,7 +1,7 @@
 """Schedules for the GPU: neighbouring threads touch neighbouring memory, and a group of them shares a row."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opcheck.dtypes import INT64
 from opcheck.engine.compiler import loops, packs, scalars
@@ -16,6 +16,8 @@ _BLOCK = 256
 _MAX_BLOCK = 1024
 _FULL_MACHINE = 1 << 18  # threads
 _MAX_KEPT = 64  # elements of a row in one thread's registers
+_WIDE_FROM = 1 << 30  # indices; half of what 32 bits hold, since the last block's threads count past the end
+_SHARED_BYTES = 48 << 10  # the most that a block may declare, on every architecture
 
 
 def _widens_small_integer(cast: Expr) -> bool:
@@ -24,17 +26,19 @@ def _widens_small_integer(cast: Expr) -> bool:
 
 
 class GpuWriter(Writer):
+    """32-bit indices are faster. Whether they suffice is known once every index has been written."""
+
     def __init__(self, kernel: Kernel) -> None:
-        accesses = [load.param for load in loops.global_loads(kernel.effects)]
-        accesses += [effect.param[0] for effect in kernel.effects if isinstance(effect.param[0], Pointer)]
-        largest = max(kernel.reach, *(pointer.buffer.size for pointer in accesses))
-        super().__init__(kernel, "i32" if largest < 1 << 30 else "i64")
+        super().__init__(kernel, "Index")
+        self._largest_index = kernel.reach
         self.line(f"const {self.index_type} block = blockIdx.x, thread = threadIdx.x;")
 
     def declaration(self, local: Local, name: str) -> str:
         return "__shared__ " * local.shared + super().declaration(local, name)
 
     def compute(self, expr: Expr) -> str:
+        if expr.op == "linear":
+            self._largest_index = max(self._largest_index, expr.magnitude)
         if expr.op == "lane":
             return f"{self.value(expr.args[0])}.lanes[{expr.param}]"
         if expr.op == "cast" and _widens_small_integer(expr):
@@ -58,8 +62,9 @@ class GpuWriter(Writer):
     def call(self, blocks: int, threads: int) -> Call:
         parameters = ", ".join(self.parameters("__restrict__"))
         header = f'extern "C" __global__ void __launch_bounds__({threads}) KERNEL({parameters}) {{'
-        settings = {"blocks": blocks, "threads": threads}
-        return Call(list(self.pointers), f"{header}\n{self.text()}\n}}", self.kernel.tuned, settings)
+        index = f"  typedef {'i32' if self._largest_index < _WIDE_FROM else 'i64'} {self.index_type};"
+        source = "\n".join([header, index, self.text(), "}"])
+        return Call(list(self.pointers), source, self.kernel.tuned, {"blocks": blocks, "threads": threads})
 
 
 @dataclass(frozen=True)
@@ -225,9 +230,19 @@ def _reduce_columns(kernel: Kernel, var: Expr) -> Call:
     return _in_teams(kernel, _Team(size, abreast), width)
 
 
+def _within_shared_memory(kernel: Kernel, team: _Team) -> _Team:
+    """Each warp posts all its totals in shared memory. A team of one warp needs none, so some team fits."""
+    places = dict.fromkeys(effect.param[0] for phase in kernel.phases[:-1] for effect in phase.effects)
+    posted = sum(local.size * local.dtype.numpy.itemsize for local in places if local.combiner)
+    while team.span > _WARP and posted * team.abreast * team.block // _WARP > _SHARED_BYTES:
+        team = replace(team, size=team.size // 2)
+    return team
+
+
 def _in_teams(kernel: Kernel, team: _Team, width: int | None = None) -> Call:
     """Each phase's loop is dealt out among the team. With `width` elements a step, rows stay in registers."""
     exprs, tasks, writer = kernel.exprs, extent_of(kernel.outer), GpuWriter(kernel)
+    team = _within_shared_memory(kernel, team)
     passes = [phase for phase in kernel.phases if phase.loops]
     for phase in kernel.phases:
         phase.effects = packs.with_packs(exprs, phase.effects)

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from ctypes import byref, c_double, c_float, c_longlong, c_size_t, c_void_p
+from ctypes import byref, c_double, c_float, c_int64, c_size_t, c_void_p
 from typing import Any
 
 from opcheck import dtypes
@@ -44,13 +44,14 @@ class Cublas:
         out, a, b = map(c_void_p, pointers)
         double = product.operand_type is dtypes.FLOAT64
         scalar, operands = c_double if double else c_float, _DATA_TYPES[product.operand_type]
+        m, n, k = map(c_int64, (product.m, product.n, product.k))
         self._call(
-            "cublasGemmStridedBatchedEx",
-            *(self._handle, product.b.transposed, product.a.transposed, product.n, product.m, product.k),
+            "cublasGemmStridedBatchedEx_64",
+            *(self._handle, product.b.transposed, product.a.transposed, n, m, k),
             byref(scalar(1)),
-            *(b, operands, product.b.pitch, c_longlong(product.b.stride)),
-            *(a, operands, product.a.pitch, c_longlong(product.a.stride)),
+            *(b, operands, c_int64(product.b.pitch), c_int64(product.b.stride)),
+            *(a, operands, c_int64(product.a.pitch), c_int64(product.a.stride)),
             byref(scalar(0)),
-            *(out, _DATA_TYPES[result_type], product.n, c_longlong(product.m * product.n)),
-            *(product.batch, _COMPUTE_64F if double else _COMPUTE_32F, _DEFAULT_ALGORITHM),
+            *(out, _DATA_TYPES[result_type], n, c_int64(product.m * product.n)),
+            *(c_int64(product.batch), _COMPUTE_64F if double else _COMPUTE_32F, _DEFAULT_ALGORITHM),
         )
