@@ -25,6 +25,7 @@ from opcheck.engine.target import Shape
 from opcheck.engine.targets import c_toolchain
 from opcheck.engine.targets.device import Argument
 from opcheck.engine.tensor import Tensor
+from opcheck.errors import UnavailableError
 
 _DIALECT = """\
 #define INLINE static inline __attribute__((always_inline))
@@ -41,7 +42,13 @@ def _source(name: str) -> str:
 
 @cache
 def _runner() -> Callable[..., None]:
-    run = c_toolchain.load(_source("c_runtime.c"), c_toolchain.RUNTIME).opcheck_run
+    try:
+        run = c_toolchain.load(_source("c_runtime.c"), c_toolchain.RUNTIME).opcheck_run
+    except (OSError, RuntimeError) as error:
+        raise UnavailableError(
+            f"the c target cannot build and load code here: {' '.join(str(error).split())}. It needs a"
+            " compiler that links shared libraries for this machine (set CC), and a writable TMPDIR."
+        ) from error
     run.restype = None
     run.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64]
     return run
@@ -73,6 +80,7 @@ class CpuDevice:
 
     def __init__(self, threads: int | None = None, tuned_from: int = 2048) -> None:
         c_toolchain.find_compiler()
+        _runner()  # so that a machine that cannot load kernels is refused once, and not for each model
         self.threads = threads or _available_threads()
         self.tuning = Tuning(tuned_from, 2 * self.threads, tuned_from // 4, stages_windows=True)
         self._free: deque[Array] = deque(maxlen=8)

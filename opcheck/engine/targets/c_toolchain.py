@@ -9,10 +9,14 @@ import shutil
 import subprocess
 import sys
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import count
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryDirectory
+from tempfile import NamedTemporaryFile, TemporaryDirectory, gettempdir
+from typing import IO
 
 from opcheck.engine.compiler.cache import compiled
 from opcheck.errors import UnavailableError
@@ -31,6 +35,8 @@ TUNED = ("-O2", "-ftree-vectorize", "-fopenmp-simd", *_NATIVE, *_UNLINKED)
 # These passes turn selects into branches, after which gcc no longer vectorises the loop.
 _GCC_ONLY = ("-fno-thread-jumps", "-fno-tree-pre", "-fno-tree-sink", "-fno-code-hoisting", "-fpeel-loops")
 RUNTIME = ("-O2", "-pthread", "-lm")
+
+_loads = count(1)
 
 
 @dataclass(frozen=True)
@@ -62,11 +68,19 @@ def find_compiler() -> Compiler:
     return Compiler((*command, *_GCC_ONLY), f"gcc {version}", probe.stdout)
 
 
+def _temporary_folder() -> Path:
+    """Python remembers the folder that it chose first, even once something has deleted it."""
+    folder = Path(gettempdir())
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
 def _build(source: str, flags: tuple[str, ...], language: str) -> bytes:
-    with TemporaryDirectory(prefix="opcheck-") as folder:
+    with TemporaryDirectory(prefix="opcheck-", dir=_temporary_folder()) as folder:
         output = Path(folder, "module.so")
         command = [*find_compiler().command, f"-x{language}", "-", *_COMMON, *flags, "-o", str(output)]
-        built = subprocess.run(command, input=source, capture_output=True, text=True)
+        environment = os.environ | {"TMPDIR": folder}
+        built = subprocess.run(command, input=source, capture_output=True, text=True, env=environment)
         if built.returncode:
             raise RuntimeError(f"the C compiler failed: {built.stderr.strip()}")
         return output.read_bytes()
@@ -77,11 +91,25 @@ def load(
 ) -> ctypes.CDLL:
     compiler = find_compiler()
     toolchain = f"{compiler.command} {_COMMON} {flags} {compiler.identity}"
-    # A private copy is mapped, so that nothing done to the cache can reach running code.
-    with NamedTemporaryFile(prefix="opcheck-", suffix=".so") as copy:
-        copy.write(compiled(toolchain, source, lambda: _build(source, flags, language)))
-        copy.flush()
-        return ctypes.CDLL(copy.name, mode)
+    library = compiled(toolchain, source, lambda: _build(source, flags, language))
+    with _private_file() as (file, path):
+        file.write(library)
+        file.flush()
+        return ctypes.CDLL(path, mode)
+
+
+@contextmanager
+def _private_file() -> Iterator[tuple[IO[bytes], str]]:
+    """A file to map code from, out of the cache's reach. Where possible it is on no mount, noexec or not."""
+    if not hasattr(os, "memfd_create"):
+        with NamedTemporaryFile(prefix="opcheck-", suffix=".so", dir=_temporary_folder()) as named:
+            yield named, named.name
+        return
+    with os.fdopen(os.memfd_create("opcheck-kernels"), "wb") as file:
+        # Given a path that it has seen, the loader returns the earlier library, and descriptors are reused.
+        # So each load spells the path in its own way: its number in binary, in steps that go nowhere.
+        detour = "".join("./" if bit == "1" else "/" for bit in f"{next(_loads):b}")
+        yield file, f"/proc/self/fd/{detour}{file.fileno()}"
 
 
 class Kernels:
