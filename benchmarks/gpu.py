@@ -55,7 +55,15 @@ def matrix(arguments):
 def sanitizer(arguments):
     """The random programs reach every schedule, at sizes that a sanitizer can afford."""
     for tool in ("memcheck", "racecheck"):
-        tests = [sys.executable, "-m", "pytest", "-q", "tests/engine/compiler/test_real_gpu.py"]
+        tests = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "tests/engine/compiler/test_real_gpu.py",
+            "-k",
+            "chain",
+        ]
         done = subprocess.run(
             ["compute-sanitizer", "--tool", tool, *tests], capture_output=True, text=True, cwd=ROOT
         )

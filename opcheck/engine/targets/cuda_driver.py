@@ -13,10 +13,12 @@ from opcheck.engine.compiler.gpu_matmul import Product
 from opcheck.engine.targets import nvrtc
 from opcheck.engine.targets.cublas import Cublas
 from opcheck.engine.targets.cuda import Launch
-from opcheck.engine.targets.nvrtc import INSTALL_HINT, CudaError, checked
+from opcheck.engine.targets.cuda_choice import open_context, usable_gpus
+from opcheck.engine.targets.nvrtc import INSTALL_HINT, checked
 from opcheck.errors import UnavailableError
 
 _POOL_BYTES = 1 << 28  # freed memory that the driver keeps for the next allocation
+_TRIAL_KERNEL = 'extern "C" __global__ void trial() {}'
 
 
 class _Resource:
@@ -34,41 +36,28 @@ class CudaDriver:
         except ImportError as error:
             raise UnavailableError(f"the cuda target needs cuda-bindings. {INSTALL_HINT}") from error
         self._cu = cu = driver
-        try:
-            checked(cu.cuInit(0))
-            device = checked(cu.cuDeviceGet(0))
-            self._context = checked(cu.cuDevicePrimaryCtxRetain(device))
-        except CudaError as error:
-            raise UnavailableError(
-                f"the cuda target needs an NVIDIA GPU, and none can be used: {error}"
-            ) from error
-        except RuntimeError as error:
-            raise UnavailableError(
-                "the cuda target needs an NVIDIA GPU, and its driver is not installed"
-            ) from error
-        checked(cu.cuCtxSetCurrent(self._context))
-        attribute = cu.CUdevice_attribute
-        major = checked(
-            cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
-        )
-        minor = checked(
-            cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
-        )
-        self._architecture = f"sm_{major}{minor}"
-        name = checked(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
+        gpus = usable_gpus(cu)
+        gpu, self._context = open_context(cu, gpus)
+        self._architecture = f"sm_{gpu.capability}"
         self._versions = {
-            "gpu": name,
+            "gpu": ", ".join(dict.fromkeys(each.name for each in gpus)),  # the same in every worker
             "cuda driver": str(checked(cu.cuDriverGetVersion())),
             "nvrtc": nvrtc.version(),
         }
-        self._stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
-        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        pool = checked(cu.cuDeviceGetDefaultMemPool(device))
-        checked(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(_POOL_BYTES)))
         # A finalizer may run while a graph is being recorded, when nothing else may touch the stream.
         self._unused: deque[tuple[Callable[..., Any], tuple[Any, ...]]] = deque()
         self._lock = RLock()
         self.load = lru_cache(maxsize=256)(self._load)
+        self._pooled = gpu.has_memory_pools
+        try:
+            self._stream = self._call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
+            if self._pooled:
+                threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+                pool = self._call(cu.cuDeviceGetDefaultMemPool, gpu.handle)
+                self._call(cu.cuMemPoolSetAttribute, pool, threshold, cu.cuuint64_t(_POOL_BYTES))
+            self.load(_TRIAL_KERNEL, False)
+        except RuntimeError as error:
+            raise UnavailableError(f"the cuda target cannot load a kernel on {gpu}: {error}") from error
 
     def versions(self) -> dict[str, str]:
         return self._versions
@@ -88,8 +77,15 @@ class CudaDriver:
             while self._unused:
                 release, arguments = self._unused.popleft()
                 self._call(release, *arguments)
+        if not self._pooled:
+            return self._own(self._call(self._cu.cuMemAlloc, max(nbytes, 1)), self._free_when_idle)
         pointer = self._call(self._cu.cuMemAllocAsync, max(nbytes, 1), self._stream)
         return self._own(pointer, self._cu.cuMemFreeAsync, self._stream)
+
+    def _free_when_idle(self, pointer: Any) -> tuple[Any, ...]:
+        """Without a pool, freeing is not ordered after the kernels that still use the memory."""
+        self._call(self._cu.cuStreamSynchronize, self._stream)
+        return self._cu.cuMemFree(pointer)
 
     def copy_in(self, address: int, array: Array) -> None:
         self._call(self._cu.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes, self._stream)

@@ -6,7 +6,9 @@ from typing import Any
 from opcheck.engine.compiler.cache import compiled
 from opcheck.errors import UnavailableError
 
-INSTALL_HINT = "Install it with: pip install 'opcheck[cuda]'"
+INSTALL_HINT = (
+    "Install it with: pip install 'cuda-bindings==13.*' 'nvidia-cuda-nvrtc==13.*' 'nvidia-cublas==13.*'"
+)
 
 
 class CudaError(RuntimeError):
@@ -28,6 +30,13 @@ def version() -> str:
         return ".".join(map(str, checked(nvrtc.nvrtcVersion())))
     except (ImportError, RuntimeError) as error:
         raise UnavailableError(f"the cuda target needs NVRTC, which is missing. {INSTALL_HINT}") from error
+
+
+def architectures() -> list[int]:
+    """The compute capabilities that it compiles for, such as 90 for 9.0."""
+    from cuda.bindings import nvrtc
+
+    return checked(nvrtc.nvrtcGetSupportedArchs())
 
 
 def compile_cubin(source: str, architecture: str, tuned: bool) -> bytes:
