@@ -25,6 +25,7 @@ Variant = Literal["base", "half", "bfloat16", "double", "constant"]
 Standing = Literal["official", "corroborated", "self-only"]
 
 BLAMELESS: tuple[Status, ...] = ("pass", "skipped", "disputed")  # a disputed case is no pass, and no fault
+STAND_IN_NOTE = "expected values on the word of the stand-in"  # in a `note`, before the stand-in's name
 VARIANT_FLAGS: dict[Variant, str] = {
     "half": "--float_as_half",
     "bfloat16": "--float_as_bfloat16",

@@ -99,12 +99,12 @@ def command(
     if run.complete and unexplained(run):
         print("No node explains a failure alone. Looking for where it begins.", file=sys.stderr)
         findings = list(locate(run, suite, request, timeout))
-    run = annotate(run, suite, findings)
+    run = annotate(run, suite, findings, request.stand_in)
     for line in model_summary(run):
         console.print(line)
     for finding in findings:
         _print_finding(finding, run.header, console)
-    judged = any(result.status == "pass" for result in run.results)
+    judged = {result.backend for result in run.results if result.status == "pass"} == set(backends)
     gate.conclude(run, expect, update, junit, fine=judged and all_as_expected(run))
 
 

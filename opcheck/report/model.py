@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from opcheck.records import Header, Result, Run, Status
-from opcheck.report.scores import LABELS, PROBLEMS, column_name, grouped, tally
+from opcheck.records import STAND_IN_NOTE, Header, Result, Run, Status
+from opcheck.report.scores import LABELS, PROBLEMS, column_name, grouped, operator_name, tally
 from opcheck.report.terminal import STYLES, facts
 from opcheck.report.text import count, one_line, plain, reproduce_command
 
@@ -24,12 +24,31 @@ def model_summary(run: Run) -> Iterator[Text]:
             for status in PROBLEMS:
                 yield from _problems(status, [s for s in stages if s.status == status], run.header)
         if results[0].variant == "base":
-            for node in [node for node in nodes if node.status == "skipped"][:MAX_SHOWN]:
-                yield Text(f"NOT JUDGED  {one_line(node.note)}\n      {one_line(node.message, 300)}", "dim")
+            yield from _without_oracle(nodes)
         yield _tally_line("distinct nodes", nodes)
         if stages:
             yield _tally_line("stages", stages)
         yield from _whole(kinds.get("whole", []), run)
+        if results[0].variant == "base":
+            yield from _unchecked(nodes, results)
+
+
+def _without_oracle(nodes: list[Result]) -> Iterator[Text]:
+    for node in [node for node in nodes if node.status == "skipped"][:MAX_SHOWN]:
+        about = node.note.partition(f"; {STAND_IN_NOTE}")[0]
+        yield Text(f"NOT JUDGED  {one_line(about)}\n      {one_line(node.message, 300)}", "dim")
+    agreeing = [node for node in nodes if node.status == "pass" and STAND_IN_NOTE in node.note]
+    yield from (Text(f"AGREES  {one_line(node.note, 300)}", "dim") for node in agreeing[:MAX_SHOWN])
+
+
+def _unchecked(nodes: list[Result], results: list[Result]) -> Iterator[Text]:
+    """Keeps a summary with no failure in it from reading as a verdict on the whole model."""
+    if all(result.status == "skipped" for result in results):
+        yield Text("Nothing was judged, so this shows only that the model runs.", "yellow")
+    elif unjudged := [node for node in nodes if node.status == "skipped"]:
+        operators = one_line(", ".join(sorted(set(map(operator_name, unjudged)))))
+        size = count(len(unjudged), "distinct node")
+        yield Text(f"The model's outputs are not confirmed: {size} ran unjudged ({operators}).", "yellow")
 
 
 def _problems(status: Status, results: list[Result], header: Header) -> Iterator[Text]:

@@ -3,15 +3,17 @@
 import hashlib
 import re
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto
 
+from opcheck.records import STAND_IN_NOTE
 from opcheck.runner.case import Allowance, Case, DataSet, Value
 from opcheck.runner.model.graph import SMALL, Graph, label
 from opcheck.runner.model.noise import Copies, looseness
 from opcheck.runner.model.request import Request
+from opcheck.runner.model.stand_in import ONLY_COMPARED
 from opcheck.runner.model.walk import Visit, walk
 
 WHOLE = "whole_model"
@@ -38,6 +40,8 @@ def node_case(graph: Graph, visit: Visit) -> Case:
         name += "_" + re.sub(r"\W", "_", node.op_type, flags=re.ASCII)[:60]
     unscored = all(_is_unscored(allowance) for allowance in visit.allowances) and not visit.draws
     undecided = visit.unknown or ("rounding decides none of its values" if unscored else "")
+    if visit.stand_in and not unscored:
+        undecided = ONLY_COMPARED
     data_set = DataSet(list(fed.values()), outputs, visit.allowances)
     return Case(name, model, [data_set], standing="self-only", undecided=undecided, retypable=not undecided)
 
@@ -56,6 +60,13 @@ def graph_case(name: str, model: ModelProto, data_set: DataSet) -> Piece:
         note = f"{len(shares) - len(held)} of {len(shares)} outputs are undecided" + (note and f"; {note}")
     case = Case(name, model, [data_set], standing="self-only", undecided=undecided, retypable=False)
     return Piece(case, note)
+
+
+def _on_word_of(stand_in: str, piece: Piece) -> Piece:
+    """Marks a case whose expected values rest on the stand-in."""
+    word = f"{STAND_IN_NOTE} {stand_in}, since the oracle lacks an operator"
+    case = replace(piece.case, undecided=piece.case.undecided or ONLY_COMPARED)
+    return Piece(case, "; ".join(filter(None, (piece.note, word))))
 
 
 def _is_unscored(allowance: Allowance) -> bool:
@@ -134,15 +145,18 @@ def pieces(graph: Graph, inputs: Sequence[Value], request: Request, twins: dict[
     alive = {info.name: value for info, value in zip(graph.inputs, inputs, strict=True)}
     stages = _Stages(graph, whole, request.seed, alive)
     names: dict[object, str] = {}
+    asked = False
     for visit, alive in walk(graph, inputs, request.stand_in):
+        asked |= bool(visit.stand_in)
         whole.keep(alive)
         stages.keep(alive)
         kind = visit.place if request.every_node else _kind(graph, visit)
         if kind not in names:
             case = node_case(graph, visit)
             names[kind] = case.name
-            yield Piece(case, label(visit.node))
-            del case
+            piece = Piece(case, label(visit.node))
+            yield _on_word_of(request.stand_in, piece) if visit.stand_in else piece
+            del case, piece
         if twins.get(names[kind], 0) == 0 or visit.unknown or visit.draws:
             stages.covered.add(visit.place)
         twins[names[kind]] = twins.get(names[kind], 0) + 1
@@ -158,6 +172,7 @@ def pieces(graph: Graph, inputs: Sequence[Value], request: Request, twins: dict[
         outline = ModelProto()
         outline.graph.output.extend(outputs)
         piece = graph_case(WHOLE, outline, DataSet(list(inputs), values, allowances))
+        piece = _on_word_of(request.stand_in, piece) if asked else piece
         left_out = [
             f"{name} is left out, since its shape may vary"
             for name in graph.outputs

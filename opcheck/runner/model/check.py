@@ -12,6 +12,7 @@ from opcheck.records import Result, Run, write_run
 from opcheck.runner.model.cases import WHOLE
 from opcheck.runner.model.divergence import CASE_NAME, Search
 from opcheck.runner.model.request import Request
+from opcheck.runner.model.stand_in import ONLY_COMPARED, is_same_backend
 from opcheck.runner.model.suite import GRAPH_OP, ModelSuite, blaming
 from opcheck.runner.suites.layout import write_case
 
@@ -59,13 +60,23 @@ def locate(run: Run, suite: ModelSuite, request: Request, timeout: float) -> Ite
                 yield Finding(failed, divergence.text, folder)
 
 
-def annotate(run: Run, suite: ModelSuite, findings: list[Finding]) -> Run:
+def _weighed(result: Result, stand_in: str) -> Result:
+    """To agree with the stand-in is a pass for any backend but the stand-in itself."""
+    if result.status != "skipped" or not result.message.endswith(ONLY_COMPARED):
+        return result
+    if not is_same_backend(result.backend, stand_in):
+        return structs.replace(result, status="pass", message="")
+    cause = "this backend is the stand-in, and cannot vouch for itself. Name another with --stand-in"
+    return structs.replace(result, message=result.message.removesuffix(ONLY_COMPARED) + cause)
+
+
+def annotate(run: Run, suite: ModelSuite, findings: list[Finding], stand_in: str) -> Run:
     """Adds to each result which nodes it is about, and what a search found. Rewrites the run file."""
     found = {id(finding.result): finding.text for finding in findings}
 
     def noted(result: Result) -> Result:
         parts = suite.notes[result.case], result.note, found.get(id(result))
-        return structs.replace(result, note="; ".join(filter(None, parts)))
+        return structs.replace(_weighed(result, stand_in), note="; ".join(filter(None, parts)))
 
     run = replace(run, results=list(map(noted, run.results)))
     if run.path and run.path.is_file():

@@ -18,7 +18,8 @@ from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.errors import InvalidModelError
 from opcheck.runner.case import Allowance, Value
 from opcheck.runner.model.graph import SMALL
-from opcheck.runner.model.walk import UNSCORED, Visit
+from opcheck.runner.model.stand_in import UNSCORED
+from opcheck.runner.model.walk import Visit
 from opcheck.runner.oracle.bounded import distance
 
 PAIRS = 3
@@ -83,13 +84,14 @@ class Copies:
     def _run(self, visit: Visit, given: dict[str, Spread]) -> None:
         runs = [list(visit.outputs.values())] * 2 * PAIRS
         if given:
-            session = Session(visit.model, NumpyTarget())
-            runs = [
-                session.run(
-                    [given[name].copies[k] if name in given else x for name, x in visit.inputs.items()]
-                )
-                for k in range(2 * PAIRS)
+            feeds = [
+                visit.inputs | {n: state.copies[k] for n, state in given.items()} for k in range(2 * PAIRS)
             ]
+            if visit.stand_in:
+                runs = visit.stand_in.compute(feeds, runs[0])
+            else:
+                session = Session(visit.model, NumpyTarget())
+                runs = [session.run(list(feed.values())) for feed in feeds]
         op = visit.node.op_type
         jumped = any(state.jumped for state in given.values()) or self.would_jump(visit)
         finest = min((_eps(visit.inputs[name]) for name in given), default=1.0)
@@ -105,7 +107,9 @@ class Copies:
             if isinstance(value, np.ndarray) and finest < _eps(value) < 1:  # a coarser float rounds it anew
                 own = np.fmax(0 if own is None else own, _eps(value) * np.abs(value.astype(np.float64)))
             if own is not None:
-                copies = self._disturbed(copies, own)
+                # The stand-in's allowance holds a margin already.
+                is_wide = visit.stand_in and _is_float(value)
+                copies = self._disturbed(copies, own / MARGIN if is_wide else own)
             if op == "QuantizeLinear" and given and not _is_float(value):
                 own = np.ones(())  # even if no copy happened to meet a tie
             if own is not None or not all(_same(copy, value) for copy in copies if given):
@@ -236,7 +240,8 @@ def _left_open(visit: Visit, given: dict[str, Spread | Open]) -> Open | None:
         return "shape"
     if op in _SHAPE_READERS:
         return None
-    return "shape" if sets_a_size else "values" if unknown or visit.unknown or visit.draws else None
+    is_open = unknown or (visit.unknown and not visit.stand_in) or visit.draws
+    return "shape" if sets_a_size else "values" if is_open else None
 
 
 def _sample(array: Array) -> Array:

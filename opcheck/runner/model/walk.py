@@ -1,7 +1,7 @@
 """Evaluates a model on the oracle one node at a time, rounding in between, so that errors do not pile up."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,11 @@ from onnx import ModelProto, NodeProto, TypeProto
 from opcheck.errors import InvalidModelError, UnsupportedError, UsageError
 from opcheck.runner.case import Allowance, Case, DataSet, Value
 from opcheck.runner.model.graph import Graph, inferred_types, label, type_of
-from opcheck.runner.observe import observe
+from opcheck.runner.model.stand_in import UNSCORED, NoAnswerError, StandIn, allowance_of, makes_only_nan
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.randomness import judge_random
-from opcheck.runner.suites.protocol import Description
-from opcheck.runner.values import from_python
-
-UNSCORED = np.array(np.inf)
 
 _BLOCK = 1 << 20  # elements of a weight matrix that the oracle widens at once
-_STAND_IN_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -34,6 +29,7 @@ class Visit:
     allowances: list[Allowance]  # for this node's own rounding
     unknown: str = ""  # why the outputs come from the stand-in and not from the oracle
     draws: bool = False  # random numbers
+    stand_in: StandIn | None = None  # the one that computed the outputs, if a backend is held to them
 
 
 def walk(graph: Graph, inputs: Sequence[Value], stand_in: str) -> Iterator[tuple[Visit, dict[str, Value]]]:
@@ -55,27 +51,39 @@ def _visit(graph: Graph, place: int, alive: dict[str, Value], stand_in: str) -> 
     inputs = {name: alive[name] if name in alive else graph.weight(name) for name in graph.reads[place]}
     graph.types |= {name: type_of(value) for name, value in inputs.items() if name in graph.weights}
     model, unknown = graph.cut([node], inputs, graph.results(node)), ""
+    trusted = None
     try:
         expected = _expect_in_blocks(model, list(inputs.values()))
     except (UnsupportedError, UndecidedError, InvalidModelError) as error:
         # Runtimes accept small breaches of the spec, and models rely on that.
         cause = str(error).replace(f"{node.op_type} node #0", label(node))
         unknown = f"the oracle cannot compute it ({cause}), so {stand_in} did"
-        answer = _ask(stand_in, graph, node, inputs)
-        if isinstance(answer, DataSet):
-            expected = answer
-        elif isinstance(error, InvalidModelError):
-            raise InvalidModelError(cause) from error
-        else:
+        asked = StandIn.of(stand_in, graph, node, inputs)
+        try:
+            [answer] = asked.compute([inputs])
+        except NoAnswerError as refusal:
+            if isinstance(error, InvalidModelError):
+                raise InvalidModelError(cause) from error
             raise UsageError(
                 f"cannot compute {label(node)}, which the rest of the model needs. The oracle: {cause}. "
-                f"{stand_in}: {answer.rstrip('.')}. Name a backend that runs it with --stand-in, "
+                f"{stand_in}: {str(refusal).rstrip('.')}. Name a backend that runs it with --stand-in, "
                 "or use --check-support, which runs nothing."
             ) from error
+        if makes_only_nan(inputs, answer):
+            raise UsageError(
+                f"the stand-in {stand_in} gives only NaN or infinity for {label(node)}, which the oracle "
+                "cannot compute, so nothing after it can be judged. Name another backend with --stand-in, "
+                "or give other --inputs."
+            ) from error
+        if not isinstance(error, UndecidedError) and asked.is_repeatable(inputs, answer):
+            trusted = asked
+        expected = DataSet(
+            [], answer, [allowance_of(value, inputs) if trusted else UNSCORED for value in answer]
+        )
     outputs = dict(zip(graph.results(node), expected.outputs, strict=True))
     graph.types |= _types(model, outputs)
     draws = judge_random(Case("", model, []), expected, expected.outputs) is not None
-    return Visit(place, node, model, inputs, outputs, expected.allowances or [], unknown, draws)
+    return Visit(place, node, model, inputs, outputs, expected.allowances or [], unknown, draws, trusted)
 
 
 def _expect_in_blocks(model: ModelProto, inputs: list[Any]) -> DataSet:
@@ -100,23 +108,6 @@ def _expect_in_blocks(model: ModelProto, inputs: list[Any]) -> DataSet:
     bounds = [np.zeros(p.outputs[0].shape) if p.allowances[0] is None else p.allowances[0] for p in parts]
     joined = np.concatenate([part.outputs[0] for part in parts], -1)
     return DataSet(inputs, [joined], [np.concatenate(bounds, -1)])
-
-
-def _ask(stand_in: str, graph: Graph, node: NodeProto, inputs: dict[str, Value]) -> DataSet | str:
-    """The backend's outputs, or why it gave none. It runs in a worker, where it is free to crash."""
-    fed = {name: value for name, value in inputs.items() if not graph.is_literal(name)}
-    declared = {info.name: info.type for info in (*graph.model.graph.value_info, *graph.model.graph.output)}
-    model = graph.cut([node], fed, graph.results(node), inputs)
-    for info in model.graph.output:
-        info.type.CopyFrom(declared.get(info.name, TypeProto()))
-    question = DataSet(list(fed.values()), [None] * len(model.graph.output))
-    seen = observe(
-        Case("", model, [question]), Description("", node.op_type), stand_in, "base", _STAND_IN_SECONDS
-    )
-    if not seen.outputs or len(seen.outputs[0]) != len(question.outputs):
-        return seen.result.message
-    outputs = [from_python(value, TypeProto()) for value in seen.outputs[0]]
-    return replace(question, outputs=outputs, allowances=[UNSCORED] * len(outputs))
 
 
 def _types(model: ModelProto, outputs: dict[str, Value]) -> dict[str, TypeProto]:

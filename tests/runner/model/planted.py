@@ -1,13 +1,15 @@
 """Runtimes with one fault each, for `--backend py:tests.runner.model.planted:NAME`."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto, helper, numpy_helper
 
 from opcheck import backend
+from opcheck.runner.backends import open_backend
+from opcheck.runner.backends.protocol import BackendOptions
 
 
 @dataclass(frozen=True)
@@ -76,3 +78,41 @@ def no_softmax(model, node):
 def no_functions(model, node):
     if model.functions:
         raise NotImplementedError("local functions are not implemented")
+
+
+@dataclass(frozen=True)
+class Borrowed:
+    """onnxruntime, whose answers `spoil` changes in any model that holds an operator of its own domain."""
+
+    spoil: Any
+    least_nodes: int = 1
+    model: Any = None
+
+    def prepare(self, model: ModelProto, device="CPU"):
+        return replace(self, model=model)
+
+    def run(self, inputs):
+        nodes = self.model.graph.node
+        outputs = open_backend("onnxruntime", BackendOptions()).prepare(self.model).run(inputs)
+        is_hit = len(nodes) >= self.least_nodes and any(node.domain for node in nodes)
+        return [self.spoil(y).astype(y.dtype) for y in outputs] if is_hit else outputs
+
+
+contrib_rough = Borrowed(lambda y: y * 1.002 + 1e-3)
+contrib_nans = Borrowed(lambda y: y * np.nan)
+contrib_zeros = Borrowed(np.zeros_like)
+contrib_fifth = Borrowed(lambda y: y * 1.2)
+contrib_flipped = Borrowed(np.negative)
+contrib_reversed = Borrowed(np.flip)
+contrib_random = Borrowed(lambda y: y * np.random.default_rng().random(y.shape))
+contrib_fused_nans = Borrowed(lambda y: y * np.nan, least_nodes=2)
+contrib_fused_fifth = Borrowed(lambda y: y * 1.2, least_nodes=2)
+
+
+class contrib_in_8_bits:
+    @staticmethod
+    def prepare(model, device="CPU"):
+        for node in model.graph.node:
+            if node.op_type == "MatMulNBits":
+                node.attribute.append(helper.make_attribute("accuracy_level", 4))
+        return Borrowed(np.asarray, model=model)

@@ -141,7 +141,7 @@ def test_a_draw_is_judged_as_one_and_what_follows_it_still_is_judged():
     assert (problems(results), whole(results), stages(results)) == ([], {"skipped"}, ["pass"] * 2)
 
 
-def test_an_operator_that_the_oracle_lacks_is_never_a_pass():
+def test_an_operator_that_the_oracle_lacks_is_no_pass_for_the_stand_in():
     text = "g (float[4] x) => (float[4] y) { g = com.microsoft.Gelu(x) y = Neg(g) }"
     statuses = {(r.op, r.backend): r.status for r in results_of(model_of(text))}
     assert statuses == {
