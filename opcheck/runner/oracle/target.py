@@ -16,7 +16,7 @@ from opcheck.engine.registry import Node, Value
 from opcheck.engine.target import COMPARISONS, VIEWS, Params, Program, Shape
 from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.errors import InvalidModelError
-from opcheck.runner.oracle import accumulation, elementwise, open_points
+from opcheck.runner.oracle import accumulation, convolution, elementwise, open_points
 from opcheck.runner.oracle.bounded import Bounded, distance, is_inexact, precision, saturate, wide
 from opcheck.runner.oracle.families import ORDINARY, Family, family_of, leaves_nan_open
 
@@ -99,6 +99,14 @@ class OracleTarget(NumpyTarget):
         if not isinstance(step.callee, Signature):
             return
         self._widen_for_defaults(step, step.callee, inputs, outputs)
+        if step.op in ("Conv", "ConvTranspose"):
+            (x, w, *_), (y,) = tensors_in(inputs), tensors_in(outputs)
+            if x.size and w.size and y.size:
+                costs, transposed = precision(y.dtype), step.op == "ConvTranspose"
+                error = convolution.with_transforms(
+                    x.data, w.data, y.data, step.attributes, costs, transposed
+                )
+                y.data = replace(y.data, error=error)
         if family is ORDINARY:
             return
         x = next(tensors_in(inputs))
