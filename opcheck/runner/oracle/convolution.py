@@ -1,6 +1,6 @@
 """What a convolution loses when it is computed through a transform, as Winograd's and Fourier's are.
 
-Their errors follow the size of the pixels that share a transform, even of those that the window does not read.
+Their errors follow the size of the pixels that share a transform, even those outside the window.
 """
 
 from math import prod, sqrt
@@ -43,7 +43,7 @@ def with_transforms(
 
     # One infinity or NaN turns a whole Fourier transform into NaN. Only a NaN is then the same either way.
     spoilt = lost_pixels.reshape(batch, group, 1, -1).any(-1, keepdims=True)
-    spoilt = spoilt | _by_group(lost_taps, group, transposed).any((2, 3))[..., None]
+    spoilt = spoilt | _by_group(lost_taps, group, transposed).any(-1).any(-1, keepdims=True)
     value, error = (a.reshape(*spoilt.shape[:3], -1) for a in (wide(y.value), y.signed_error()))
     error = np.where(np.isfinite(value) & (extra > 0), np.hypot(error, extra), error)
     return np.where(spoilt & ~np.isnan(value), np.inf, error).reshape(y.value.shape)

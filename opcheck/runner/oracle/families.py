@@ -155,7 +155,8 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     "Erf": Family(_erf),
     "Elu Selu": _exponential_unit,
     "Celu": lambda attributes: replace(_exponential_unit(attributes), open_at_nan=True),  # max + min
-    "Sign": Family(open_at_nan=True),
+    # Even a lone NaN may meet a maximum: that with an absent bound's default, or with a starting value.
+    "Sign Clip Max Min": Family(open_at_nan=True),
     "Mish Swish": Family(_gated_input),
     "Gelu": _gelu,
     "GeGLU": lambda attributes: replace(_gelu(attributes), gates_a_value=True),

@@ -34,8 +34,6 @@ def with_open_nan(op: str, operands: list[Bounded], params: Params, result: Boun
         return result.error
     if op == "argsort":
         met = np.asarray(met.any(params[0], keepdims=True))
-    elif op in ("max", "min"):
-        met = np.isnan(operands[0].value) != np.isnan(operands[1].value)
     elif op == "scatter":  # a NaN that no update reaches is only copied
         data, indices, updates = (x.value for x in operands)
         counting = [np.zeros(data.shape), indices, np.ones(updates.shape)]

@@ -28,14 +28,15 @@ def test_nan_through_celu_is_not_scored():
 
 
 @pytest.mark.parametrize(
-    "op", ["LeakyRelu", "Elu", "Selu", "HardSwish", "ThresholdedRelu", "Shrink", "Softmax", "ReduceL2", "Max"]
+    "op", ["LeakyRelu", "Elu", "Selu", "HardSwish", "ThresholdedRelu", "Shrink", "Softmax", "ReduceL2"]
 )
 def test_nan_stays_scored_where_the_formula_has_one_answer(op):
     assert not any(undecided(op, X))
 
 
-def test_the_maximum_of_two_nans_is_scored():
-    assert not any(undecided("Max", X, X))
+@pytest.mark.parametrize(("op", "count"), [("Max", 1), ("Min", 2), ("Clip", 1)])
+def test_nan_is_open_even_where_it_meets_no_number(op, count):
+    assert undecided(op, *[X] * count) == [True, False, False]
 
 
 @pytest.mark.parametrize("op", ["ReduceMax", "ReduceMin"])
