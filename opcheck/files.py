@@ -1,12 +1,50 @@
 """Writes files so that a crash, a full disk or a second writer never leaves half of one."""
 
+import io
 import os
+import re
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from opcheck.errors import UsageError
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+_DESCRIPTOR = re.compile(r"/dev/(?:(stdout)|stderr)|/(?:dev|proc/self)/fd/(\d+)")
+
+
+def is_stream(path: Path) -> bool:
+    """A pipe, a device, or a name such as /dev/stdout for whatever the shell opened."""
+    return bool(_DESCRIPTOR.fullmatch(str(path))) or (path.exists() and not path.is_file())
+
+
+def open_stream(path: Path) -> BinaryIO:
+    """Opening /dev/stdout anew would empty a log that the shell sends it to."""
+    if named := _DESCRIPTOR.fullmatch(str(path)):
+        return io.BufferedWriter(Outlet(os.dup(int(named[2] or (1 if named[1] else 2))), "w"))
+    return path.open("wb")
+
+
+class Outlet(io.FileIO):
+    """A reader that leaves early, as `head` does, changes neither the files written nor the exit code."""
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            discard_output(self.fileno())
+            return super().write(data)
+
+
+def discard_output(descriptor: int) -> None:
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    if nowhere != descriptor:
+        os.dup2(nowhere, descriptor)
+        os.close(nowhere)
+    os.set_inheritable(descriptor, True)
 
 
 def make_folder(folder: Path) -> None:
@@ -20,8 +58,8 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 
 def _write_chunks(path: Path, chunks: Iterable[bytes]) -> None:
-    if path.exists() and not path.is_file():  # a pipe or a device, such as /dev/stdout
-        with path.open("wb") as file:
+    if is_stream(path):
+        with open_stream(path) as file:
             file.writelines(chunks)
         return
     path = path.resolve()  # write through a link rather than over it

@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from opcheck.errors import UsageError
-from opcheck.files import make_folder, write_lines
+from opcheck.files import make_folder, open_stream, write_lines
 
 FORMAT = 1
 
@@ -171,7 +171,7 @@ class RunWriter:
             make_folder(path.parent)
             if path.is_file() and not path.is_symlink():
                 path.unlink(missing_ok=True)  # or two runs with one `--out` would write into one file
-            self._file = path.open("w", encoding="utf-8", newline="\n")
+            self._file = open_stream(path)
         self._write(_header_line(header))
 
     def add(self, results: Iterable[Result]) -> None:
@@ -191,7 +191,7 @@ class RunWriter:
 
     def _write(self, text: str) -> None:
         with self._writing():
-            self._file.write(text)
+            self._file.write(text.encode())
             self._file.flush()
 
     @contextmanager

@@ -1,17 +1,21 @@
 """Where runs are kept, what they are called, and which commit they belong to."""
 
 import os
-import subprocess
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from opcheck.case_names import escaped
+from opcheck.case_names import escaped, unescaped
 from opcheck.errors import UsageError
-from opcheck.files import write_text
-from opcheck.records import Header, Result, Run, read_header
+from opcheck.files import is_stream, write_text
+from opcheck.own_files import refuse_to_replace
+from opcheck.records import Header, Result, Run, read_header, read_run
+
+# Of the matrix suite and of a model, where the names differ from run to run.
+_GENERATED_NAME = re.compile(r"test_\w+_v\d+_\S+|(node|stage)_\d+\S*|whole_model")
 
 
 @dataclass(frozen=True)
@@ -61,23 +65,50 @@ def _ends_complete(path: Path) -> bool:
     return last.startswith(b'{"complete"') and last.endswith(b"}")
 
 
-def git_state() -> tuple[str | None, bool]:
-    """The working directory's commit, and whether a tracked file outside results/ differs from it."""
-    status = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
-    paths = [":/", ":(exclude)results", ":(top,exclude)*.pyc"]
-    try:
-        output = subprocess.run([*status, "--", *paths], capture_output=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):
-        return None, False
-    lines = output.decode(errors="replace").splitlines()
-    commit = next(line.split()[2] for line in lines if line.startswith("# branch.oid"))
-    if commit == "(initial)":
-        return None, False
-    return commit, any(not line.startswith("#") for line in lines)
+def list_paths(path: Path) -> tuple[Path, Path]:
+    return path.with_suffix(".passed.txt"), path.with_suffix(".failed.txt")
+
+
+def check_lists(path: Path, suite_names: Callable[[], Iterable[str]]) -> None:
+    """Raises `UsageError` if the lists beside a run file at `path` would replace files of the user's.
+
+    A list bears no mark, and the run beside it may be gone, so it is known by its form and its names.
+    """
+
+    def is_ours(own: Path) -> bool:
+        if (lines := _list_lines(own)) is None:
+            return False
+        unknown = {line.partition("\t")[0] for line in lines}
+        [other] = (_list_lines(twin) for twin in list_paths(path) if twin != own)
+        if other is not None and set(other).isdisjoint(lines):
+            unknown = {name for name in unknown if not _GENERATED_NAME.fullmatch(name)}
+            unknown = unknown and _not_among(unknown, suite_names())
+        with suppress(UsageError):
+            unknown = unknown and _not_among(unknown, (result.case for result in read_run(path).results))
+        return not unknown
+
+    if not is_stream(path):
+        for own in list_paths(path):
+            refuse_to_replace(own, is_ours, "a run's list of cases")
+
+
+def _list_lines(path: Path) -> list[str] | None:
+    """None unless the file is sorted, with each line ended."""
+    if not path.is_file():
+        return None
+    *lines, rest = path.read_text(encoding="utf-8", errors="replace").split("\n")
+    return lines if not rest and lines == sorted(lines) else None
+
+
+def _not_among(listed: set[str], names: Iterable[str]) -> set[str]:
+    known = set(names)
+    return {name for name in listed if name not in known and unescaped(name) not in known}
 
 
 def write_lists(run: Run, path: Path) -> None:
     """Writes NAME.passed.txt and NAME.failed.txt beside NAME.jsonl. Skipped cases are in neither."""
+    if is_stream(path):
+        return
     several = len(run.header.backends) > 1 or len(run.header.variants) > 1
 
     def lines(results: Iterable[Result]) -> str:
@@ -85,6 +116,6 @@ def write_lists(run: Run, path: Path) -> None:
         names = ("\t".join(map(escaped, row)) for row in rows)
         return "".join(f"{name}\n" for name in sorted(names))
 
-    write_text(path.with_suffix(".passed.txt"), lines(r for r in run.results if r.status == "pass"))
-    failed = (r for r in run.results if r.status not in ("pass", "skipped"))
-    write_text(path.with_suffix(".failed.txt"), lines(failed))
+    passed, failed = list_paths(path)
+    write_text(passed, lines(r for r in run.results if r.status == "pass"))
+    write_text(failed, lines(r for r in run.results if r.status not in ("pass", "skipped")))

@@ -7,6 +7,7 @@ import pytest
 from opcheck import store
 from opcheck.errors import UsageError
 from opcheck.files import write_lines, write_text
+from opcheck.git import checkout_state
 from opcheck.records import Header, Result, Run, write_run
 
 HEADER = Header("b", "2027-01-01T00:00:00+00:00", "onnx", "abc", ["numpy"], ["base"])
@@ -28,7 +29,7 @@ def test_stored_runs_come_oldest_first_without_stray_files(workdir):
 
 def test_only_a_change_to_tracked_source_makes_the_tree_dirty(workdir):
     git("init", "-q")
-    assert store.git_state() == (None, False)
+    assert checkout_state() == (None, False)
     for name in ("source.py", "results/STATUS.md"):
         write_text(Path(name), "one")
     git("add", ".")
@@ -36,9 +37,9 @@ def test_only_a_change_to_tracked_source_makes_the_tree_dirty(workdir):
     write_run(Run(HEADER, [], True), store.new_run_path("a"))
     assert git("status", "--porcelain") == ""
     Path("results/STATUS.md").write_text("two")
-    assert store.git_state() == (git("rev-parse", "HEAD"), False)
+    assert checkout_state() == (git("rev-parse", "HEAD"), False)
     Path("source.py").write_text("two")
-    assert store.git_state() == (git("rev-parse", "HEAD"), True)
+    assert checkout_state() == (git("rev-parse", "HEAD"), True)
 
 
 def test_the_lists_beside_a_run_leave_out_skipped_cases(tmp_path):

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from opcheck import __version__
+from opcheck.cli.streams import prepare_streams
 from opcheck.errors import UsageError
 
 # Each is a module of this package with a function named `command`.
@@ -74,8 +75,7 @@ def _treat_sigterm_as_ctrl_c() -> None:
 
 
 def main() -> None:
-    # A name or a message must not end a command on a terminal that cannot spell it.
-    sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    prepare_streams()
     _treat_sigterm_as_ctrl_c()
     try:
         build_app()(_with_lists_joined(sys.argv[1:]), prog_name="opcheck")

@@ -56,12 +56,21 @@ def command(
     every: Annotated[bool, Option("--all", help="Shorten no list.", rich_help_panel=_OUTPUT)] = False,
 ) -> None:
     """Compare two runs, commits or backends. Exits 1 on a regression."""
+    from opcheck import own_files, store
     from opcheck.runner.revisions import Wanted, range_ends
     from opcheck.runner.selection import parse_selection
 
     forms = [name for name, given in {"markdown": markdown, "json": json, "html": html}.items() if given]
     if len(forms) > 1:
         raise UsageError("choose one of --markdown, --json and --html.")
+    if html:
+        out = out or store.results_dir() / "site" / "diff.html"
+    if out:
+        own_files.refuse_to_replace(out, own_files.is_diff, "a diff")
+    if run:
+        from opcheck.runner.scratch_tree import clear_abandoned_trees
+
+        clear_abandoned_trees()
     if old and not new and ".." in old and not Path(old).exists() and "../" not in old:
         old, new = range_ends(old)
     selection = parse_selection(ops or (), patterns=patterns or ()).filters()
@@ -134,17 +143,13 @@ def _make(
 def _report(diff: "Diff", form: str, out: Path | None, every: bool) -> None:
     from rich.console import Console
 
-    from opcheck import store
     from opcheck.files import write_text
     from opcheck.report.diff_text import diff_json, diff_markdown, diff_text
 
-    if out and out.resolve() in {side.run.path.resolve() for side in (diff.old, diff.new) if side.run.path}:
-        raise UsageError(f"--out {out} is one of the two runs, which the report would replace.")
     gate.add_to_job_summary(diff_markdown(diff) + "\n")
-    if form == "html":
+    if form == "html" and out:
         from opcheck.report.html import write_diff_page
 
-        out = out or store.results_dir() / "site" / "diff.html"
         write_diff_page(diff, out)
     elif form != "text" or out:
         writers = {"json": lambda: diff_json(diff), "markdown": lambda: diff_markdown(diff, every)}

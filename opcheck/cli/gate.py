@@ -2,12 +2,14 @@
 
 import os
 import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Exit, Option
 
 from opcheck.errors import UsageError
+from opcheck.files import is_stream, write_text
 
 if TYPE_CHECKING:
     from opcheck.gate_record import Gate
@@ -34,28 +36,34 @@ Junit = Annotated[
 ]
 
 
-def check_options(expect: Path | None, update: bool, junit: Path | None, out: Path | None) -> None:
+def check_options(
+    expect: Path | None,
+    update: bool,
+    junit: Path | None,
+    out: Path | None,
+    case_names: Callable[[], Iterable[str]] = tuple,
+) -> None:
     """Finds a mistake before the run rather than after it."""
+    from opcheck import own_files, store
+
     if update and not expect:
         raise UsageError("--update rewrites an expectations file. Name it with --expect FILE.")
-    paths = [path.resolve() for path in (expect, junit, out) if path]
+    lists = store.list_paths(out) if out and out.name else ()
+    paths = [path.resolve() for path in (expect, junit, out, *lists) if path and not is_stream(path)]
     if len(set(paths)) < len(paths):
         raise UsageError(
-            "--expect, --junit and --out must name different files, or one would replace another."
+            "--expect, --junit, --out and the lists beside it must be different files, "
+            "or one would replace another."
         )
-    _refuse_other_file("--out", out, "a run file", b'{"format"')
-    _refuse_other_file("--junit", junit, "an XML file", b"<")
+    if junit:
+        own_files.refuse_to_replace(junit, own_files.is_junit, "a JUnit report", "--junit")
+    if out:
+        own_files.refuse_to_replace(out, own_files.is_run, "a run file")
+        store.check_lists(out, case_names)
     if expect and (expect.exists() or not update):
         from opcheck.runner.expectations import read_expectations
 
         read_expectations(expect)
-
-
-def _refuse_other_file(option: str, path: Path | None, kind: str, start: bytes) -> None:
-    if path and path.is_file() and not path.absolute().is_relative_to("/dev"):
-        with path.open("rb") as file:
-            if not start.startswith(file.read(len(start))):
-                raise UsageError(f"{option} {path} exists, and is not {kind}. Move it, or name another file.")
 
 
 def conclude(run: "Run", expect: Path | None, update: bool, junit: Path | None, *, fine: bool) -> NoReturn:
@@ -64,7 +72,6 @@ def conclude(run: "Run", expect: Path | None, update: bool, junit: Path | None, 
 
     gate = _apply_gate(run, expect, update) if expect else None
     if junit:
-        from opcheck.files import write_text
         from opcheck.report.junit import junit_xml
 
         write_text(junit, junit_xml(run, gate))

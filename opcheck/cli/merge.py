@@ -24,9 +24,11 @@ def command(
     from opcheck.report.terminal import print_summary
     from opcheck.runner.merge import merge
 
-    gate.check_options(expect, update, junit, out)
     targets = {path.resolve() for path in (out, junit) if path}
     shards = [read_run(file) for path in runs for file in _run_files(path, out)]
+    gate.check_options(
+        expect, update, junit, out, lambda: [r.case for shard in shards for r in shard.results]
+    )
     if any(shard.path and shard.path.resolve() in targets for shard in shards):
         raise UsageError(
             "--out or --junit names one of the shards, which it would replace. Choose another file."
@@ -34,8 +36,7 @@ def command(
     run = merge(shards)
     path = out or store.new_run_path(run.header.id)
     write_run(run, path)
-    if path.is_file():
-        store.write_lists(run, path)
+    store.write_lists(run, path)
     print_summary(run)
     print(f"Merged {len(shards)} shards into {path}")
     gate.conclude(run, expect, update, junit, fine=True)

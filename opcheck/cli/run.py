@@ -1,5 +1,6 @@
 """`opcheck run`."""
 
+from functools import cache, partial
 from typing import Annotated
 
 from typer import Option
@@ -35,9 +36,12 @@ def command(
 ) -> None:
     """Run cases on backends, judge the outputs, and store the run."""
     backends = options.backends_of(backend)
-    gate.check_options(expect, update, junit, out)
+    choose = cache(
+        partial(options.choose_cases, suite, ops, ops_file, patterns, opset, dtypes, shard, seed, jobs)
+    )
+    gate.check_options(expect, update, junit, out, lambda: [case.name for case in choose().suite.index])
     variants = options.variants_of(half, bfloat16, double, constant, all_variants)
-    chosen = options.choose_cases(suite, ops, ops_file, patterns, opset, dtypes, shard, seed, jobs)
+    chosen = choose()
 
     from rich.console import Console
 

@@ -1,32 +1,44 @@
 """Writes a set of files into a folder that may also hold the user's own."""
 
+from collections import defaultdict
+from hashlib import sha256
 from pathlib import Path
 
-from opcheck.errors import UsageError
 from opcheck.files import write_text
+from opcheck.own_files import refuse_to_replace
 
-MANIFEST = ".opcheck-files"
+MANIFEST = ".opcheck-files"  # a line for each file: its name and, if known, a tab and its digest
 
 
 def write_folder(folder: Path, files: dict[str, str]) -> None:
-    """Replaces and removes only files that an earlier call wrote, as listed in the folder's manifest."""
+    """Replaces and removes only files that are as an earlier call wrote them, by the folder's manifest."""
     manifest = folder / MANIFEST
-    ours = set(manifest.read_text(encoding="utf-8").splitlines()) if manifest.is_file() else set()
-    if taken := [name for name in files if name not in ours and (folder / name).exists()]:
-        raise UsageError(
-            f"{folder / taken[0]} exists, and opcheck did not write it. "
-            "Move it, or choose another folder with --out."
-        )
+    earlier = set(manifest.read_text(encoding="utf-8").splitlines()) if manifest.is_file() else set()
+    digests = defaultdict(set)
+    for line in earlier:
+        name, _, digest = line.partition("\t")
+        digests[folder / name].add(digest)
+
+    def is_ours(path: Path) -> bool:
+        return not digests.get(path, set()).isdisjoint(("", _digest(path.read_bytes())))
+
+    for name in files:
+        refuse_to_replace(folder / name, is_ours, "a file of the dashboard")
+    lines = {f"{name}\t{_digest(text.encode(errors='backslashreplace'))}" for name, text in files.items()}
     # Listed before they are written, so that an interrupted build can be repeated.
-    write_text(manifest, _lines(ours | files.keys()))
+    write_text(manifest, _text(earlier | lines))
     for name, text in files.items():
         write_text(folder / name, text)
-    for name in ours - files.keys():
-        stale = folder / name
-        if stale.is_file() and stale.resolve().is_relative_to(folder.resolve()):
+    for stale in digests.keys() - {folder / name for name in files}:
+        if stale.is_file() and stale.resolve().is_relative_to(folder.resolve()) and is_ours(stale):
             stale.unlink()
-    write_text(manifest, _lines(set(files)))
+    write_text(manifest, _text(lines))
 
 
-def _lines(names: set[str]) -> str:
-    return "".join(f"{name}\n" for name in sorted(names))
+def _digest(data: bytes) -> str:
+    """A checkout of a published site may have other line ends."""
+    return sha256(data.replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
+def _text(lines: set[str]) -> str:
+    return "".join(f"{line}\n" for line in sorted(lines))

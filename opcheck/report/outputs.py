@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opcheck.errors import UsageError
 from opcheck.files import write_text
+from opcheck.own_files import is_status_document, refuse_to_replace
 from opcheck.report.sheets import Sheet, find_runs, load_sheets
 from opcheck.report.text import count, plain, shell_command
 from opcheck.store import results_dir
@@ -26,6 +27,10 @@ class Request:
     @property
     def needs_folder(self) -> bool:
         return self.html or self.scoreboard
+
+    @property
+    def status_path(self) -> Path | None:
+        return self.out / "STATUS.md" if self.out and (self.needs_folder or self.out.is_dir()) else self.out
 
 
 def report(request: Request) -> None:
@@ -63,28 +68,23 @@ def _check(request: Request) -> None:
         raise UsageError("--brief shortens the status document. Add --markdown.")
     if request.out and request.needs_folder and request.out.is_file():
         raise UsageError(f"{request.out} is a file, and this report needs a folder. Name one with --out.")
+    if request.markdown and request.status_path:
+        refuse_to_replace(request.status_path, is_status_document, "a status document")
 
 
 def _markdown(request: Request, sheets: list[Sheet]) -> None:
-    from opcheck.report.markdown import TITLE, status_document
+    from opcheck.report.markdown import status_document
 
     # Without run files and absolute paths, which mean nothing to whoever reads the document.
     words = ["opcheck", "report", "--markdown", *["--brief"] * request.brief]
     if request.out and not request.out.is_absolute() and not request.needs_folder:
         words += ["--out", str(request.out)]
     document = status_document(sheets, command=shell_command(words), brief=request.brief)
-    path = request.out
+    path = request.status_path
     if path is None:
         sys.stdout.buffer.write(document.encode())
         sys.stdout.flush()
     else:
-        if request.needs_folder or path.is_dir():
-            path /= "STATUS.md"
-        earlier = path.read_bytes() if path.is_file() else b""
-        if earlier.strip() and TITLE.encode() not in earlier[:100]:
-            raise UsageError(
-                f"{path} exists, and is not a status document. Move it, or choose another --out."
-            )
         write_text(path, document)
         _tell(f"Wrote {path}")
     if len(document) > GITHUB_COMMENT_LIMIT:

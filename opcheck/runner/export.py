@@ -2,15 +2,20 @@
 
 import hashlib
 import json
+import re
+import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from opcheck import __version__
 from opcheck.errors import UsageError
+from opcheck.files import lock_for
+from opcheck.own_files import refuse_to_replace
 from opcheck.records import Variant
 from opcheck.runner.execute import error_message, in_variant
 from opcheck.runner.selection import Chosen
@@ -20,6 +25,10 @@ from opcheck.runner.suites.protocol import BadCaseError
 from opcheck.runner.variants import Skipped
 
 MANIFEST = "manifest.json"
+
+_KIND = "a file of an export"
+_STAGING = re.compile(r"\.export-\w{8}")
+_EXPORTED_FILE = re.compile(r"model\.onnx|(data|manifest)\.json|(input|output|allowance)_\d+\.pb")
 
 
 @dataclass(frozen=True)
@@ -35,13 +44,33 @@ def export_cases(chosen: Chosen, variants: Sequence[Variant], folder: Path) -> E
     """Replaces an earlier export in `folder`. Any other file stays, and one in the way is a `UsageError`."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        earlier = _unchanged_earlier_files(folder)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".export-") as staging:
-            exported = _write(chosen, variants, Path(staging))
-            _move_in(Path(staging), folder, _file_digests(exported.cases), earlier)
+        with lock_for(folder):  # so any staging folder here is that of an export that was killed
+            earlier = _unchanged_files(folder, folder / MANIFEST)
+            half_moved = _clear_abandoned(folder)
+            for abandoned in half_moved:
+                earlier |= _unchanged_files(folder, abandoned / MANIFEST)
+            with tempfile.TemporaryDirectory(dir=folder, prefix=".export-") as staging:
+                exported = _write(chosen, variants, Path(staging))
+                _move_in(Path(staging), folder, _file_digests(exported.cases), earlier)
+            for abandoned in half_moved:
+                shutil.rmtree(abandoned)
     except OSError as error:
         raise UsageError(f"cannot export to {folder}: {error.strerror}.") from error
     return exported
+
+
+def _clear_abandoned(folder: Path) -> list[Path]:
+    """Removes staging folders, but for those whose manifest may list files that are already in `folder`."""
+    kept = []
+    for staging in folder.glob(".export-*/"):
+        names = (path.name for path in staging.rglob("*") if not path.is_dir())
+        is_folder = staging.is_dir() and not staging.is_symlink()
+        if is_folder and _STAGING.fullmatch(staging.name) and all(map(_EXPORTED_FILE.fullmatch, names)):
+            if _listed_files(staging / MANIFEST) is None:
+                shutil.rmtree(staging)
+            else:
+                kept.append(staging)
+    return kept
 
 
 def _write(chosen: Chosen, variants: Sequence[Variant], folder: Path) -> Exported:
@@ -78,8 +107,8 @@ def _write(chosen: Chosen, variants: Sequence[Variant], folder: Path) -> Exporte
 
 def _move_in(staging: Path, folder: Path, digests: dict[str, str], earlier: set[str]) -> None:
     for name, digest in digests.items():
-        if name not in earlier and (folder / name).exists() and not _has_digest(folder / name, digest):
-            raise _in_the_way(folder / name)
+        if name not in earlier:
+            refuse_to_replace(folder / name, partial(_has_digest, digest=digest), _KIND, "folder")
     for name in earlier - digests.keys():
         (folder / name).unlink()
         with suppress(OSError):  # stops at the first folder that holds anything else
@@ -90,20 +119,25 @@ def _move_in(staging: Path, folder: Path, digests: dict[str, str], earlier: set[
 
 def _merge(source: Path, target: Path) -> None:
     if source.is_dir() and target.is_dir():
-        for child in list(source.iterdir()):
+        for child in sorted(source.iterdir(), key=lambda child: child.name == MANIFEST):  # that one last
             _merge(child, target / child.name)
     else:
         source.replace(target)
 
 
-def _unchanged_earlier_files(folder: Path) -> set[str]:
+def _listed_files(manifest: Path) -> dict[str, str] | None:
+    """None unless it is an export's manifest."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        document = json.loads(manifest.read_bytes())
+        if "opcheck" in document and "suite_digest" in document:
+            return _file_digests(document["cases"])
+    return None
+
+
+def _unchanged_files(folder: Path, manifest: Path) -> set[str]:
     """The files that an earlier export wrote and nobody has edited, which are ours to replace."""
-    if not (folder / MANIFEST).exists():
-        return set()
-    try:
-        digests = _file_digests(json.loads((folder / MANIFEST).read_bytes())["cases"])
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise _in_the_way(folder / MANIFEST) from error
+    refuse_to_replace(manifest, lambda path: _listed_files(path) is not None, _KIND, "folder")
+    digests = _listed_files(manifest) or {}
     inside = (name for name in digests if not Path(name).is_absolute() and ".." not in Path(name).parts)
     return {name for name in inside if _has_digest(folder / name, digests[name])}
 
@@ -118,7 +152,3 @@ def _has_digest(path: Path, digest: str) -> bool:
 
 def _sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
-
-
-def _in_the_way(path: Path) -> UsageError:
-    return UsageError(f"{path} is not from an earlier export, or was edited. Move it, or export elsewhere.")

@@ -1,6 +1,5 @@
 """Finds the two runs that a diff means, from run files, run ids and git revisions. Imports nothing heavy."""
 
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from opcheck import store
 from opcheck.errors import UsageError
+from opcheck.git import GitError, git, in_checkout
 from opcheck.records import Header, read_header
 from opcheck.store import StoredRun
 
@@ -64,6 +64,7 @@ def resolve(name: str, wanted: Wanted) -> Source:
     if not found:
         raise UsageError(
             f"{name} is no run file, no id of a run in {store.runs_dir()}, and no git revision here."
+            + _why_no_revision()
         )
     return Source(found[0].header.id, found)
 
@@ -102,7 +103,16 @@ def range_ends(text: str) -> tuple[str, str]:
     """As in git, `A..B` is the two revisions, and `A...B` starts where they parted."""
     dots = "..." if "..." in text else ".."
     start, end = (name or "HEAD" for name in text.split(dots, 1))
-    return git("merge-base", "--end-of-options", start, end)[:12] if dots == "..." else start, end
+    if dots == "..":
+        return start, end
+    try:
+        return git("merge-base", "--end-of-options", start, end)[:12], end
+    except GitError as error:
+        unknown = [name for name in (start, end) if not commit_of(name)]
+        cause = f"{unknown[0]} is no git revision here" if unknown else "they have no commit in common"
+        raise UsageError(
+            f"cannot find where {start} and {end} parted: {cause}.{_why_no_revision()}"
+        ) from error
 
 
 def latest_like(old: Source, wanted: Wanted) -> Source:
@@ -142,18 +152,18 @@ def counterpart(run: StoredRun, candidates: list[StoredRun]) -> StoredRun | None
 def commit_of(revision: str) -> str | None:
     try:
         return git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-    except UsageError:
+    except GitError:
         return None
 
 
-def git(*arguments: str | Path) -> str:
+def _why_no_revision() -> str:
+    """A sentence to append, if git cannot see the whole repository."""
     try:
-        done = subprocess.run(["git", *arguments], capture_output=True, text=True, errors="replace")
-    except OSError as error:
-        raise UsageError(f"cannot start git: {error.strerror}.") from error
-    if done.returncode:
-        raise UsageError(f"git {arguments[0]} failed: {done.stderr.strip()}")
-    return done.stdout.rstrip("\n")
+        shallow = git("rev-parse", "--is-shallow-repository") == "true"
+    except GitError as error:
+        return f"\n{error}" if in_checkout() else ""
+    way_out = "Run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`."
+    return f" This clone is shallow, so its history is cut short. {way_out}" if shallow else ""
 
 
 def _same_options(a: Header, b: Header) -> bool:

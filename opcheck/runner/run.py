@@ -13,6 +13,7 @@ import onnx
 from opcheck import __version__, store
 from opcheck.case_names import lookalikes
 from opcheck.errors import UsageError
+from opcheck.git import checkout_state
 from opcheck.records import BLAMELESS, Header, Result, Run, RunWriter, Variant
 from opcheck.runner.backends import ENGINE_TARGETS
 from opcheck.runner.backends.protocol import BackendOptions
@@ -85,7 +86,7 @@ def probe_backend(spec: str) -> tuple[str, str]:
 
 def _header(chosen: Chosen, plan: Plan, backend_versions: dict[str, str]) -> Header:
     now = datetime.now(UTC)
-    commit, dirty = store.git_state()
+    commit, dirty = checkout_state()
     shard = chosen.selection.shard
     versions = {"opcheck": __version__, "python": platform.python_version()}
     versions |= {package.__name__: package.__version__ for package in (onnx, np, ml_dtypes)}

@@ -3,22 +3,21 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from msgspec import structs
 
 from opcheck import store
+from opcheck.case_names import escaped
 from opcheck.errors import UsageError
+from opcheck.git import git, unbound_environment
 from opcheck.records import VARIANT_FLAGS, Header, Run, Variant, read_run, write_run
-from opcheck.runner.revisions import git
+from opcheck.runner.scratch_tree import scratch_tree
 from opcheck.store import StoredRun
 
-_SELECTION_OPTIONS = {"ops": "--ops", "cases": "--ops", "k": "-k", "opset": "--opset", "dtype": "--dtype"}
+_SELECTION_OPTIONS = {"ops": "--ops", "k": "-k", "opset": "--opset", "dtype": "--dtype"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,10 @@ class Recipe:
         if self.seed is not None:
             words += ["--seed", str(self.seed)]
         for name, value in self.selection.items():
-            words += [_SELECTION_OPTIONS[name], ",".join(value) if isinstance(value, list) else value]
+            if name == "cases":  # a name may hold a comma
+                words += [word for case in value for word in ("--ops", escaped(case))]
+            else:
+                words += [_SELECTION_OPTIONS[name], ",".join(value) if isinstance(value, list) else value]
         if "base" in self.variants and len(self.variants) > 1:
             return [*words, "--all-variants"]
         return words + [VARIANT_FLAGS[variant] for variant in self.variants if variant != "base"]
@@ -51,19 +53,22 @@ class Recipe:
 def run_at(commit: str, recipe: Recipe, build: str | None) -> StoredRun:
     """Builds and runs at a commit, and stores the run as if it had been made in the checkout."""
     root = Path(git("rev-parse", "--show-toplevel"))
-    with _worktree(root, commit) as tree:
+    with scratch_tree(root, commit) as scratch:
+        tree = scratch.tree
         folder = tree / git("rev-parse", "--show-prefix")
         folder.mkdir(parents=True, exist_ok=True)
-        environment = _environment(root, tree)
-        if build and (code := subprocess.call(build, shell=True, cwd=folder, env=environment, stdout=2)):
+        environment = _environment(root, tree) | scratch.mark
+        # With a line to follow, the shell stays, and with it the mark on a build that clears its environment.
+        if build and (code := _wait_for(f"{build}\nexit", shell=True, cwd=folder, env=environment, stdout=2)):
             raise UsageError(f"--build exited with {code} at commit {commit[:10]}. Its output is above.")
         names = {_moved(backend, root, tree): backend for backend in recipe.backends}
         moved = replace(
             recipe, backends=list(names), suite=recipe.suite and _suite(recipe.suite, root, folder)
         )
-        out = tree.with_name("run.jsonl")
+        out = scratch.folder / "run.jsonl"
         command = [sys.executable, "-m", "opcheck", "run", *moved.arguments(), "--out", str(out)]
-        subprocess.call(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+        environment["TMPDIR"] = str(scratch.folder)  # a run that is killed cannot remove its own files
+        _wait_for(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
         if not (out.exists() and (run := read_run(out)).complete):
             hint = "" if build else " If the runtime must be compiled there first, add --build CMD."
             raise UsageError(f"the run at commit {commit[:10]} did not finish, for the reason above.{hint}")
@@ -79,23 +84,16 @@ def run_at(commit: str, recipe: Recipe, build: str | None) -> StoredRun:
     return StoredRun(path, header, complete=True)
 
 
-@contextmanager
-def _worktree(root: Path, commit: str) -> Iterator[Path]:
-    with TemporaryDirectory(prefix="opcheck-", ignore_cleanup_errors=True) as scratch:
-        tree = Path(scratch).resolve() / "tree" / root.name
-        try:
-            git("worktree", "add", "--quiet", "--detach", tree, commit)
-            if (tree / ".gitmodules").exists():
-                git("-C", tree, "submodule", "update", "--init", "--recursive")
-            yield tree
-        finally:
-            with suppress(UsageError):  # it was never added
-                git("worktree", "remove", "--force", "--force", tree)
+def _wait_for(command: str | list[str], **options: Any) -> int:
+    """An interrupt leaves the program alive, so that it is killed with its descendants and orphans none."""
+    return subprocess.Popen(command, **options).wait()
 
 
 def _environment(root: Path, tree: Path) -> dict[str, str]:
     """Sends imports and programs to the worktree, or an editable install would test the checkout again."""
-    environment = {name: value for name, value in os.environ.items() if name != "GITHUB_STEP_SUMMARY"}
+    environment = {
+        name: value for name, value in unbound_environment().items() if name != "GITHUB_STEP_SUMMARY"
+    }
     imports = [_moved(os.path.abspath(entry), root, tree) for entry in sys.path]  # noqa: PTH100
     first = [entry for entry in imports if Path(entry).is_relative_to(tree)]
     for name in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):

@@ -30,11 +30,17 @@ def test_a_mistyped_case_or_suite_is_named():
     assert opcheck("list", "--suite", "")[1].startswith("error: --suite names nothing")
 
 
-@pytest.mark.parametrize("option", ["--out", "--junit"])
-def test_an_output_never_replaces_another_kind_of_file(option):
-    Path("notes.txt").write_text("mine")
-    code, output = opcheck(*FAULTY, option, "notes.txt")
-    assert (code, "notes.txt exists" in output, Path("notes.txt").read_text()) == (2, True, "mine")
+@pytest.mark.parametrize(
+    "ending", ["| true", "2>&1 | true", ">&-", ">&- 2>&- <&-", "--out /dev/stdout | true"]
+)
+def test_files_and_exit_code_do_not_depend_on_anyone_reading_the_output(ending):
+    faulty_suite("fine", "wrong")
+    words = [sys.executable, "-m", "opcheck", *FAULTY, "--expect", "k.toml", "--update", "--junit", "j.xml"]
+    done = subprocess.run(
+        ["bash", "-o", "pipefail", "-c", f"{shlex.join(words)} {ending}"], capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert "test_01_wrong" in Path("k.toml").read_text() and "test_00_fine" in Path("j.xml").read_text()
 
 
 def test_two_runs_with_one_out_leave_the_later_one_whole():

@@ -1,15 +1,19 @@
 import json
 import os
+import shlex
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from opcheck import store
 from opcheck.records import write_run
 from tests.made_runs import made_run
-from tests.runner.small_suites import faulty_suite, opcheck
+from tests.runner.small_suites import faulty_suite, opcheck, start_opcheck
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -121,3 +125,76 @@ def test_a_diff_needs_neither_onnx_nor_numpy_and_writes_each_form():
     for form, start in {"--markdown": "### opcheck: 1 regression", "--html": "<!doctype html>"}.items():
         assert opcheck("diff", form, "--out", "report")[0] == 1
         assert Path("report").read_text().lower().startswith(start)
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_in_a_hook_the_commit_is_left_alone_and_the_run_knows_its_tree(sources, linked, monkeypatch):
+    commit("faulty.py", sources[0])
+    command = shlex.join([sys.executable, "-m", "opcheck"])
+    hook = Path(".git/hooks/pre-commit")
+    hook.write_text(
+        f"#!/bin/sh\nset -e\n{command} {shlex.join(RUN)} -k fine\n"
+        f"{command} diff HEAD --run --build 'echo built > built && git add built'\n"
+        f"cd suite\n{command} run --suite . -k fine --out ../inner.jsonl\n"
+    )
+    hook.chmod(0o755)
+    if linked:  # there a hook also gets GIT_DIR
+        git("worktree", "add", "-q", "../linked")
+        monkeypatch.chdir("../linked")
+    head = git("rev-parse", "HEAD").strip()
+    Path("faulty.py").write_text(sources[1])
+    git("--literal-pathspecs", "commit", "-qam", "Break the backend")
+    assert git("show", "HEAD:faulty.py") == sources[1]
+    assert git("diff", "--name-only", "HEAD~1", "HEAD") == "faulty.py\n"
+    headers = [run.header for run in (*store.stored_runs(), store.stored_run(Path("inner.jsonl")))]
+    assert [(header.commit, header.dirty) for header in headers] == [
+        (head, True),
+        (head, False),
+        (head, True),
+    ]
+
+
+def test_a_shallow_clone_and_a_repository_that_git_distrusts_are_named(sources, monkeypatch):
+    for text in sources:
+        commit("faulty.py", text)
+        git("branch", f"at{len(text)}")
+    git("clone", "-q", "--depth=1", "--no-single-branch", Path.cwd().as_uri(), "../clone")
+    monkeypatch.chdir("../clone")
+    for name in ("HEAD~1", f"origin/at{len(sources[0])}...HEAD"):
+        code, output = opcheck("diff", name)
+        assert (code, "git fetch --unshallow" in output) == (2, True)
+    distrust = {
+        "GIT_TEST_ASSUME_DIFFERENT_OWNER": "1",
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+    }
+    for words in (("diff", "HEAD"), (*RUN, "-k", "fine")):
+        assert "safe.directory" in opcheck(*words, env=os.environ | distrust)[1]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("victims", ["SIGTERM", "SIGKILL", "everything"])
+def test_a_killed_diff_leaves_no_process_worktree_or_file(sources, victims, tmp_path):
+    commit("faulty.py", sources[0])
+    (scratch := tmp_path / "tmp").mkdir()
+    started = tmp_path / "started"
+    build = f"(sleep 100 & echo $! > {started}.1); env -i sh -c 'echo $$ > {started}.2; exec sleep 100'"
+    words = ("diff", "HEAD", "HEAD", *RUN[1:], "--run", "--build")
+    with start_opcheck(*words, build, env=os.environ | {"TMPDIR": str(scratch)}) as process:
+        wait_until(lambda: started.with_suffix(".2").exists() and started.with_suffix(".2").read_text())
+        sleepers = [psutil.Process(int(started.with_suffix(end).read_text())) for end in (".1", ".2")]
+        assert opcheck(*words, "exit 3")[0] == 2 and git("worktree", "list").count("\n") == 2  # still in use
+        if victims == "everything":
+            [janitor] = [p for p in psutil.Process(process.pid).children() if "-m" in p.cmdline()]
+            janitor.kill()
+        process.send_signal(getattr(signal, victims, signal.SIGKILL))
+    if victims == "everything":
+        opcheck(*words, "exit 3")
+    wait_until(lambda: git("worktree", "list").count("\n") == 1 and not any(scratch.iterdir()))
+    wait_until(lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in sleepers))

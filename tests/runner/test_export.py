@@ -1,5 +1,7 @@
 import hashlib
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -66,7 +68,27 @@ def test_an_export_replaces_an_earlier_one_and_keeps_the_users_files():
 def test_a_users_file_is_never_overwritten(name):
     export(ops=["Abs"])
     (OUT / name).write_text('{"mine": 1}')
-    with pytest.raises(UsageError, match=f"{name} is not from an earlier export"):
+    with pytest.raises(UsageError, match=f"{name} exists, and is not a file of an export"):
         export(ops=["Abs", "Neg"])
     assert (OUT / name).read_text() == '{"mine": 1}'
     assert sorted(path.name for path in OUT.iterdir()) == ["manifest.json", "test_abs"]
+
+
+KILLED = """
+import os, pathlib
+from opcheck.cli import main
+calls, real = iter(range(2)), pathlib.Path.{0}
+pathlib.Path.{0} = lambda *words: os._exit(9) if next(calls, None) is None else real(*words)
+main()
+"""
+
+
+@pytest.mark.parametrize("during", ["write_bytes", "replace"])
+def test_the_next_export_clears_what_a_killed_one_left(during):
+    export(ops=["Sign"])
+    (OUT / ".export-settings").mkdir()
+    (OUT / ".export-settings" / "notes").write_text("mine")
+    words = [sys.executable, "-c", KILLED.format(during), "export", OUT, "--ops", "Neg,Not"]
+    assert subprocess.call(words) == 9 and len(list(OUT.glob(".export-*"))) == 2
+    export(ops=["Abs"])
+    assert sorted(path.name for path in OUT.iterdir()) == [".export-settings", "manifest.json", "test_abs"]
