@@ -22,7 +22,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
     "Affine": (lambda x, alpha, beta: alpha * x + beta, {"alpha": 1.0, "beta": 0.0}),
     "LeakyRelu": (functions.leaky_relu, {"alpha": 0.009999999776482582}),
     # Unlike the operator of that name, this one keeps a value equal to alpha.
-    "ThresholdedRelu": (lambda x, alpha: where(x < alpha, 0, x), {"alpha": 1.0}),
+    "ThresholdedRelu": (lambda x, alpha: where(x >= alpha, x, 0), {"alpha": 1.0}),
     "ScaledTanh": (lambda x, alpha, beta: alpha * (beta * x).tanh(), {"alpha": 1.0, "beta": 1.0}),
     "HardSigmoid": (functions.hard_sigmoid, {"alpha": 0.20000000298023224, "beta": 0.5}),
     "Elu": (functions.elu, {"alpha": 1.0}),

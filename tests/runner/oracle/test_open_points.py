@@ -127,3 +127,8 @@ def test_the_default_of_a_recurrent_activation_may_be_read_as_written():
     w = np.ones((1, 1, 1))
     y, allowance = one("RNN", w, w, w, hidden_size=1, activations=["HardSigmoid"])
     assert abs(y - 0.7) <= allowance < 1e-8
+
+
+def test_the_recurrent_thresholded_relu_gives_zero_for_nan_as_its_formula_does():
+    w = np.ones((1, 1, 1), np.float32)
+    assert one("RNN", w * NAN, w, w, hidden_size=1, activations=["ThresholdedRelu"])[0].item() == 0
