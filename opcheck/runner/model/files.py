@@ -2,14 +2,16 @@
 
 import hashlib
 import re
+import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, ValueInfoProto
+from onnx import ModelProto, TensorProto, ValueInfoProto, parser, serialization
 
 from opcheck import dtypes
 from opcheck.dtypes import Array
@@ -17,6 +19,8 @@ from opcheck.errors import UsageError, did_you_mean
 from opcheck.runner import values
 from opcheck.runner.case import Value
 from opcheck.runner.suites.layout import external_tensors, refuse_placeholder
+
+_PLACEHOLDER_BYTES = 64  # enough to know a Git LFS pointer by
 
 
 @contextmanager
@@ -34,10 +38,7 @@ def read_model(path: Path, *, external_data: bool = True) -> tuple[ModelProto, s
     with _reading(path):
         data = refuse_placeholder(path.read_bytes())
         digest, has_external = hashlib.sha256(data), b"location" in data
-        try:
-            model = ModelProto.FromString(data)
-        except DecodeError as error:
-            raise ValueError("it is cut short, or is not an ONNX model") from error
+        model = _parse_model(data, path)
         del data
         if not model.graph.output or not model.opset_import:
             raise ValueError("it has no graph output or no opset, so it is cut short or is not an ONNX model")
@@ -47,6 +48,28 @@ def read_model(path: Path, *, external_data: bool = True) -> tuple[ModelProto, s
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
     return model, digest.hexdigest()
+
+
+def _parse_model(data: bytes, path: Path) -> ModelProto:
+    """In the format that onnx gives the file's extension. A `.txt` may be in either of its text formats."""
+    if data[4:8] == b"ORTM":
+        raise ValueError("it is in onnxruntime's own .ort format. Give the .onnx file that it was made from")
+    suffix = path.suffix.lower()
+    kind = serialization.registry.get_format_from_file_extension(suffix) or "protobuf"
+    if suffix == ".txt":
+        kind = "textproto" if re.search(rb"^\s*graph\s*:?\s*\{", data, re.MULTILINE) else "onnxtxt"
+    try:
+        if kind == "protobuf":
+            return ModelProto.FromString(data)
+        with warnings.catch_warnings(action="ignore"):  # that the onnxtxt format is experimental
+            return serialization.registry.get(kind).deserialize_proto(data.decode("utf-8-sig"), ModelProto())
+    except DecodeError as error:
+        raise ValueError("it is cut short, or is not an ONNX model") from error
+    except (json_format.Error, text_format.Error, parser.ParseError, UnicodeError, RuntimeError) as error:
+        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        raise ValueError(
+            f"it is no ONNX model in the {kind} format: {' '.join(cause.split())[:300]}"
+        ) from error
 
 
 def _external_data(tensor: TensorProto, model_path: Path) -> bytes:
@@ -59,9 +82,13 @@ def _external_data(tensor: TensorProto, model_path: Path) -> bytes:
             raise ValueError(f"the data of tensor {tensor.name} must lie in the model's own folder")
         size, start = path.stat().st_size, int(entries.get("offset", 0))
         end = start + int(entries["length"]) if "length" in entries else size
-        if not 0 <= start <= end <= size:
-            raise ValueError(f"it has {size} bytes, and tensor {tensor.name} needs bytes {start} to {end}")
         with path.open("rb") as file:
+            if size:
+                refuse_placeholder(file.read(_PLACEHOLDER_BYTES))
+            if not 0 <= start <= end <= size:
+                raise ValueError(
+                    f"it has {size} bytes, and tensor {tensor.name} needs bytes {start} to {end}"
+                )
             file.seek(start)
             return file.read(end - start)
 
@@ -81,15 +108,23 @@ def read_inputs(path: Path, infos: list[ValueInfoProto]) -> list[Value]:
 
 def _read_npz(path: Path, infos: list[ValueInfoProto]) -> dict[str, Value]:
     with _reading(path), path.open("rb") as file:
+        refuse_placeholder(file.read(_PLACEHOLDER_BYTES))
         if not zipfile.is_zipfile(file):
-            raise ValueError("it is no .npz file or folder. Save with numpy.savez(file, name=array)")
+            raise ValueError(
+                "it is no .npz file or folder, or is cut short. Save with numpy.savez(file, name=array)"
+            )
         file.seek(0)
-        with np.load(file, allow_pickle=False) as archive:
-            try:
-                found: dict[str, Value] = {name: values.as_array(archive[name]) for name in archive.files}
-            except ValueError as error:
+        try:
+            with np.load(file, allow_pickle=False) as archive:
+                arrays = {name: archive[name] for name in archive.files}
+        except Exception as error:  # each decompressor, and the parser of array headers, has its own kind
+            if "allow_pickle" in str(error):
                 hint = "It may hold Python objects, which are never loaded. Save strings with dtype=str"
                 raise ValueError(f"{error}. {hint}") from error
+            raise ValueError(f"it is damaged ({error}). Save it again") from error
+        if strays := [name for name, array in arrays.items() if not isinstance(array, np.ndarray)]:
+            raise ValueError(f"its entry {strays[0]!r} is no array. Save with numpy.savez(file, name=array)")
+        found: dict[str, Value] = {name: values.as_array(array) for name, array in arrays.items()}
     unnamed = {f"arr_{position}": info.name for position, info in enumerate(infos)}
     if found.keys() == unnamed.keys() != set(unnamed.values()):
         return {unnamed[name]: value for name, value in found.items()}

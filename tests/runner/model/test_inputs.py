@@ -169,3 +169,52 @@ def test_a_suite_name_gives_its_request_back():
         Path("a b/50%?é.onnx"), Path("x&y+.npz"), ("a&b=1x2", "n=3"), 4, True, "cmd:./r {model}"
     )
     assert parse_request(request.suite) == request
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("net.onnx.txt", "onnxtxt"),
+        ("net.onnx.txt", "textproto"),
+        ("net.onnxtxt", "onnxtxt"),
+        ("net.pbtxt", "textproto"),
+        ("net.JSON", "json"),
+    ],
+)
+def test_a_model_in_a_text_format_loads_and_a_cut_one_is_explained(name, kind):
+    model = model_of("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    onnx.save(model, name, format=kind)
+    text = Path(name).read_text()
+    Path(name).write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert [node.op_type for node in read_model(Path(name))[0].graph.node] == ["Neg"]
+    Path(name).write_text(text[: text.index("Neg")])
+    with pytest.raises(UsageError, match=f"no ONNX model in the {kind} format"):
+        read_model(Path(name))
+
+
+def test_onnxruntimes_own_format_is_named():
+    Path("net.ort").write_bytes(b"\x14\0\0\0ORTM" + bytes(40))
+    with pytest.raises(UsageError, match=r"\.ort format\. Give the \.onnx"):
+        read_model(Path("net.ort"))
+
+
+@pytest.mark.parametrize("size", [2, 1000])
+def test_a_git_lfs_pointer_is_never_read_as_weights(size):
+    model = model_of("g (float[n] x) => (float[n] y) { y = Add(x, w) }", w=np.ones(size, np.float32))
+    onnx.save(model, "net.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    Path("w.bin").write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 8\n")
+    with pytest.raises(UsageError, match=r"w\.bin: a Git LFS pointer"):
+        read_model(Path("net.onnx"))
+
+
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+def test_an_npz_file_damaged_in_any_byte_is_explained_or_reads_the_same(write):
+    write("good.npz", a=np.float32([1, 2]), b=np.int32([3]))
+    data, refused = Path("good.npz").read_bytes(), 0
+    for place in range(len(data)):
+        Path("in.npz").write_bytes(data[:place] + bytes([data[place] ^ 0x49]) + data[place + 1 :])
+        try:
+            assert [x.tolist() for x in read_inputs(Path("in.npz"), PAIR)] == [[1, 2], [3]]
+        except UsageError:
+            refused += 1
+    assert refused > len(data) / 2
