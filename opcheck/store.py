@@ -49,12 +49,17 @@ def stored_run(path: Path) -> StoredRun:
     return StoredRun(path, read_header(path), _ends_complete(path))
 
 
-def stored_runs(folder: Path | None = None) -> list[StoredRun]:
+def stored_runs(
+    folder: Path | None = None, on_damage: Callable[[UsageError], None] = lambda _: None
+) -> list[StoredRun]:
     """The readable runs in a folder, oldest first. Reads only the first and last line of each."""
     found = []
     for path in (folder or runs_dir()).glob("*.jsonl"):
-        with suppress(UsageError, OSError):
-            found.append(stored_run(path))
+        try:
+            with suppress(OSError):
+                found.append(stored_run(path))
+        except UsageError as error:
+            on_damage(error)
     return sorted(found, key=lambda run: (run.header.time, run.path))
 
 

@@ -138,26 +138,31 @@ def _print_finding(finding: "Finding", header: "Header", console: "Console") -> 
 
 
 def _print_support(model: Path, backend: str, console: "Console") -> bool:
-    """Whether stored results cover every node, and all of them passed."""
+    """Whether stored results confirm every cell of the model."""
     from rich.text import Text
 
     from opcheck.report.model import support_line
     from opcheck.report.text import count, plain, shell_command
-    from opcheck.runner.model.support import needed_cells, stored_evidence
+    from opcheck.runner.model.evidence import stored_results, weigh
+    from opcheck.runner.model.support import needed_cells
 
-    cells, stored = needed_cells(model), stored_evidence(backend)
-    evidence = {cell: cell.evidence(stored) for cell in cells}
+    cells, stored = needed_cells(model), stored_results(backend)
+    evidence = {cell: weigh(cell, stored) for cell in cells}
     console.print(Text(plain(f"{model}, by the stored results of {backend}"), "bold underline"))
+    console.print(Text(plain(f"{stored.basis}."), "dim"))
     for cell in sorted(cells, key=lambda cell: (cell.domain, cell.op, cell.dtype, sorted(cell.dtypes))):
         name = ".".join(filter(None, (cell.domain, cell.op))) + (f"-{cell.version}" if cell.version else "")
         types = ",".join([cell.dtype, *sorted(cell.dtypes - {cell.dtype})])
-        console.print(support_line(name, types, cells[cell], evidence[cell]))
-    untested = [cell for cell in cells if not evidence[cell]]
-    troubled = [cell for cell in cells if any(r.status != "pass" for r in evidence[cell])]
-    proven = len(cells) - len(untested) - len(troubled)
-    rest = f"{len(troubled)} with cases that did not pass, {len(untested)} untested"
-    console.print(Text(f"{proven} of {count(len(cells), 'cell')} proven, {rest}"))
-    if ops := sorted({cell.op for cell in untested if cell.version and cell.dtype != "?"}):
+        console.print(support_line(name, types, cells[cell], evidence[cell].results, evidence[cell].doubt))
+    confirmed = [found for found in evidence.values() if found.confirms]
+    unsettled = [cell for cell, found in evidence.items() if not found.confirms and not found.is_troubled]
+    untested = sum(not evidence[cell].results for cell in unsettled)
+    passes = count(sum(len(found.results) for found in confirmed), "passing case")
+    tally = f"{len(confirmed)} of {count(len(cells), 'cell')} confirmed" + f", by {passes}" * bool(confirmed)
+    troubled = f"{len(cells) - len(confirmed) - len(unsettled)} with cases that did not pass"
+    thin = f"{len(unsettled) - untested} with too little evidence"
+    console.print(Text(f"{tally}; {troubled}, {thin}, {untested} untested"))
+    if ops := sorted({cell.op for cell in unsettled if cell.version and cell.dtype != "?"}):
         words = ["opcheck", "run", "--suite", "matrix", "--ops", ",".join(ops), "--backend", backend]
         console.print(Text(f"To test more: {shell_command(words)}", "dim"))
-    return proven == len(cells)
+    return len(confirmed) == len(cells)

@@ -83,12 +83,14 @@ def _whole(results: list[Result], run: Run) -> Iterator[Text]:
         yield Text.assemble(title, verdict, f": {one_line(detail, 300)}" if detail else "")
 
 
-def support_line(operator: str, dtypes: str, nodes: int, results: Sequence[Result]) -> Text:
+def support_line(operator: str, dtypes: str, nodes: int, results: Sequence[Result], doubt: str) -> Text:
     """One operator version and dtype of a model, with the stored results that bear on it."""
     cells = f"  {plain(operator):<28} {plain(dtypes):<18} {count(nodes, 'node'):>10}  "
     if not results:
-        cause = ": the model does not tell its dtype" if dtypes.startswith("?") else ""
-        return Text.assemble(cells, (f"untested{cause}", "yellow"))
+        cause = "the model does not tell its dtype" if dtypes.startswith("?") else doubt
+        return Text.assemble(cells, (f"untested: {cause}" if cause else "untested", "yellow"))
+    if doubt:
+        return Text.assemble(cells, (f"{tally(results).fraction} passed, but {plain(doubt)}", "yellow"))
     counts = tally(results)
     rest = f", {counts.remainder}" if counts.remainder else ""
     line = Text.assemble(cells, (f"{counts.fraction} passed{rest}", STYLES[counts.worst]))

@@ -98,14 +98,15 @@ def test_check_support_reads_stored_results():
         "MatMul-13 float32 3 nodes untested",
         "Softmax-13 float32 1 node 0 of 1 passed, 1 unsupported, such as node_0009_head_Softmax",
     }
-    save(model_of("g (float[2] x) => (float[2] y) { y = Add(x, x) }"))
-    assert opcheck(*support).returncode == 0
+    save(model_of("g (float[2] x) => (float[2] y) { y = Add(x, x) }"), "sum.onnx")
+    assert opcheck("model", "sum.onnx", *support[2:]).returncode == 0
 
 
 def test_support_is_looked_up_by_all_of_a_nodes_types():
     save(model_of("g (float[2] x) => (int64[2] y) { y = Cast<to = 7>(x) }"))
+    np.savez("in.npz", x=[1.5, -3])
     assert (
-        opcheck("model", "net.onnx").returncode
+        opcheck("model", "net.onnx", "--inputs", "in.npz").returncode
         == opcheck("model", "net.onnx", "--check-support").returncode
         == 0
     )

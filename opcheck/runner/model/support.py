@@ -1,15 +1,15 @@
-"""Looks a model's operator versions and dtypes up in a backend's stored results, and runs nothing."""
+"""The operator versions and dtypes that a model needs a backend to support."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnx import TypeProto
 
-from opcheck import dtypes, schemas, store
+from opcheck import dtypes, schemas
 from opcheck.errors import InvalidModelError, UsageError
-from opcheck.records import Result, read_run
+from opcheck.records import Result
 from opcheck.runner.model.files import read_model
 from opcheck.runner.model.graph import Graph, inferred_types, nested_nodes
 from opcheck.runner.values import type_name
@@ -29,10 +29,9 @@ class Cell:
     def key(self) -> Key:
         return self.op, self.domain, self.version, self.dtype
 
-    def evidence(self, stored: dict[Key, list[Result]]) -> list[Result]:
-        """The results that use no other types, provided that between them they use each of these."""
-        results = [result for result in stored.get(self.key, []) if self.dtypes.issuperset(result.dtypes)]
-        return results if self.dtypes <= {name for result in results for name in result.dtypes} else []
+    def is_covered_by(self, results: list[Result]) -> bool:
+        """Whether the results between them use each of the cell's types."""
+        return bool(results) and self.dtypes <= {name for result in results for name in result.dtypes}
 
 
 def needed_cells(path: Path) -> Counter[Cell]:
@@ -55,22 +54,3 @@ def needed_cells(path: Path) -> Counter[Cell]:
             elements = frozenset(re.findall(r"\w+", names)).intersection(dtypes.BY_NAME)
             cells[Cell(node.op_type, domain, schema.since_version if schema else None, dtype, elements)] += 1
     return cells
-
-
-def stored_evidence(backend: str) -> dict[Key, list[Result]]:
-    """By cell, the latest stored result of each case and variant that ran the operator's own node."""
-    runs = [run for run in store.stored_runs() if backend in run.header.backends]
-    if not runs:
-        raise UsageError(
-            f"{store.runs_dir()} holds no run of {backend}. `opcheck run --suite matrix` with that --backend "
-            "stores one."
-        )
-    latest: dict[tuple[str, str, str], Result] = {}
-    for run in runs:
-        results = (result for result in read_run(run.path).results if result.backend == backend)
-        latest |= {(run.header.suite, result.case, result.variant): result for result in results}
-    evidence = defaultdict(list)
-    for result in latest.values():
-        if not result.expanded and result.status not in ("skipped", "disputed") and result.phase != "load":
-            evidence[result.op, result.domain, result.version, result.dtype or "?"].append(result)
-    return dict(evidence)
