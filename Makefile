@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --ops LSTM,MaxPool
 
-.PHONY: run test gate status lint wheel chromium
+.PHONY: run test gate status standings lint wheel chromium
 
 run: .venv/.installed
 	$(BIN)/opcheck run $(ARGS)
@@ -20,6 +20,10 @@ gate: .venv/.installed-dev
 status: .venv/.installed
 	-$(BIN)/opcheck run --backend numpy,c,onnxruntime,reference --all-variants --out results/runs/status.jsonl
 	$(BIN)/opcheck report results/runs/status.jsonl --markdown --brief --out results/STATUS.md
+
+# Which generated cases a witness agrees with. OPS may name operators.
+standings: .venv/.installed-dev
+	$(BIN)/python tools/standings.py $(OPS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -41,7 +45,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet --editable '.[onnxruntime]'
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python

@@ -121,10 +121,13 @@ def trim_cache() -> None:
             return
         claimed_since = _oldest_claim()
         for file, section in sorted(files, key=lambda pair: pair[0].used):
-            # Only a suite is read again after it was opened.
-            if excess > 0 and not (section == "suites" and file.used >= claimed_since):
+            if excess > 0 and not _is_claimed(file, section, claimed_since):
                 Path(file.path).unlink(missing_ok=True)
                 excess -= file.size
+
+
+def _is_claimed(file: CachedFile, section: str, since: float) -> bool:
+    return section == "suites" and file.used >= since  # only a suite is read again after it was opened
 
 
 def _last_change() -> int:
@@ -154,12 +157,18 @@ def _oldest_claim() -> float:
     return min(starts)
 
 
-def clear_cache() -> int:
-    """Returns the number of bytes freed."""
-    files = [file for section in SECTIONS for file in cached_files(section)]
-    try:
-        for file in files:
-            Path(file.path).unlink(missing_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot remove {error.filename}: {error.strerror}.") from error
-    return sum(file.size for file in files)
+def clear_cache() -> tuple[int, int]:
+    """The bytes freed, and those of the suites that stay because a running command may be reading them."""
+    freed = kept = 0
+    claimed_since = _oldest_claim()
+    for section in SECTIONS:
+        for file in cached_files(section):
+            if _is_claimed(file, section, claimed_since):
+                kept += file.size
+                continue
+            try:
+                Path(file.path).unlink(missing_ok=True)
+            except OSError as error:
+                raise UsageError(f"cannot remove {error.filename}: {error.strerror}.") from error
+            freed += file.size
+    return freed, kept

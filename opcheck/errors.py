@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+MAX_MESSAGE = 2000  # characters
+
 
 class UsageError(Exception):
     """The call or one of its inputs is wrong. The command line prints the message and exits 2."""
@@ -24,12 +26,23 @@ class CrashError(Exception):
     """A program that a backend started was killed by a signal. The case's status is `crash`."""
 
 
+class MachineError(Exception):
+    """The machine lacks something that one case needs, such as a locale. The case is `skipped`."""
+
+
 class InvalidModelError(ValueError):
     """A model, or the values fed to it, break a rule of the spec."""
 
 
 class NodeError(InvalidModelError):
     """An invalid model, with the node already named."""
+
+
+def error_message(error: BaseException) -> str:
+    text = str(error).strip()
+    if not isinstance(error, UnsupportedError | CrashError | MachineError):
+        text = f"{type(error).__name__}: {text}".removesuffix(": ")
+    return text[:MAX_MESSAGE]
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -54,5 +54,5 @@ def test_a_killed_command_keeps_nothing_in_the_cache(own_cache, monkeypatch):
 def test_clearing_leaves_files_that_are_not_the_caches_own(own_cache):
     for name in ("kernels/k", "suites/s", "notes.txt"):
         put(own_cache / name, 0)
-    assert clear_cache() == 2 << 20
+    assert clear_cache() == (2 << 20, 0)
     assert (names(own_cache), (own_cache / "notes.txt").exists()) == (set(), True)

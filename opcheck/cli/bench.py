@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -29,7 +30,7 @@ def command(
     seconds: Annotated[float, typer.Option(min=0, help="To spend timing each result.")] = 0.3,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
 ) -> None:
-    """Time operators on backends, by default c and onnxruntime. A wrong result is not timed."""
+    """Time operators on backends, by default c and onnxruntime or numpy. A wrong result is not timed."""
     from opcheck import dtypes
     from opcheck.report.text import one_line
     from opcheck.runner.backends import open_backend
@@ -40,7 +41,7 @@ def command(
 
     types = [dtypes.BY_NAME[name] for name in _choices("--dtype", dtype, ("float32", *FLOAT_VARIANTS))]
     sizes, threads = _choices("--size", size, SIZES), threads or usable_cores()
-    names = options.backends_of(backend or ["c,onnxruntime"])
+    names = options.backends_of(backend or ["c,onnxruntime" if find_spec("onnxruntime") else "c,numpy"])
     backends = {name: open_backend(name, BackendOptions(threads)) for name in names}
     rows: list[Row] = []
     for case, case_size, case_type in chosen_cases(ops or (), sizes, types):

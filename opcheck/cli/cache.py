@@ -16,7 +16,10 @@ def command(action: Annotated[Action, typer.Argument(case_sensitive=False)] = Ac
     from opcheck.cache import SECTIONS, cache_limit, cache_root, cached_files, clear_cache
 
     if action is Action.CLEAR:
-        print(f"freed {_megabytes(clear_cache())} in {cache_root()}")
+        freed, kept = clear_cache()
+        print(f"freed {_megabytes(freed)} in {cache_root()}")
+        if kept:
+            print(f"kept {_megabytes(kept)} that a running command is using")
         return
     print(f"{cache_root()}  (OPCHECK_CACHE moves it)")
     for section in SECTIONS:

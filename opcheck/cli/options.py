@@ -190,6 +190,8 @@ def choose_cases(
     share_cores(jobs)
     selection = parse_selection(ops or (), ops_file, patterns or (), opset, dtypes or (), shard)
     chosen = choose(suite, selection, seed_for(suite, seed), jobs)
+    if chosen.suite.witnesses:
+        print(f"note: the witnesses to these standings are {chosen.suite.witnesses}.", file=sys.stderr)
     if chosen.untested_ops:
         print(f"note: no selected case tests {', '.join(chosen.untested_ops)}.", file=sys.stderr)
     return chosen

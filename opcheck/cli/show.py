@@ -13,7 +13,7 @@ from opcheck.errors import UsageError
 if TYPE_CHECKING:
     from opcheck.records import Variant
     from opcheck.runner.case import Case
-    from opcheck.runner.observe import Observation
+    from opcheck.runner.execute import Observation
     from opcheck.runner.suites.protocol import Description
 
 
@@ -37,7 +37,7 @@ def command(
     """Run one case, and print its model, its inputs, and expected against actual."""
     from opcheck.gate_record import is_verdict
     from opcheck.records import BLAMELESS
-    from opcheck.runner.observe import observe
+    from opcheck.runner.execution.executor import observe
 
     backends = options.backends_of(backend)
     variant, *other_variants = options.variants_of(half, bfloat16, double, constant)
@@ -69,7 +69,8 @@ def command(
 
 
 def _load(name: str, suite: str, seed: int | None, variant: "Variant") -> tuple["Case", "Description"]:
-    from opcheck.runner.execute import error_message, in_variant
+    from opcheck.errors import error_message
+    from opcheck.runner.execute import in_variant
     from opcheck.runner.machine import usable_cores
     from opcheck.runner.selection import Selection, choose
     from opcheck.runner.suites.protocol import BadCaseError
@@ -96,7 +97,7 @@ def _shrunk(
     case: "Case", seen: "Observation", seed: int | None, timeout: float
 ) -> tuple["Case", "Observation"]:
     from opcheck.runner.execute import in_variant
-    from opcheck.runner.observe import observe
+    from opcheck.runner.execution.executor import observe
     from opcheck.runner.suites import DEFAULT_SEED
     from opcheck.runner.suites.describe import describe
     from opcheck.runner.suites.matrix.shrink import shrink

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from opcheck import __version__
-from opcheck.errors import UsageError
+from opcheck.errors import UsageError, error_message
 from opcheck.files import lock_for
 from opcheck.own_files import refuse_to_replace
 from opcheck.records import Variant
-from opcheck.runner.execute import error_message, in_variant
+from opcheck.runner.execute import in_variant
 from opcheck.runner.selection import Chosen
 from opcheck.runner.suites.encoding import case_digest
 from opcheck.runner.suites.layout import case_files, write_files

@@ -35,6 +35,13 @@ class Tolerance:
     atol: float
 
 
+@dataclass(frozen=True)
+class Foreign:
+    """Stands for an object that a backend returned, and that is no ONNX value."""
+
+    type_name: str
+
+
 Limit: TypeAlias = "Allowance | Tolerance"
 
 
@@ -101,7 +108,8 @@ def _kind(value: object) -> str:
         return "a sequence"
     if isinstance(value, dict):
         return "a map"
-    return "no value" if value is None else f"a Python {type(value).__name__}"
+    name = value.type_name if isinstance(value, Foreign) else type(value).__name__
+    return "no value" if value is None else f"a Python {name}"
 
 
 def _count(number: int, noun: str) -> str:

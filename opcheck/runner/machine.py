@@ -1,9 +1,11 @@
 """What this machine offers: its cores, and the facts that a run's header records."""
 
+import math
 import os
 import platform
 import re
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +13,23 @@ _THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    return min([len(os.sched_getaffinity(0)), *_quotas()])
+
+
+def _quotas(root: Path = Path("/")) -> Iterator[int]:
+    """The cores that each control group around this process may use. A container's limit is one of these."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            for part in (inside := Path(group.lstrip("/")), *inside.parents):
+                folder = root / "sys/fs/cgroup" / controllers / part
+                with suppress(OSError, ValueError):  # no such limit, or "max"
+                    quota, period = (int(n) for name in names for n in (folder / name).read_text().split())
+                    if quota > 0:
+                        yield math.ceil(quota / period)
 
 
 def threads_each(jobs: int) -> int:

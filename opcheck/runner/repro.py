@@ -14,7 +14,7 @@ from opcheck.runner.backends import ENGINE_TARGETS, ov_ngraph
 from opcheck.runner.backends.ov import TYPE_NAMES
 from opcheck.runner.backends.python import locate
 from opcheck.runner.case import Case, fed_inputs
-from opcheck.runner.observe import Observation
+from opcheck.runner.execute import Observation
 from opcheck.runner.randomness import RANDOM_NOTE
 from opcheck.runner.suites.describe import case_dtypes
 from opcheck.runner.suites.layout import DATA_SET, case_files

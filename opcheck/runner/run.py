@@ -17,18 +17,16 @@ from opcheck.git import checkout_state
 from opcheck.records import BLAMELESS, Header, Result, Run, RunWriter, Variant
 from opcheck.runner.backends import ENGINE_TARGETS
 from opcheck.runner.backends.protocol import BackendOptions
+from opcheck.runner.execution.executor import DEFAULT_TIMEOUT, Executor
 from opcheck.runner.machine import hardware, threads_each, usable_cores
-from opcheck.runner.pool import Pool
 from opcheck.runner.selection import Chosen
-from opcheck.runner.suites.packed import PackedSuite
-from opcheck.runner.worker import Plan
 
 
 @dataclass(frozen=True)
 class RunOptions:
     out: Path | None = None  # None stores the run under results/runs
     jobs: int | None = None  # None is one for each core
-    timeout: float = 60.0  # seconds for one case on one backend
+    timeout: float = DEFAULT_TIMEOUT  # seconds for one case on one backend
     nan_check: bool = False
     profile: bool = False
 
@@ -51,15 +49,17 @@ def run_suite(
             f"--nan-check and --profile look inside the engine: use {', '.join(ENGINE_TARGETS)}."
         )
     backend_options = BackendOptions(threads_each(jobs), options.nan_check, options.profile)
-    plan = Plan(chosen.suite, chosen.cases, variants, backends, backend_options)
     results: list[Result] = []
     complete = False
-    with Pool(plan, jobs, options.timeout) as pool:
-        header = _header(chosen, plan, pool.start())
+    with (
+        Executor(options.timeout, backend_options) as executor,
+        executor.spread(chosen.cases, chosen.suite.load, backends, variants, jobs) as (versions, batches),
+    ):
+        header = _header(chosen, backends, variants, versions)
         path = options.out or store.new_run_path(header.id)
         with RunWriter(path, header) as writer:
             try:
-                for batch in pool.results():
+                for batch in batches:
                     writer.add(batch)
                     results += batch
                     on_progress(batch)
@@ -76,27 +76,31 @@ def run_suite(
 
 def probe_backend(spec: str) -> tuple[str, str]:
     """Opens a backend in a worker, where it may safely crash: "ready" and its versions, or why it is not."""
-    nothing = PackedSuite("", "", [], {}, b"")
     try:
-        with Pool(Plan(nothing, [], ["base"], [spec], BackendOptions()), 1, RunOptions.timeout) as pool:
-            return "ready", ", ".join(f"{name} {version}" for name, version in pool.start().items())
+        with Executor() as executor:
+            return "ready", ", ".join(
+                f"{name} {version}" for name, version in executor.versions(spec).items()
+            )
     except UsageError as error:
         return "unavailable", str(error).partition("\n")[0]
 
 
-def _header(chosen: Chosen, plan: Plan, backend_versions: dict[str, str]) -> Header:
+def _header(
+    chosen: Chosen, backends: Sequence[str], variants: Sequence[Variant], backend_versions: dict[str, str]
+) -> Header:
     now = datetime.now(UTC)
     commit, dirty = checkout_state()
     shard = chosen.selection.shard
     versions = {"opcheck": __version__, "python": platform.python_version()}
     versions |= {package.__name__: package.__version__ for package in (onnx, np, ml_dtypes)}
+    versions |= {"witnesses": chosen.suite.witnesses} if chosen.suite.witnesses else {}
     return Header(
         id=store.new_run_id(now),
         time=now.isoformat(timespec="milliseconds"),
         suite=chosen.suite.name,
         suite_digest=chosen.suite.digest,
-        backends=list(plan.backends),
-        variants=list(plan.variants),
+        backends=list(backends),
+        variants=list(variants),
         selection=chosen.selection.filters(),
         seed=chosen.seed,
         shard=f"{shard[0]}/{shard[1]}" if shard else None,

@@ -12,7 +12,7 @@ from onnx import parser
 from opcheck.errors import UsageError
 from opcheck.records import Result
 from opcheck.runner.case import Case, DataSet
-from opcheck.runner.observe import Observation
+from opcheck.runner.execute import Observation
 from opcheck.runner.repro import write_repro
 from tests.runner.small_suites import X, faulty_suite, make_case, neg_case, opcheck
 
@@ -31,7 +31,7 @@ def run_script(path):
 
 def repro(case, backend, folder="repro"):
     result = Result(case.name, "Op", backend, "base", "fail", message="one\nraise SystemExit(9)")
-    return write_repro(case, Observation(result, {}, [], []), Path(folder))
+    return write_repro(case, Observation(result, []), Path(folder))
 
 
 def test_show_prints_the_model_the_inputs_and_the_worst_elements_and_writes_a_script():

@@ -2,9 +2,10 @@
 
 import re
 import shlex
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from opcheck.errors import UsageError, did_you_mean
+from opcheck.errors import UnavailableError, UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from opcheck.runner.backends.protocol import Backend, BackendOptions
@@ -39,6 +40,11 @@ def open_backend(spec: str, options: "BackendOptions") -> "Backend":
     kind, _, argument = _canonical(spec).partition(":")
     match kind:
         case "onnxruntime":
+            if not find_spec("onnxruntime"):
+                raise UnavailableError(
+                    "onnxruntime is not installed. Install the build that you mean to test: "
+                    "pip install onnxruntime, or onnxruntime-gpu, or your own."
+                )
             from opcheck.runner.backends.ort import OnnxRuntimeBackend
 
             return OnnxRuntimeBackend(argument or "CPU", options)

@@ -1,13 +1,15 @@
 """ONNX Runtime as a backend: `onnxruntime[:Provider]`."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import onnxruntime
 from onnx import ModelProto
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as OrtNotImplemented
 
-from opcheck.errors import UnavailableError, UnsupportedError
+from opcheck.errors import MachineError, UnavailableError, UnsupportedError
 from opcheck.runner.backends import ort_values
 from opcheck.runner.backends.adapting import as_value, refusals
 from opcheck.runner.backends.protocol import BackendOptions
@@ -51,7 +53,7 @@ class OnnxRuntimeBackend:
             self._options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
 
     def prepare(self, model: ModelProto) -> "PreparedSession":
-        with refusals(_is_refusal):
+        with refusals(_is_refusal), _locale_needed():
             session = self._session(model)
         if self._provider != _CPU:
             used = {part.ep_name for part in session.get_provider_graph_assignment_info()}
@@ -95,7 +97,7 @@ class PreparedSession:
 
     def run(self, inputs: list[Value]) -> list[Value]:
         named = dict(zip(self._input_names, inputs, strict=True))
-        with refusals(_is_refusal):
+        with refusals(_is_refusal), _locale_needed():
             if not self._fetches_raw:
                 feeds = {name: ort_values.to_feed(value) for name, value in named.items()}
                 return [as_value(output) for output in self._session.run(None, feeds)]
@@ -121,6 +123,17 @@ def find_provider(name: str) -> str:
         f"It has {', '.join(provider.removesuffix(_SUFFIX) for provider in available)}; "
         "install the onnxruntime package that holds yours."
     )
+
+
+@contextmanager
+def _locale_needed() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if found := re.search(r"Failed to construct locale with name:([^:]+)", str(error)):
+            cause = f"onnxruntime needs the locale {found[1]}, which this machine lacks"
+            raise MachineError(cause) from error
+        raise
 
 
 def _is_refusal(error: Exception) -> bool:

@@ -7,14 +7,13 @@ from math import exp, log
 import numpy as np
 
 from opcheck.dtypes import FLOAT32, DType
-from opcheck.errors import UnsupportedError
+from opcheck.errors import UnsupportedError, error_message
 from opcheck.records import Variant
 from opcheck.runner.backends.protocol import Backend
 from opcheck.runner.bench import timing
 from opcheck.runner.bench.enlarge import enlarged
 from opcheck.runner.bench.workloads import WORKLOADS
 from opcheck.runner.case import Case, DataSet
-from opcheck.runner.execute import error_message
 from opcheck.runner.judge import judge
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.randomness import judge_random

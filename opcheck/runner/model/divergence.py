@@ -13,12 +13,12 @@ from pathlib import Path
 from opcheck.records import Result, Variant
 from opcheck.runner.case import Case, DataSet
 from opcheck.runner.execute import in_variant
+from opcheck.runner.execution.executor import observe
 from opcheck.runner.model.graph import Graph, label
 from opcheck.runner.model.noise import Copies
 from opcheck.runner.model.request import Request
 from opcheck.runner.model.suite import GRAPH_OP, load, store
 from opcheck.runner.model.walk import walk
-from opcheck.runner.observe import observe
 from opcheck.runner.suites.protocol import Description
 from opcheck.runner.variants import Skipped
 

@@ -11,9 +11,9 @@ from opcheck import dtypes
 from opcheck.dtypes import Array
 from opcheck.errors import InvalidModelError
 from opcheck.runner.case import Allowance, Case, DataSet, Value
+from opcheck.runner.execution.executor import observe
 from opcheck.runner.judge import compare
 from opcheck.runner.model.graph import Graph
-from opcheck.runner.observe import observe
 from opcheck.runner.suites.protocol import Description
 from opcheck.runner.values import from_python
 

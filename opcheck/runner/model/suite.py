@@ -17,26 +17,24 @@ from onnx import ModelProto
 from opcheck.cache import cache_root, source_digest
 from opcheck.errors import InvalidModelError, UsageError
 from opcheck.files import write_bytes
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.case import Case, DataSet, Value
+from opcheck.runner.execution.witnesses import Witnesses
 from opcheck.runner.model.cases import WHOLE, pieces
 from opcheck.runner.model.draw import draw_inputs
 from opcheck.runner.model.files import read_inputs, read_model
 from opcheck.runner.model.graph import Graph
 from opcheck.runner.model.request import Request
-from opcheck.runner.pool import Pool
 from opcheck.runner.suites.describe import describe
 from opcheck.runner.suites.encoding import case_digest
-from opcheck.runner.suites.protocol import BadCaseError, Description, index_digest
+from opcheck.runner.suites.protocol import Description, index_digest
 from opcheck.runner.values import type_name
-from opcheck.runner.worker import Plan
 from opcheck.versions import package_version
 
 GRAPH_OP = "(graph)"  # the operator of a case of many nodes
 
 _INDEX = "index.json"
 _MOST_BYTES = (2 << 30) - (1 << 20)  # that a backend can be handed as one message
-_WITNESS, _WITNESS_SECONDS = "onnxruntime", 120
+_WITNESS_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -49,13 +47,16 @@ class ModelSuite:
     folder: Path
     model_path: Path
     model_digest: str
+    witnesses: str
 
     def load(self, name: str) -> Case:
         try:
             case: Case = load(self.folder / name)
         except (OSError, EOFError, pickle.UnpicklingError) as error:
             (self.folder / _INDEX).unlink(missing_ok=True)
-            raise BadCaseError(f"the cached case is damaged or gone ({error}). Run again.") from error
+            raise UsageError(
+                f"the model's cached cases were removed or damaged ({error}). Run again."
+            ) from error
         standing = next(description.standing for description in self.index if description.name == name)
         return replace(
             case, standing=standing, model=self._whole(case.model) if name == WHOLE else case.model
@@ -65,7 +66,7 @@ class ModelSuite:
         """The user's own file, less any output whose shape depends on rounding."""
         model, digest = read_model(self.model_path)
         if digest != self.model_digest:
-            raise BadCaseError(f"{self.model_path} changed during the run. Run again.")
+            raise UsageError(f"{self.model_path} changed during the run. Run again.")
         del model.graph.output[:]
         model.graph.output.extend(outline.graph.output)
         return model
@@ -117,27 +118,35 @@ def inputs_for(graph: Graph, request: Request) -> list[Value]:
 
 def open_model(request: Request, on_miss: Callable[[], None] = lambda: None) -> ModelSuite:
     """Walks through the model unless its cases are cached. Raises `UsageError`."""
+    with Witnesses(_WITNESS_SECONDS) as witnesses:
+        return _open(request, on_miss, witnesses)
+
+
+def _open(request: Request, on_miss: Callable[[], None], witnesses: Witnesses) -> ModelSuite:
+    installed = str(witnesses)  # first, so that their processes do not inherit the model
     model, model_digest = read_model(request.model)
     with blaming(request):
         graph = Graph(model)
         del model
         inputs = inputs_for(graph, request)
         content = _hash(model_digest, case_digest(Case("", ModelProto(), [DataSet(inputs, [])])))
-        key = _hash(content, request.seed, request.every_node, request.stand_in, _code_digest())
+        key = _hash(content, request.seed, request.every_node, request.stand_in, installed, _code_digest())
         folder = cache_root().absolute() / "suites" / "models" / key
         fed = [
             f"{info.name} {type_name(info.type)}{list(getattr(value, 'shape', ())) or ''}"
             for info, value in zip(graph.inputs, inputs, strict=True)
         ]
-        empty = ModelSuite(request.suite, "", [], {}, fed, folder, request.model.absolute(), model_digest)
+        empty = ModelSuite(
+            request.suite, "", [], {}, fed, folder, request.model.absolute(), model_digest, installed
+        )
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):
             if cached := _cached(empty):
                 return cached
             on_miss()
             suite = _build(empty, graph, inputs, request, content)
-            del graph, inputs  # before workers are forked
-            suite = _corroborated(suite)
+            del graph, inputs
+            suite = _corroborated(suite, witnesses)
             rows = list(map(asdict, suite.index))
             write_bytes(folder / _INDEX, json.dumps([rows, suite.notes]).encode())
             return suite
@@ -182,21 +191,15 @@ def _describe(case: Case, graph: Graph) -> Description:
     return describe(replace(case, model=outline, data_sets=[]))
 
 
-def _corroborated(suite: ModelSuite) -> ModelSuite:
+def _corroborated(suite: ModelSuite, witnesses: Witnesses) -> ModelSuite:
     """A node's expected values count toward a score once another runtime has given them too."""
-    nodes = [description for description in suite.index if description.op != GRAPH_OP]
-    if not nodes:
-        return suite
-    plan = Plan(suite, nodes, ["base"], [_WITNESS], BackendOptions(threads=1))
-    with Pool(plan, 1, _WITNESS_SECONDS) as pool:
-        pool.start()
-        agreed = {result.case for batch in pool.results() for result in batch if result.status == "pass"}
+    agreed = {d.name for d in suite.index if d.op != GRAPH_OP and witnesses.agree(suite.load(d.name))}
     index = [replace(d, standing="corroborated") if d.name in agreed else d for d in suite.index]
     return replace(suite, index=index)
 
 
 def _code_digest() -> str:
-    return _hash(*map(package_version, ("onnx", "onnxruntime", "numpy", "ml_dtypes")), source_digest())
+    return _hash(*map(package_version, ("onnx", "numpy", "ml_dtypes")), source_digest())
 
 
 def _hash(*parts: object) -> str:

@@ -22,6 +22,7 @@ class FolderSuite:
     name: str
     tree: Tree
     cases: dict[str, tuple[str, list[str]]]  # by name: the case's folder, and the files in it
+    witnesses: str = ""
 
     @cached_property
     def index(self) -> list[Description]:

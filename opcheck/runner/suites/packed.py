@@ -9,15 +9,17 @@ import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from functools import partial
 from io import BytesIO
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from opcheck.cache import cache_root, source_digest
+from opcheck.errors import UsageError
 from opcheck.files import write_bytes
-from opcheck.runner.suites.protocol import BadCaseError, Description, index_digest
+from opcheck.runner.suites.protocol import Description, index_digest
 
 if TYPE_CHECKING:
     from opcheck.runner.case import Case
@@ -26,54 +28,61 @@ _TRAILER = struct.Struct("<QI")
 _description_values = attrgetter(*(field.name for field in fields(Description)))
 
 
-@dataclass(frozen=True)
+@dataclass
 class PackedSuite:
     name: str
     digest: str
     index: list[Description]
     places: dict[str, list[int]]  # offset, size and checksum of each case
     source: Path | bytes  # the bytes themselves where the cache cannot be written
+    reopen: "Callable[[], PackedSuite]" = field(compare=False)
+    witnesses: str = ""
 
     def load(self, name: str) -> "Case":
+        """A file that is removed or damaged during a run is built again."""
         from opcheck.runner.suites.encoding import decode
 
-        offset, size, checksum = self.places[name]
-        try:
-            with _open(self.source) as file:
-                file.seek(offset)
-                blob = file.read(size)
-        except OSError as error:
-            raise BadCaseError(f"cannot read {error.filename}: {error.strerror}. Run again.") from error
-        if zlib.crc32(blob) != checksum:
-            raise BadCaseError("the cached suite changed during the run. Run again.")
+        if (blob := self._blob(name)) is None and (again := self.reopen()).digest == self.digest:
+            self.places, self.source = again.places, again.source
+            blob = self._blob(name)
+        if blob is None:
+            raise UsageError(f"the cached suite {self.name} changed during the run. Run again.")
         return decode(blob)
+
+    def _blob(self, name: str) -> bytes | None:
+        with suppress(OSError), _open(self.source) as file:
+            offset, size, checksum = self.places[name]
+            file.seek(offset)
+            if zlib.crc32(blob := file.read(size)) == checksum:
+                return blob
+        return None
 
 
 def cached_suite(name: str, key: str, build: Callable[[], Iterable["Case"]]) -> PackedSuite:
     """The cases that `build` gives, built only if no sound file for `key` is cached.
 
     `key` is a relative path that names all that the cases depend on, besides opcheck's own source.
-    Processes that ask together build once.
+    Processes that ask together build once. `build` must survive pickling, as the suite keeps it.
     """
-    if suite := find_cached(name, key):
+    if suite := find_cached(name, key, build):
         return suite
     path = _path(key)
     with _building(path):
-        if suite := find_cached(name, key):
+        if suite := find_cached(name, key, build):
             return suite
         data = _pack(build())
         with suppress(OSError):
             write_bytes(path, data)
-        return find_cached(name, key) or _read(name, data)
+        return find_cached(name, key, build) or _read(name, data, partial(cached_suite, name, key, build))
 
 
-def find_cached(name: str, key: str) -> PackedSuite | None:
+def find_cached(name: str, key: str, build: Callable[[], Iterable["Case"]]) -> PackedSuite | None:
     """The cached suite, unless it is missing or damaged."""
     path = _path(key)
     with suppress(OSError):
         os.utime(path)  # the cache drops what was used longest ago
     try:
-        return _read(name, path)
+        return _read(name, path, partial(cached_suite, name, key, build))
     except (OSError, ValueError):
         return None
 
@@ -119,7 +128,7 @@ def _open(source: Path | bytes) -> BinaryIO:
     return BytesIO(source) if isinstance(source, bytes) else source.open("rb", buffering=0)
 
 
-def _read(name: str, source: Path | bytes) -> PackedSuite:
+def _read(name: str, source: Path | bytes, reopen: Callable[[], PackedSuite]) -> PackedSuite:
     with _open(source) as file:
         end = file.seek(-_TRAILER.size, os.SEEK_END)
         index_offset, expected = _TRAILER.unpack(file.read())
@@ -130,4 +139,4 @@ def _read(name: str, source: Path | bytes) -> PackedSuite:
             raise ValueError("damaged")
         file.seek(index_offset)
         digest, rows, places = json.loads(file.read(end - index_offset))
-    return PackedSuite(name, digest, [Description(*row) for row in rows], places, source)
+    return PackedSuite(name, digest, [Description(*row) for row in rows], places, source, reopen)

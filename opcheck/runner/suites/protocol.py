@@ -56,6 +56,10 @@ class Suite(Protocol):
     def index(self) -> Sequence[Description]:
         """Every case, in a stable order, with distinct names."""
 
+    @property
+    def witnesses(self) -> str:
+        """The runtimes on this machine that decided some of the standings, if any did."""
+
     def load(self, name: str) -> "Case":
         """The case, stamped with its lowest IR version. Raises `BadCaseError`."""
 

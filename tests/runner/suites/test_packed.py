@@ -1,4 +1,5 @@
 import pickle
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -8,25 +9,29 @@ import pytest
 from opcheck.runner.case import DataSet
 from opcheck.runner.suites.encoding import case_digest
 from opcheck.runner.suites.packed import cached_suite
-from opcheck.runner.suites.protocol import BadCaseError
 from tests.runner.small_suites import X, neg_case
 
 ODD_VALUES = [None, [X, X[:0]], {"é": X[0]}, {3: np.array("a", object)}, np.array([["a", ""]], object)]
 
 
+BUILDS = []
+
+
+def build():
+    BUILDS.append(1)
+    yield neg_case("test_a")
+    data_sets = [DataSet(ODD_VALUES, [X], [np.abs(X)])]
+    yield replace(neg_case("test_b", standing="self-only", rtol=0.5), data_sets=data_sets)
+
+
 @pytest.fixture
 def builds():
-    return []
+    BUILDS.clear()
+    return BUILDS
 
 
 @pytest.fixture
 def open_small(own_cache, builds):
-    def build():
-        builds.append(1)
-        yield neg_case("test_a")
-        data_sets = [DataSet(ODD_VALUES, [X], [np.abs(X)])]
-        yield replace(neg_case("test_b", standing="self-only", rtol=0.5), data_sets=data_sets)
-
     return lambda: cached_suite("small", "small", build)
 
 
@@ -58,11 +63,14 @@ def test_a_damaged_file_is_built_again(open_small, builds, damage):
     assert len(builds) == 2
 
 
-def test_damage_during_a_run_blames_the_case(open_small):
+@pytest.mark.parametrize("removed", [True, False])
+def test_a_file_that_is_lost_during_a_run_is_built_again(open_small, builds, removed):
     suite = open_small()
     suite.source.write_bytes(suite.source.read_bytes().replace(X.tobytes(), (X + 1).tobytes()))
-    with pytest.raises(BadCaseError, match="changed during the run"):
-        suite.load("test_a")
+    if removed:
+        shutil.rmtree(suite.source.parent)
+    assert suite.load("test_a").data_sets[0].inputs[0].tolist() == X.tolist()
+    assert (suite.load("test_b").name, len(builds)) == ("test_b", 2)
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(open_small, own_cache):

@@ -12,15 +12,18 @@ import threading
 from collections.abc import Collection, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from opcheck.cache import source_digest
 from opcheck.domains import is_onnx_domain, selecting_names
 from opcheck.plugin_loader import plugins_digest
 from opcheck.runner.case import Case
+from opcheck.runner.execution.processes import context
+from opcheck.runner.execution.witnesses import Witnesses
 from opcheck.runner.suites import DEFAULT_SEED, MATRIX
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declarations, declare
+from opcheck.runner.suites.matrix.standings import is_shipped
 from opcheck.runner.suites.packed import PackedSuite, cached_suite, find_cached
 from opcheck.runner.suites.protocol import Description
 from opcheck.versions import package_version
@@ -38,6 +41,7 @@ class MatrixSuite:
     digest: str
     index: list[Description]
     parts: dict[str, PackedSuite]  # by case name
+    witnesses: str
 
     def load(self, name: str) -> Case:
         return self.parts[name].load(name)
@@ -51,21 +55,23 @@ def open_matrix(ops: Collection[str] | None = None, seed: int = DEFAULT_SEED, jo
         for operator in declarations()
         if ops is None or not wanted.isdisjoint(map(str.lower, selecting_names(*operator)))
     )
-    found = {operator: find_cached(MATRIX, _key(operator, seed)) for operator in operators}
+    witnesses = ""
+    if not all(is_shipped(*operator) for operator in operators):
+        with Witnesses() as installed:
+            witnesses = str(installed)
+    keys = {operator: _key(operator, seed, witnesses) for operator in operators}
+    found = {op: find_cached(MATRIX, key, partial(_generate, op, seed)) for op, key in keys.items()}
     missing = [operator for operator, part in found.items() if part is None]
     if len(missing) > _WORTH_A_NOTICE:
         print(f"Generating the cases of {len(missing)} operators. They are cached.", file=sys.stderr)
     if (workers := min(jobs, len(missing))) > 1:
-        from opcheck.runner.pool import start_method
-
-        with ProcessPoolExecutor(
-            workers, multiprocessing.get_context(start_method()), _end_with_parent
-        ) as pool:
-            keys = [_key(operator, seed) for operator in missing]
-            found |= zip(missing, pool.map(_part, missing, keys, [seed] * len(missing)), strict=True)
-    parts = [part or _part(operator, _key(operator, seed), seed) for operator, part in found.items()]
+        with ProcessPoolExecutor(workers, context(), _end_with_parent) as pool:
+            made = pool.map(_part, missing, map(keys.get, missing), [seed] * len(missing))
+            found |= zip(missing, made, strict=True)
+    parts = [part or _part(operator, keys[operator], seed) for operator, part in found.items()]
     index = [description for part in parts for description in part.index]
-    return MatrixSuite(MATRIX, _digest(seed), index, {name: part for part in parts for name in part.places})
+    by_name = {name: part for part in parts for name in part.places}
+    return MatrixSuite(MATRIX, _digest(seed), index, by_name, witnesses)
 
 
 def _end_with_parent() -> None:
@@ -82,9 +88,13 @@ def _end_with_parent() -> None:
 
 
 def _part(operator: Operator, key: str, seed: int) -> PackedSuite:
-    from opcheck.runner.suites.matrix.generate import generate
+    return cached_suite(MATRIX, key, partial(_generate, operator, seed))
 
-    return cached_suite(MATRIX, key, lambda: generate(*operator, seed))
+
+def _generate(operator: Operator, seed: int) -> list[Case]:
+    from opcheck.runner.suites.matrix.generate import generate  # which loads the oracle
+
+    return generate(*operator, seed)
 
 
 def _digest(seed: int) -> str:
@@ -94,14 +104,14 @@ def _digest(seed: int) -> str:
 
 @cache
 def _shared_key(seed: int) -> str:
-    packages = map(package_version, ("onnx", "onnxruntime", "numpy", "ml_dtypes"))
+    packages = map(package_version, ("onnx", "numpy", "ml_dtypes"))
     return _hash([str(seed), *packages])
 
 
-def _key(operator: Operator, seed: int) -> str:
+def _key(operator: Operator, seed: int, witnesses: str) -> str:
     domain, op = operator
     # An edited plugin costs none of ONNX's own cases.
-    own = [] if is_onnx_domain(domain) else [plugins_digest()]
+    own = [] if is_onnx_domain(domain) else [plugins_digest(), "" if is_shipped(domain, op) else witnesses]
     return f"matrix-{_shared_key(seed)}/{op}-{_hash([domain, *own])}"
 
 

@@ -1,38 +1,32 @@
 """Makes one operator's cases: planned, given expected values by the oracle, checked, and corroborated."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 from onnx import ModelProto, checker
 
-from opcheck import dtypes
-from opcheck.dtypes import DType
+from opcheck.errors import error_message
 from opcheck.runner.case import SAME_SIGN, Allowance, Case, DataSet, Value
-from opcheck.runner.execute import error_message
 from opcheck.runner.oracle import UndecidedError, expect
-from opcheck.runner.suites.matrix import models, plan, witnesses
+from opcheck.runner.suites.matrix import models, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declarations
 
 _REDRAWS = 4
-_WIDELY_IMPLEMENTED = (dtypes.FLOAT32, dtypes.INT64, dtypes.FLOAT64, dtypes.INT32)
-_WITNESS_ATTEMPTS = 4  # dtypes tried for one group
 
 
 def generate(domain: str, op: str, seed: int) -> list[Case]:
     """Every case of an operator, with its standing."""
-    groups: dict[Hashable, list[tuple[Draft, Case]]] = defaultdict(list)
-    cases = {}
-    for draft in drafts(domain, op, seed):
-        cases[draft.name] = case = case_of(draft, seed)
-        if case.data_sets:
-            groups[_group(draft)].append((draft, case))
-    for members in groups.values():
-        if any(map(witnesses.agrees, _representatives(members))):
-            cases |= {case.name: replace(case, standing="corroborated") for _, case in members}
+    members = [(draft, case_of(draft, seed)) for draft in drafts(domain, op, seed)]
+    backed = standings.corroborated_groups(domain, op, members)
+    cases = {
+        draft.name: replace(case, standing="corroborated")
+        if case.data_sets and standings.group_of(draft) in backed
+        else case
+        for draft, case in members
+    }
     return list(cases.values())
 
 
@@ -82,21 +76,3 @@ def _with_signed_zeros(data_set: DataSet) -> DataSet:
 
     allowances = data_set.allowances or [None] * len(data_set.outputs)
     return replace(data_set, allowances=list(map(mark, data_set.outputs, allowances)))
-
-
-def _group(draft: Draft) -> Hashable:
-    """Cases that share a version, arguments and options, and so the code that gave their expected values."""
-    options = [(choice.name, label) for choice, label in draft.made if choice.kind in ("option", "crossed")]
-    chosen = frozenset(pick for pick in options if pick[0] in draft.picks)
-    arguments = map(frozenset, (draft.attributes, draft.inputs, draft.outputs))
-    return draft.version, chosen, *arguments, *(node.op_type for node in draft.nodes_before)
-
-
-def _representatives(members: list[tuple[Draft, Case]]) -> list[Case]:
-    """A few cases in different dtypes. Special ones speak for a group only if it has no other."""
-    usual = [member for member in members if not {"shape", "values"} & member[0].picks.keys()]
-    by_dtype: dict[DType, Case] = {}
-    for draft, case in sorted(usual or members, key=lambda member: len(member[0].picks)):
-        by_dtype.setdefault(draft.dtype, case)
-    order = [dtype for dtype in dict.fromkeys([*_WIDELY_IMPLEMENTED, *by_dtype]) if dtype in by_dtype]
-    return [by_dtype[dtype] for dtype in order[:_WITNESS_ATTEMPTS]]

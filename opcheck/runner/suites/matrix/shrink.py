@@ -1,24 +1,23 @@
 """Reduces a failing generated case for as long as it still fails the same way."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto
 
 from opcheck.records import Result
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.case import Case, Value
-from opcheck.runner.pool import Pool
+from opcheck.runner.execution.executor import Executor
+from opcheck.runner.execution.witnesses import Witnesses
 from opcheck.runner.suites.describe import describe
-from opcheck.runner.suites.matrix import generate, models, plan, witnesses
+from opcheck.runner.suites.matrix import generate, models, plan
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declarations
-from opcheck.runner.suites.protocol import Description
-from opcheck.runner.worker import Plan
+from opcheck.runner.suites.matrix.standings import is_backed
 
 _MOST_ROUNDS = 24
 
@@ -36,11 +35,12 @@ def shrink(case: Case, failure: Result, seed: int, timeout: float = 60) -> Case:
         if found is None:
             break
         case, draft = replace(found, standing=case.standing), plainer[found.name]
-    for _ in range(_MOST_ROUNDS):
-        found = _first_alike([*_smaller(case, draft), *_simpler(case, draft)], failure, timeout)
-        if found is None:
-            break
-        case = replace(found, name=f"{draft.name}_shrunk")
+    with Witnesses() as witnesses:
+        for _ in range(_MOST_ROUNDS):
+            candidates = [*_smaller(case, draft, witnesses), *_simpler(case, draft, witnesses)]
+            if (found := _first_alike(candidates, failure, timeout)) is None:
+                break
+            case = replace(found, name=f"{draft.name}_shrunk")
     return case
 
 
@@ -52,7 +52,7 @@ def _with_one_default(draft: Draft, seed: int) -> Iterator[Draft]:
             yield plainer
 
 
-def _smaller(case: Case, draft: Draft) -> Iterator[Case]:
+def _smaller(case: Case, draft: Draft, witnesses: Witnesses) -> Iterator[Case]:
     """Keeps a part of one axis, or of all the axes of one length, since those often belong together."""
     inputs: list[Any] = case.data_sets[0].inputs
     axes = [(i, axis) for i, x in enumerate(inputs) if isinstance(x, np.ndarray) for axis in range(x.ndim)]
@@ -69,11 +69,11 @@ def _smaller(case: Case, draft: Draft) -> Iterator[Case]:
                 for i, axis in group:
                     cut[i] = cut[i].take(range(start, stop), axis)
                 smaller = _with_inputs(case, draft, cut)
-                if smaller and (_is_part_of(smaller, case, start) or witnesses.agrees(smaller)):
+                if smaller and (_is_part_of(smaller, case, start) or is_backed(smaller, witnesses)):
                     yield smaller
 
 
-def _simpler(case: Case, draft: Draft) -> Iterator[Case]:
+def _simpler(case: Case, draft: Draft, witnesses: Witnesses) -> Iterator[Case]:
     """Rounds one input's values, unless that makes ties or zeros, which an operator may not decide."""
     inputs = case.data_sets[0].inputs
     for position, values in enumerate(inputs):
@@ -85,7 +85,7 @@ def _simpler(case: Case, draft: Draft) -> Iterator[Case]:
             as_varied = np.unique(np.append(rounded, 0)).size == np.unique(np.append(values, 0)).size
             if as_varied and rounded.tobytes() != values.tobytes():
                 simpler = _with_inputs(case, draft, [*inputs[:position], rounded, *inputs[position + 1 :]])
-                if simpler and witnesses.agrees(simpler):
+                if simpler and is_backed(simpler, witnesses):
                     yield simpler
 
 
@@ -116,29 +116,17 @@ def _is_part_of(smaller: Case, case: Case, start: int) -> bool:
     return True
 
 
-@dataclass(frozen=True)
-class _Candidates:
-    """A `Suite` whose cases are named by their position."""
-
-    cases: Sequence[Case]
-    index: list[Description]
-    name: str = ""
-    digest: str = ""
-
-    def load(self, name: str) -> Case:
-        return self.cases[int(name)]
-
-
 def _first_alike(cases: list[Case], failure: Result, timeout: float) -> Case | None:
     cases = [case for case in cases if case.data_sets]
     if not cases:
         return None
-    suite = _Candidates(cases, [replace(describe(case), name=str(i)) for i, case in enumerate(cases)])
-    with Pool(
-        Plan(suite, suite.index, [failure.variant], [failure.backend], BackendOptions()), 1, timeout
-    ) as pool:
-        pool.start()
-        alike = [int(r.case) for batch in pool.results() for r in batch if _manner(r) == _manner(failure)]
+    named = {str(position): case for position, case in enumerate(cases)}
+    index = [replace(describe(case), name=name) for name, case in named.items()]
+    with (
+        Executor(timeout) as executor,
+        executor.spread(index, named.__getitem__, [failure.backend], [failure.variant]) as (_, batches),
+    ):
+        alike = [int(r.case) for batch in batches for r in batch if _manner(r) == _manner(failure)]
     return cases[min(alike)] if alike else None
 
 

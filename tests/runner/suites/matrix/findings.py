@@ -10,8 +10,8 @@ from opcheck.records import Result
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.execute import run_case
+from opcheck.runner.execution.executor import observe
 from opcheck.runner.expectations import allows, read_expectations
-from opcheck.runner.observe import observe
 from opcheck.runner.suites.describe import describe
 
 DOCS = Path(__file__).parents[4] / "docs"

@@ -10,7 +10,7 @@ from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.execute import run_case
 from opcheck.runner.expectations import allows
 from opcheck.runner.suites.describe import describe
-from opcheck.runner.suites.matrix import generate, plan
+from opcheck.runner.suites.matrix import generate, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
 from opcheck.runner.suites.matrix.registry import declarations
 from tests.runner.suites.matrix.findings import DOCS, EXPECTED, on_the_named_version, outcome
@@ -45,18 +45,24 @@ def test_every_cell_has_a_valid_case_or_is_listed_in_the_docs():
 
 @pytest.fixture(scope="module")
 def all_drafts():
-    """Every name, and a seeded sample of the drafts."""
-    rng, names, sample = np.random.default_rng(0), [], []
+    """Every name, a seeded sample of the drafts, and every group."""
+    rng, names, sample, groups = np.random.default_rng(0), [], [], set()
     for operator in onnx_operators():
         for draft in generate.drafts(*operator, 1):
             names.append(draft.name)
+            groups.add((draft.op, standings.group_of(draft)))
             if rng.random() < 0.03:
                 sample.append(draft)
-    return names, sample
+    return names, sample, groups
+
+
+def test_the_table_of_standings_knows_every_group(all_drafts):
+    known = {(op, g) for op, entry in standings.table().items() for g in " ".join(entry.values()).split()}
+    assert {op for op, _ in all_drafts[2] - known} == set(), "run `make standings OPS=...`"
 
 
 def test_names_are_distinct_and_fit_any_file_system(all_drafts):
-    names, _ = all_drafts
+    names = all_drafts[0]
     assert len(set(names)) == len(names)
     assert [name for name in names if not re.fullmatch(r"test_[a-z0-9_]{1,245}", name)] == []
 

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from opcheck.runner.backends.reference import ReferenceBackend
+from opcheck.runner.execution import witnesses
+from opcheck.runner.execution.executor import observe
 from opcheck.runner.judge import judge
-from opcheck.runner.observe import observe
 from opcheck.runner.selection import Selection, choose
 from opcheck.runner.suites.describe import describe
-from opcheck.runner.suites.matrix import generate, open_matrix, plan, witnesses
+from opcheck.runner.suites.matrix import generate, open_matrix, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
 from opcheck.runner.suites.matrix.shrink import shrink
 
@@ -50,7 +51,8 @@ def test_a_witness_does_not_agree_with_wrong_values():
     case = load("Neg", "test_neg_v13_float32")
     assert case.standing == "corroborated"
     case.data_sets[0].outputs[0] = case.data_sets[0].inputs[0]
-    assert not witnesses.agrees(case)
+    with witnesses.Witnesses() as installed:
+        assert not standings.is_backed(case, installed)
 
 
 def test_an_old_form_that_no_runtime_gets_right_is_corroborated_by_its_restatement():
@@ -64,13 +66,25 @@ def test_what_both_witnesses_get_wrong_is_self_only():
 
 def test_a_witness_that_crashes_is_replaced(monkeypatch):
     case = load("Neg", "test_neg_v13_float32")
-    witnesses._session.cache_clear()
     monkeypatch.setattr(ReferenceBackend, "prepare", lambda *_: os._exit(9))
-    monkeypatch.setattr(witnesses, "WITNESSES", ("reference", "onnxruntime"))
-    try:
-        assert witnesses.agrees(case)
-    finally:
-        witnesses._session.cache_clear()
+    with witnesses.Witnesses() as installed:
+        assert not installed.agree(case, ("reference",))
+        assert installed.agree(case, ("reference", "onnxruntime"))
+
+
+@pytest.mark.parametrize("op", ["Xor", "Loop", "GlobalLpPool", "Upsample"])
+def test_the_table_of_standings_is_what_the_witnesses_say(op):
+    members = [(draft, generate.case_of(draft, 0)) for draft in generate.drafts("", op, 0)]
+    with witnesses.Witnesses() as installed:
+        agreed = standings.ask(installed, members)
+    listed = standings.corroborated_groups("", op, [])
+    assert agreed == {group: group in listed for group in agreed}
+
+
+def test_standings_of_shipped_operators_need_no_witness(own_cache, monkeypatch):
+    monkeypatch.setattr(witnesses, "WITNESSES", {})
+    suite = open_matrix(["Xor"])
+    assert ({case.standing for case in suite.index}, suite.witnesses) == ({"corroborated"}, "")
 
 
 def test_a_case_that_cannot_be_made_stays_with_its_cause():

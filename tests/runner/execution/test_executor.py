@@ -66,28 +66,7 @@ def test_each_fault_costs_one_case_and_gets_its_own_status():
     assert failures["segfault"].stderr.startswith("last words")
     assert failures["raise"].stderr.startswith("about to raise")
     assert failures["wrong"].stderr == ""
-
-
-SECOND_CASE_CRASHES = """
-import os
-from opcheck import backend
-
-seen = []
-
-def prepare(model, device="CPU"):
-    if seen:
-        os.abort()
-    seen.append(model)
-    return backend.prepare(model)
-"""
-
-
-def test_a_crash_that_does_not_repeat_in_a_fresh_process_says_so():
-    faulty_suite("good", "good")
-    Path("damaged.py").write_text(SECOND_CASE_CRASHES)
-    first, second = run(["py:damaged"]).results
-    assert (first.status, second.status) == ("pass", "crash")
-    assert "(Aborted), but not in a fresh process" in second.message
+    assert not any(result.damage for result in finished.results)
 
 
 def test_workers_also_run_under_spawn(monkeypatch):

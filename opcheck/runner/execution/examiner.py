@@ -1,0 +1,143 @@
+"""Makes sure that a failure is the case's own, and not the work of earlier cases in the same process.
+
+A fresh process for each failure would cost more than the rest of a run. So failures wait, and many are run
+again in one fresh process, last first: whatever spoilt a case before now comes after it.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from opcheck.records import Result
+from opcheck.runner.execution.host import Host
+
+Verdicts = list[tuple[int, Result]]  # by the number of the unit
+
+_WENT_WRONG = ("fail", "error", "crash", "timeout")
+_LEAST_WAIT = 5  # seconds
+_WAIT_PER_OPENING = 30  # so that opening the backend again takes a small share of the run
+_NOT_AGAIN = ", but not when it was run again: the fault comes and goes"
+_KILLED = "killed by SIGKILL"
+
+
+@dataclass(frozen=True)
+class _Trial:
+    unit: int
+    result: Result
+    history: list[int]  # the units that its process ran, then and later
+    earlier: int  # how many of them came before it
+
+    @property
+    def went_wrong(self) -> bool:
+        return self.result.status in _WENT_WRONG and (self.result.phase != "load" or self.never_began)
+
+    @property
+    def never_began(self) -> bool:
+        """Its process was already dead or stuck."""
+        return self.result.phase == "load" and self.result.status in ("crash", "timeout")
+
+
+class Examiner:
+    """For one backend in one worker. `attempt` runs a unit on the host, and judges it."""
+
+    def __init__(self, host: Host, attempt: Callable[[int], Result]) -> None:
+        self._host, self._attempt = host, attempt
+        self._history: list[int] = []
+        self._waiting: list[_Trial] = []
+        self._due = 0.0
+        self._last_pass: int | None = None
+        self._damages = False  # the backend has been shown to spoil its process
+
+    def examine(self, unit: int) -> Verdicts:
+        """The verdicts that are now certain: this unit's, earlier ones', or none."""
+        first = self._try(unit)
+        verdicts: Verdicts = []
+        if not first.went_wrong or not (first.earlier or first.never_began or _was_killed(first)):
+            verdicts = [(unit, first.result)]
+        elif self._damages or not self._host.is_running:
+            verdicts = self._decide([(first, self._alone(unit))])
+        else:
+            if not self._waiting:
+                wait = max(_LEAST_WAIT, _WAIT_PER_OPENING * self._host.seconds_to_open)
+                self._due = time.monotonic() + wait
+            self._waiting.append(first)
+        return verdicts + (self.settle() if self._waiting and time.monotonic() > self._due else [])
+
+    def settle(self) -> Verdicts:
+        """The verdicts on all the failures that wait."""
+        waiting, self._waiting = self._waiting[::-1], []
+        if not waiting:
+            return []
+        self._host.close()
+        pairs = [(first, self._try(first.unit)) for first in waiting]
+        # One of the failures may have spoilt this process too. Then a case that passed no longer does.
+        spoilt = self._last_pass is not None and self._try(self._last_pass).went_wrong
+        spoilt = spoilt or self._damages or any(not second.went_wrong for _, second in pairs)
+        for position, (first, second) in enumerate(pairs):
+            if (
+                second.went_wrong
+                and second.earlier
+                and (spoilt or second.result.status != first.result.status)
+            ):
+                pairs[position] = first, self._alone(first.unit)
+        return self._decide(pairs)
+
+    def _try(self, unit: int) -> _Trial:
+        if not self._host.is_running:
+            self._history = []
+        result = self._attempt(unit)
+        self._history.append(unit)
+        if result.status == "pass":
+            self._last_pass = unit
+        return _Trial(unit, result, self._history, len(self._history) - 1)
+
+    def _alone(self, unit: int) -> _Trial:
+        """Its own verdict: a pass in any process, or whatever a fresh one gives."""
+        if not (trial := self._try(unit)).went_wrong or not trial.earlier:
+            return trial
+        self._host.close()
+        return self._try(unit)
+
+    def _decide(self, pairs: list[tuple[_Trial, _Trial]]) -> Verdicts:
+        """Each pair is a failure and its second trial. The first of the list is the latest."""
+        recovered = next((first for first, second in pairs if not second.went_wrong), None)
+        if recovered and recovered.earlier and not self._damages:
+            self._damages = self._is_damage(recovered)
+        return [(first.unit, self._verdict(first, second)) for first, second in pairs]
+
+    def _verdict(self, first: _Trial, second: _Trial) -> Result:
+        before, after = first.result, second.result
+        if second.never_began:
+            return replace(after, phase="prepare")
+        if before.status != after.status and (
+            self._damages or (first.never_began and not _was_killed(first))
+        ):
+            return replace(after, damage=f"{before.status}: {before.message}")
+        if second.went_wrong or _was_killed(first):  # by the machine, since nothing makes it happen again
+            return after
+        return replace(before, message=before.message + _NOT_AGAIN)
+
+    def _is_damage(self, trial: _Trial) -> bool:
+        """Whether it goes wrong each time after the same cases and never alone, unlike a fault of chance."""
+        for _ in range(2):
+            self._host.close()
+            if self._try(trial.unit).went_wrong or not self._repeats(trial):
+                return False
+        self._host.close()
+        return True
+
+    def _repeats(self, trial: _Trial) -> bool:
+        units = trial.history[: trial.earlier + 1]
+        slack = len(units) // 8  # leaked memory runs out a little sooner or later each time
+        self._host.close()
+        for count, unit in enumerate(units + units[:slack], start=1):
+            alike = self._try(unit).result.status == trial.result.status
+            if not self._host.is_running or (alike and count == len(units)):
+                return alike and count >= len(units) - slack
+        return False
+
+
+def _was_killed(trial: _Trial) -> bool:
+    return trial.result.status == "crash" and trial.result.message.startswith(_KILLED)

@@ -1,0 +1,89 @@
+"""The one way to run cases on backends: cases in, observations out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Self
+
+from opcheck.records import Result, Variant
+from opcheck.runner.backends.protocol import BackendOptions
+from opcheck.runner.case import Case
+from opcheck.runner.execute import Observation, judged
+from opcheck.runner.execution.host import Host, Setup
+from opcheck.runner.execution.pool import Pool
+from opcheck.runner.execution.processes import guarded_folder
+from opcheck.runner.execution.worker import Work
+from opcheck.runner.suites.describe import describe
+from opcheck.runner.suites.protocol import Description
+
+DEFAULT_TIMEOUT = 60.0
+
+
+class Executor:
+    """A context manager. All the processes that it starts end with it, as do their temporary files."""
+
+    def __init__(self, timeout: float = DEFAULT_TIMEOUT, options: BackendOptions | None = None) -> None:
+        self._timeout, self._options = timeout, options or BackendOptions()
+        self._hosts: dict[str, Host] = {}
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._setup = Setup(self._options, self._timeout, self._stack.enter_context(guarded_folder()))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def versions(self, backend: str) -> dict[str, str]:
+        """Opens the backend. Raises `UsageError` if it cannot run here."""
+        return self._host(backend).versions()
+
+    def observe(
+        self,
+        case: Case,
+        backend: str,
+        description: Description | None = None,
+        variant: Variant = "base",
+        *,
+        fresh: bool = False,
+    ) -> Observation:
+        """Runs one case, which is already in its variant, at once. `fresh` gives it a process of its own."""
+        host = self._host(backend)
+        if fresh:
+            host.close()
+        versions = host.versions()
+        if (answer := host.ask(case, with_sources=fresh)).phase == "load":  # an earlier case had killed it
+            answer = host.ask(case, with_sources=fresh)
+        seen = judged(case, description or describe(case), variant, backend, answer)
+        return replace(seen, versions=versions)
+
+    @contextmanager
+    def spread(
+        self,
+        cases: Sequence[Description],
+        load: Callable[[str], Case],
+        backends: Sequence[str],
+        variants: Sequence[Variant] = ("base",),
+        jobs: int = 1,
+    ) -> Iterator[tuple[dict[str, str], Iterator[list[Result]]]]:
+        """Runs many cases on `jobs` workers. Gives the backends' versions, and results as they finish."""
+        with Pool(Work(cases, load, variants, backends), self._setup, jobs) as pool:
+            yield pool.start(), pool.results()
+
+    def _host(self, backend: str) -> Host:
+        if backend not in self._hosts:
+            self._hosts[backend] = Host(backend, self._setup)
+            self._stack.callback(self._hosts[backend].close)
+        return self._hosts[backend]
+
+
+def observe(
+    case: Case,
+    description: Description,
+    backend: str,
+    variant: Variant = "base",
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Observation:
+    """Runs one case, which is already in its variant, with an executor of its own."""
+    with Executor(timeout) as executor:
+        return executor.observe(case, backend, description, variant, fresh=True)

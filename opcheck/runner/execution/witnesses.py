@@ -1,0 +1,38 @@
+"""The independent runtimes that can back the oracle's expected values."""
+
+from contextlib import suppress
+
+from opcheck.errors import UsageError
+from opcheck.runner.backends.protocol import BackendOptions
+from opcheck.runner.case import Case
+from opcheck.runner.execution.executor import Executor
+from opcheck.runner.suites.protocol import Description
+
+# By backend, the package whose version it has. Both run an operator's function body if they have no kernel.
+WITNESSES = {"onnxruntime": "onnxruntime", "reference": "onnx"}
+
+
+class Witnesses(Executor):
+    """Those that are installed."""
+
+    def __init__(self, timeout: float = 120) -> None:
+        super().__init__(timeout, BackendOptions(threads=1))
+        self._installed: dict[str, str] | None = None
+
+    @property
+    def installed(self) -> dict[str, str]:
+        """Their versions, by backend."""
+        if self._installed is None:
+            self._installed = {}
+            for name, package in WITNESSES.items():
+                with suppress(UsageError):
+                    self._installed[name] = self.versions(name)[package]
+        return self._installed
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {version}" for name, version in self.installed.items())
+
+    def agree(self, case: Case, among: tuple[str, ...] = tuple(WITNESSES)) -> bool:
+        """Whether one of them gives the case's expected values."""
+        asked = (name for name in among if name in self.installed)
+        return any(self.observe(case, name, Description("", "")).result.status == "pass" for name in asked)

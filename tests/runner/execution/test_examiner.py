@@ -1,0 +1,88 @@
+from pathlib import Path
+
+import pytest
+
+from tests.runner.execution.support import backend, run, statuses
+from tests.runner.small_suites import faulty_suite
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+WRONG = "\nif name == 'wrong':\n    return [x]"
+
+
+@pytest.mark.parametrize(
+    ("body", "seen"),
+    [
+        (
+            "resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))\n"
+            "state.extend(os.open(os.devnull, os.O_RDONLY) for _ in range(50))",
+            "error: OSError",
+        ),
+        ("state.append(x)\nif len(state) > 4:\n    raise MemoryError", "error: MemoryError"),
+        ("state.append(x)\nif len(state) > 4:\n    os.kill(os.getpid(), signal.SIGKILL)", "crash: killed"),
+        ("state.append(x)\nif len(state) > 4:\n    os.abort()", "crash: killed by SIGABRT"),
+        ("state.append(x)\nif len(state) > 4:\n    return [x * 2]", "fail: output y"),
+    ],
+)
+def test_a_backend_that_wears_its_process_out_keeps_its_true_verdicts(body, seen):
+    names = ["wrong" if number % 5 == 3 else "good" for number in range(24)]
+    faulty_suite(*names)
+    finished = run(backend(body + WRONG))
+    assert statuses(finished) == ["fail" if name == "wrong" else "pass" for name in names]
+    assert any(result.damage.startswith(seen) for result in finished.results)
+
+
+def test_a_failure_that_spoils_the_process_is_charged_alone():
+    faulty_suite("good", "spoil", "good", "good", "spoil")
+    spoiling = backend("""
+        if name == "spoil":
+            state.append(x)
+        if state:
+            raise RuntimeError("lost the device")
+    """)
+    finished = run(spoiling)
+    assert statuses(finished) == ["pass", "error", "pass", "pass", "error"]
+    assert [bool(result.damage) for result in finished.results] == [False, False, True, True, False]
+
+
+def test_a_case_that_passes_may_spoil_only_some_others():
+    faulty_suite("spoil", "good", "victim", "good")
+    finished = run(backend("state.append(name)\nif name == 'victim' and 'spoil' in state:\n    return [x]"))
+    assert (set(statuses(finished)), finished.results[2].damage[:5]) == ({"pass"}, "fail:")
+
+
+def test_a_hang_that_an_earlier_case_caused_is_not_the_cases_own():
+    faulty_suite("lock", "good")
+    finished = run(backend("time.sleep(60 * ('lock' in state))\nstate.append(name)"), timeout=0.5)
+    assert (statuses(finished), finished.results[1].damage[:8]) == (["pass", "pass"], "timeout:")
+
+
+@pytest.mark.parametrize("words", ["misaligned address", "unspecified launch failure"])
+def test_a_sticky_fault_of_a_gpu_costs_one_case(words):
+    faulty_suite("good", "fault", "good", "good")
+    sticky = backend(f"state.append(name)\nif 'fault' in state:\n    raise RuntimeError({words!r})")
+    finished = run(sticky)
+    assert statuses(finished) == ["pass", "error", "pass", "pass"]
+    assert not any(result.damage for result in finished.results)
+
+
+@pytest.mark.parametrize(("fault", "status"), [("return [x]", "fail"), ("os.abort()", "crash")])
+def test_a_fault_that_comes_and_goes_is_not_excused(fault, status):
+    faulty_suite("good", "flaky", "good")
+    finished = run(backend(f"if name == 'flaky' and once('seen'):\n    {fault}"))
+    assert statuses(finished) == ["pass", status, "pass"]
+    assert finished.results[1].message.endswith("the fault comes and goes")
+
+
+@pytest.mark.parametrize("victim", ["os.getpid()", "os.getppid()"])
+def test_a_process_that_is_killed_from_outside_costs_no_verdict(victim):
+    faulty_suite("unlucky", "good", "good")
+    unlucky = backend(f"if once('seen'):\n    os.kill({victim}, signal.SIGKILL)")
+    assert statuses(run(unlucky)) == ["pass"] * 3
+
+
+def test_many_failures_are_confirmed_in_one_more_process():
+    faulty_suite("good", *["wrong"] * 20)
+    finished = run(backend("with open('pids', 'a') as file: print(os.getpid(), file=file)" + WRONG))
+    assert statuses(finished) == ["pass"] + ["fail"] * 20
+    assert len(set(Path("pids").read_text().split())) == 2
