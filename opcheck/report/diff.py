@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from opcheck.digests import content_changed, of_first_release
 from opcheck.errors import UsageError
 from opcheck.records import Result, Run
 
@@ -25,6 +26,7 @@ class Change:
     kind: Kind
     old: Result | None
     new: Result | None
+    content_changed: bool = False  # the case itself is not the one that it was
 
     @property
     def result(self) -> Result:
@@ -37,6 +39,11 @@ class Change:
     def transition(self) -> str:
         """Such as "pass -> fail"."""
         return " -> ".join(result.status for result in (self.old, self.new) if result)
+
+    @property
+    def mark(self) -> str:
+        """Warns that a regression may come from the case, and not from the backend."""
+        return "case changed" if self.content_changed and self.kind == "regression" else ""
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,7 @@ def compare(
     before = _side(old_label, old, [pair[0] for pair in pairs])
     after = _side(new_label, new, [pair[1] for pair in pairs])
 
+    same_suite = old.header.suite == new.header.suite
     changes: list[Change] = []
     unchanged = uncompared = shared = 0
     for old_backend, new_backend in pairs:
@@ -90,8 +98,8 @@ def compare(
                 new if was else old, old if was else new, key[1]
             ):
                 uncompared += 1
-            elif kind := _classify(was, now):
-                changes.append(Change(kind, was, now))
+            elif change := _change(was, now, same_suite):
+                changes.append(change)
             else:
                 unchanged += 1
     if not shared:
@@ -134,17 +142,27 @@ def _absence_is_the_suites(lacking: Run, having: Run, variant: str) -> bool:
     return lacking.complete and asked_for_it and not header.shard and variant in header.variants
 
 
-def _classify(old: Result | None, new: Result | None) -> Kind | None:
+def _change(old: Result | None, new: Result | None, same_suite: bool) -> Change | None:
     # A skipped case does not exist in that form.
     was = old if old and old.status != "skipped" else None
     now = new if new and new.status != "skipped" else None
     if was is None or now is None:
-        return "added" if now else "removed" if was else None
-    if was.digest and now.digest and was.digest != now.digest:
-        return "changed_case"
+        return Change("added" if now else "removed", old, new) if was or now else None
+    changed = content_changed(was.digest, now.digest, same_suite=same_suite)
+    if was.status != now.status and _is_regression(was, now):
+        return Change("regression", was, now, changed)
+    if changed:
+        return Change("changed_case", was, now, changed)
     if was.status == now.status:
         return None
-    return "regression" if was.status == "pass" else "fix" if now.status == "pass" else "changed_failure"
+    return Change("fix" if now.status == "pass" else "changed_failure", was, now)
+
+
+def _is_regression(was: Result, now: Result) -> bool:
+    """Of two rows whose statuses differ. The first release disputed wrong answers too."""
+    if was.status == "disputed" and not of_first_release(was.digest):
+        return now.status != "pass"
+    return was.status == "pass"
 
 
 def _notes(old: Side, new: Side, uncompared: int) -> list[str]:

@@ -35,7 +35,7 @@ def diff_text(diff: Diff, every: bool = False) -> Text:
         width = min(max(map(len, names)), 60)
         for name, change in zip(names, shown, strict=True):
             lines.append(
-                Text.assemble(f"  {name:<{width}}  {change.transition}  ", (_message(change), "dim"))
+                Text.assemble(f"  {name:<{width}}  {_transition(change)}  ", (_message(change), "dim"))
             )
             lines[-1].rstrip()
         if len(shown) < len(changes):
@@ -104,6 +104,10 @@ def _where(change: Change, diff: Diff) -> str:
     return f" ({', '.join(facts)})" if facts else ""
 
 
+def _transition(change: Change) -> str:
+    return f"{change.transition} ({change.mark})" if change.mark else change.transition
+
+
 def _message(change: Change) -> str:
     return short_message(change.new) if change.new and change.new.message else ""
 
@@ -114,7 +118,7 @@ def _rows(changes: list[Change], diff: Diff) -> Iterator[list[str]]:
         yield [
             case,
             markdown(change.result.op),
-            change.transition.replace("->", "→"),
+            _transition(change).replace("->", "→"),
             markdown(_message(change)),
         ]
 
@@ -140,4 +144,8 @@ def _change_json(change: Change) -> dict[str, Any]:
 
     result = change.result
     identity = {"kind": change.kind, "case": result.case, "op": result.op, "variant": result.variant}
-    return identity | {"old": outcome(change.old), "new": outcome(change.new)}
+    return identity | {
+        "old": outcome(change.old),
+        "new": outcome(change.new),
+        "content_changed": change.content_changed,
+    }

@@ -5,6 +5,7 @@ import pytest
 from opcheck.errors import UsageError
 from opcheck.report.diff import compare
 from opcheck.report.diff_text import diff_json, diff_markdown, diff_text
+from opcheck.report.html import write_diff_page
 from tests.made_runs import made_run, row
 
 
@@ -14,7 +15,7 @@ def kinds(old, new, **options):
 
 def test_each_kind_of_change_stands_apart():
     old = made_run(
-        "same:fail", "a:pass", "b:crash", "c:unsupported", "gone:pass", row("d", "pass", digest="1")
+        "same:fail", "a:pass", "b:crash", "c:unsupported", "gone:pass", row("d", "error", digest="1")
     )
     new = made_run("same:fail", "a:timeout", "b:pass", "c:fail", "born:fail", row("d", "fail", digest="2"))
     assert kinds(old, new) == {
@@ -26,6 +27,42 @@ def test_each_kind_of_change_stands_apart():
         "d": "changed_case",
     }
     assert json.loads(diff_json(compare(old, new)))["counts"]["unchanged"] == 1
+
+
+FIRST_RELEASE, ONE, OTHER = "0" * 16, "1" * 20, "2" * 20
+
+
+@pytest.mark.parametrize(("digest", "marked"), [(ONE, False), (OTHER, True), (FIRST_RELEASE, False)])
+def test_a_case_that_stops_passing_is_always_a_regression_marked_if_it_changed(digest, marked, tmp_path):
+    diff = compare(made_run(row("a", "pass", digest=digest)), made_run(row("a", "fail", digest=ONE)))
+    [change] = json.loads(diff_json(diff))["changes"]
+    assert (change["kind"], change["content_changed"]) == ("regression", marked)
+    write_diff_page(diff, tmp_path / "diff.html")
+    for text in (diff_text(diff).plain, diff_markdown(diff), (tmp_path / "diff.html").read_text()):
+        assert "1 regression" in text
+        assert ("case changed" in text) == marked
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "suite", "changed"),
+    [
+        (FIRST_RELEASE, ONE, "onnx", False),
+        (FIRST_RELEASE, "f" * 16, "onnx", True),
+        (f"{ONE}-a", f"{ONE}-b", "folder", True),
+        (ONE, f"{ONE}-a", "onnx.whl", False),
+        (ONE, f"{OTHER}-a", "onnx.whl", True),
+        (ONE, f"{ONE}-a", "onnx", True),  # an export that somebody edited
+    ],
+)
+def test_a_case_has_changed_only_if_its_digests_show_it(old, new, suite, changed):
+    runs = made_run(row("a", "pass", digest=old)), made_run(row("a", "pass", digest=new), suite=suite)
+    assert kinds(*runs) == kinds(*reversed(runs)) == ({"a": "changed_case"} if changed else {})
+
+
+@pytest.mark.parametrize(("digest", "kind"), [(ONE, "regression"), (FIRST_RELEASE, "changed_failure")])
+def test_losing_an_answer_that_the_spec_allows_is_a_regression(digest, kind):
+    old, new = made_run(row("a", "disputed", digest=digest)), made_run(row("a", "fail", digest=ONE))
+    assert kinds(old, new) == {"a": kind}
 
 
 @pytest.mark.parametrize("limit", [{"selection": {"k": ["a"]}}, {"shard": "1/2"}, {"complete": False}])
