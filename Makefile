@@ -7,7 +7,10 @@ ARGS ?= --ops LSTM,MaxPool
 run: .venv/.installed
 	$(BIN)/opcheck run $(ARGS)
 
-test: .venv/.installed-dev chromium
+# Between them, these releases of onnx hold every erratum and every oddity of the format since 1.14.
+WHEELS := $(patsubst %,.wheels/onnx-%.whl,1.14.1 1.17.0 1.18.0 1.19.0 1.21.0)
+
+test: .venv/.installed-dev chromium $(WHEELS)
 	$(BIN)/pytest -q -n auto
 
 # The engine against its known failures. The CUDA source is compiled, and run on the CPU under the tests' shim.
@@ -40,6 +43,13 @@ chromium: .venv/.installed-dev
 	{ [ "$$(id -u)" = 0 ] && apt-get update -qq && \
 	  DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends chromium fonts-dejavu-core; } || \
 	$(BIN)/playwright install chromium
+
+# Only their cases are read, so one build serves every machine.
+.wheels/onnx-%.whl: | $(BIN)/python
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary :all: --python-version 3.11 \
+	  --platform manylinux2014_x86_64 --platform manylinux_2_28_x86_64 --dest .wheels/$* onnx==$*
+	mv .wheels/$*/*.whl $@
+	rmdir .wheels/$*
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

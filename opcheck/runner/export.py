@@ -19,7 +19,6 @@ from opcheck.own_files import refuse_to_replace
 from opcheck.records import Variant
 from opcheck.runner.execute import in_variant
 from opcheck.runner.selection import Chosen
-from opcheck.runner.suites.encoding import case_digest
 from opcheck.runner.suites.layout import case_files, write_files
 from opcheck.runner.suites.protocol import BadCaseError
 from opcheck.runner.variants import Skipped
@@ -79,7 +78,8 @@ def _write(chosen: Chosen, variants: Sequence[Variant], folder: Path) -> Exporte
         for variant in variants:
             try:
                 case, description = in_variant(chosen.suite.load(base.name), base, variant)
-                files = case_files(case)
+                digest = base.digest if variant == "base" else f"{base.digest}.{variant}"
+                files = case_files(case, digest)
             except Exception as error:
                 foreseen = isinstance(error, Skipped | BadCaseError)
                 reason = str(error) if foreseen else f"{base.name}: {error_message(error)}"
@@ -90,7 +90,7 @@ def _write(chosen: Chosen, variants: Sequence[Variant], folder: Path) -> Exporte
             while (folder / path).exists():  # names that differ only in letter case, where that is ignored
                 path += "_"
             write_files(files, folder / path)
-            entry = asdict(replace(description, digest=case_digest(case)))
+            entry = asdict(replace(description, digest=digest))
             digests = {name: _sha256(data) for name, data in files.items()}
             exported.cases.append(entry | {"variant": variant, "path": path, "files": digests})
     manifest = {

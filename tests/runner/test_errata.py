@@ -1,207 +1,210 @@
-"""Each erratum's proof, checked on its cases. fixtures/errata.zip has those of older onnx releases."""
+"""Each erratum's proof holds, and only the answers that the spec allows are disputed."""
 
 from dataclasses import replace
-from fractions import Fraction
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import helper
 
-from opcheck import dtypes
+from opcheck import digests
+from opcheck.errors import UnsupportedError
+from opcheck.runner.backends import open_backend
+from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.case import DataSet
-from opcheck.runner.errata import entries
+from opcheck.runner.errata import checksum, entries, erratum
 from opcheck.runner.execute import in_variant, run_case
+from opcheck.runner.export import export_cases
 from opcheck.runner.oracle import expect
+from opcheck.runner.selection import choose, parse_selection
 from opcheck.runner.suites import open_suite
 from opcheck.runner.suites.describe import describe
 from opcheck.runner.variants import Skipped, make_variant
+from tests.runner import errata_proofs
 
-OLD_CASES = Path(__file__).parents[1] / "fixtures" / "errata.zip"
-
-
-def within_tolerance(case, actual, expected):
-    actual, expected = np.asarray(actual, float), np.asarray(expected, float)
-    return np.abs(actual - expected) <= case.atol + case.rtol * np.abs(expected)
-
-
-def attributes(case):
-    return {a.name: helper.get_attribute_value(a) for a in case.model.graph.node[-1].attribute}
+WHEELS = sorted(map(str, (Path(__file__).parents[2] / ".wheels").glob("*.whl")))
+needs_wheels = pytest.mark.skipif(not WHEELS, reason="needs old onnx wheels, which `make test` downloads")
+KINDS = [kind for kind, entry in entries().items() if not entry.get("invalid_inputs")]
+opened = cache(open_suite)
 
 
-def sum_next_to_one(case, inputs, outputs):
-    assert [node.op_type for node in case.model.graph.node][-3:] == ["ReduceSum", "Log", "Sub"]
-    (x,), (y,) = inputs, outputs
-    one = x.dtype.type(1)
-    # At each row's maximum the output is -log(sum), which falls as the sum grows.
-    just_above, at_one = -np.log1p(float(np.nextafter(one, one + one)) - 1), 0.0
-    peaks = y[x == 0]
-    assert ((just_above < peaks) & (peaks < at_one)).all()
-    assert not within_tolerance(case, just_above, peaks).any()
-    assert not within_tolerance(case, at_one, peaks).any()
+@cache
+def errata_in(spec):
+    """Each as its kind, case and description."""
+    suite, names = opened(spec), {name for entry in entries().values() for *_, name in entry["cases"]}
+    loaded = [(suite.load(d.name), d) for d in suite.index if d.name in names]
+    return [(kind, case, d) for case, d in loaded if (kind := erratum(d, case.data_sets[0]))]
 
 
-def rounding_noise_as_answer(case, inputs, outputs):
-    x, (y,) = inputs[0], outputs
-    assert attributes(case)["inverse"] == 1
-    assert not x[..., 1].any()
-    # The middle bin of a real signal weighs it by 1 and -1, so it is real.
-    assert x.shape[1] % 2 == 0
-    assert not within_tolerance(case, 0, y[:, x.shape[1] // 2, :, 1]).all()
+def all_of(kind):
+    """With the cases that several releases share, once."""
+    found = [(case, d) for spec in ("onnx", *WHEELS) for own, case, d in errata_in(spec) if own == kind]
+    return list({d.digest: (case, d) for case, d in found}.values())
 
 
-def too_tight_for_its_graph(case, inputs, outputs):
-    def half(x):
-        return np.asarray(x).astype(np.float16).astype(float)
-
-    q, k, v = map(half, inputs)
-    root = half(q.shape[-1] ** -0.25)
-    scores = half(half(q * root) @ half(k * root).swapaxes(2, 3))
-    weights = np.exp(scores) * np.tri(q.shape[2], k.shape[2])
-    y = half(half(weights / weights.sum(-1, keepdims=True)) @ v)
-    assert 0.95 < within_tolerance(case, y, outputs[0]).mean() < 1
-
-
-def last_divisor(case):
-    (x,), (y,) = case.data_sets[0].inputs, case.data_sets[0].outputs
-    return round(float(x[0, 0, 24::2, 24::2, 24::2].sum() / y.flat[-1]))
-
-
-def divisor_left_open(case, inputs, outputs):
-    assert (attributes(case)["ceil_mode"], attributes(case)["kernel_shape"]) == (1, [5, 5, 5])
-    assert last_divisor(case) in (4**3, 5**3)
-
-
-def undefined_cast(case, inputs, outputs):
-    x, target = inputs[0].astype(float), dtypes.from_numpy(outputs[0].dtype)
-    assert target.is_integer
-    assert dtypes.from_numpy(inputs[0].dtype).is_float
-    assert ((x < target.min) | (x > target.max)).any()
-
-
-def corners_not_aligned(case, inputs, outputs):
-    x, (y,) = inputs[0], outputs
-    assert attributes(case)["coordinate_transformation_mode"] == b"align_corners"
-    last = [
-        int(Fraction((new - 1) * (old - 1), max(new - 1, 1)))
-        for old, new in zip(x.shape, y.shape, strict=True)
-    ]
-    assert not within_tolerance(case, x[tuple(last)], y.flat[-1])
-
-
-def indices_not_linear(case, inputs, outputs):
-    values, indices, _ = inputs
-    assert not within_tolerance(case, values, outputs[0].ravel()[indices]).any()
-
-
-def epsilon_not_in_node(case, inputs, outputs):
-    rate, step, x, _, gradient, _, velocity, _, square, _ = inputs
-    given = attributes(case)
-    assert "epsilon" not in given
-    assert step == 0
-    gradient = given["norm_coefficient"] * x + gradient
-    velocity = given["alpha"] * velocity + (1 - given["alpha"]) * gradient
-    square = given["beta"] * square + (1 - given["beta"]) * gradient**2
-    for epsilon, matches in ((1e-6, False), (1e-2, True)):
-        updated = x - rate * velocity / (np.sqrt(square) + epsilon)
-        assert within_tolerance(case, updated, outputs[0]).all() == matches
-
-
-def input_of_wrong_shape(case, inputs, outputs):
-    declared = [
-        tuple(d.dim_value for d in info.type.tensor_type.shape.dim) for info in case.model.graph.input
-    ]
-    assert declared != [x.shape for x in inputs]
-
-
-@pytest.fixture(scope="module")
-def listed():
-    suites = open_suite(), open_suite(str(OLD_CASES))
-    return {
-        d.digest: suite.load(d.name)
-        for suite in suites
-        for d in suite.index
-        if any(d.digest in entry["cases"] for entry in entries().values())
-    }
-
-
-@pytest.mark.parametrize("kind", entries())
-def test_the_proof_holds_for_every_listed_case(kind, listed):
-    cases = entries()[kind]["cases"]
-    assert {cases[digest] for digest in cases.keys() & listed.keys()} == set(cases.values())
-    for digest in cases.keys() & listed.keys():
-        case = listed[digest]
-        globals()[kind](case, case.data_sets[0].inputs, case.data_sets[0].outputs)
-
-
-def test_two_releases_expect_different_divisors_of_one_operator_version(listed):
-    cases = [listed[digest] for digest in entries()["divisor_left_open"]["cases"]]
-    assert {(describe(case).version, last_divisor(case)) for case in cases} == {(22, 4**3), (22, 5**3)}
+def official(kind):
+    return next(case for own, case, _ in errata_in("onnx") if own == kind)
 
 
 class Answers:
-    """A backend that gives these outputs, or raises if there are none."""
+    """A backend that gives these outputs, or raises this error."""
 
-    def __init__(self, outputs=None):
+    def __init__(self, outputs):
         self.outputs = outputs
 
     def prepare(self, model):
         return self
 
     def run(self, inputs):
-        if self.outputs is None:
-            raise RuntimeError("broken")
+        if isinstance(self.outputs, Exception):
+            raise self.outputs
         return self.outputs
 
     def details(self):
         return {}
 
 
-def one_of(kind, listed):
-    return next(case for digest, case in listed.items() if digest in entries()[kind]["cases"])
-
-
-def zeros(case):
-    return Answers([np.zeros_like(y) for y in case.data_sets[0].outputs])
+def status(case, outputs, description=None, variant="base"):
+    return run_case(case, Answers(outputs), "b", variant, description).result.status
 
 
 def right(case):
-    return Answers(expect(case.model, case.data_sets[0].inputs).outputs)
+    return expect(case.model, case.data_sets[0].inputs).outputs
 
 
-def test_a_mismatch_is_disputed_under_any_name_and_a_match_passes(listed):
-    case = replace(one_of("sum_next_to_one", listed), name="renamed")
-    assert run_case(case, zeros(case), "b").result.status == "fail"
-    result = run_case(case, Answers([np.where(y < -1, y, 0) for y in right(case).outputs]), "b").result
-    assert result.status == "disputed"
-    assert "ReduceSum" in result.note
-    assert run_case(case, Answers(case.data_sets[0].outputs), "b").result.status == "pass"
+@needs_wheels
+@pytest.mark.parametrize("kind", entries())
+def test_the_proof_holds_for_every_listed_case(kind):
+    found = [(d.digest[: digests.LENGTH], checksum(case.data_sets[0].outputs)) for case, d in all_of(kind)]
+    for digest, listed, name in entries()[kind]["cases"]:
+        assert (digest, pytest.approx(listed, rel=1e-4)) in found or (
+            entries()[kind].get("values_vary") and digest in dict(found)
+        ), name
+    for case, _ in all_of(kind):
+        getattr(errata_proofs, kind)(case, case.data_sets[0].inputs, case.data_sets[0].outputs)
 
 
-def test_other_content_under_the_same_name_fails(listed):
-    case = one_of("sum_next_to_one", listed)
+@needs_wheels
+def test_releases_disagree_where_several_answers_are_allowed():
+    assert {errata_proofs.expects_noise(case) for case, _ in all_of("rounding_noise_as_answer")} == {
+        True,
+        False,
+    }
+    divisors = {(d.version, errata_proofs.last_divisor(case)) for case, d in all_of("divisor_left_open")}
+    assert divisors == {(22, 4**3), (22, 5**3)}
+    assert set().union(*(errata_proofs.float4_of_nan(case) for case, _ in all_of("nan_to_float4"))) == {0, 6}
+
+
+@needs_wheels
+@pytest.mark.parametrize("wheel", WHEELS, ids=lambda wheel: Path(wheel).stem)
+def test_the_engine_passes_every_case_of_a_wheel_but_the_errata(wheel):
+    suite, engine = opened(wheel), open_backend("numpy", BackendOptions())
+    results = [run_case(suite.load(d.name), engine, "numpy", description=d).result for d in suite.index]
+    assert [(r.case, r.message) for r in results if r.status not in ("pass", "disputed")] == []
+    assert sum(r.status == "pass" for r in results) > 1250
+
+
+SPOILINGS = {
+    "zeros": np.zeros_like,
+    "half as large again": lambda y: (y.astype(float) * 1.5).astype(y.dtype) if y.itemsize > 1 else y[1:],
+    "shifted": lambda y: np.roll(y, 1) if y.size > 1 else -y,
+    "another shape": lambda y: y[None],
+    "another type": lambda y: y.astype(np.complex128),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_right_answer_is_excused_and_no_other(kind):
+    if not all_of(kind):
+        pytest.skip("needs old onnx wheels, which `make test` downloads")
+    for case, description in all_of(kind):
+        answer = right(case)
+        assert status(case, answer, description) in ("pass", "disputed")
+        assert status(case, case.data_sets[0].outputs, description) == "pass"
+        assert status(case, [], description) == status(case, None, description) == "fail"
+        assert status(case, RuntimeError("broken"), description) == "error"
+        assert status(case, UnsupportedError("no"), description) == "unsupported"
+        for name, spoil in SPOILINGS.items():
+            assert status(case, [spoil(answer[0]), *answer[1:]], description) == "fail", (case.name, name)
+
+
+def test_an_undefined_element_may_be_anything_and_its_neighbours_may_not():
+    case = opened("onnx").load("test_cast_FLOAT_to_INT4")
+    (x,), (y,) = case.data_sets[0].inputs, case.data_sets[0].outputs
+    three = np.asarray(3, y.dtype)
+    assert status(case, [np.where((x < -8) | (x > 7), three, y)]) == "disputed"
+    assert status(case, [np.where(x == 7, three, y)]) == "fail"
+
+
+def test_either_divisor_is_allowed_but_no_third_and_no_mixture():
+    case = official("divisor_left_open")
+    (x,), (counted,) = case.data_sets[0].inputs, case.data_sets[0].outputs
+    taps = np.array([len(range(start, min(start + 9, x.shape[2]), 2)) for start in range(0, 27, 3)])
+    uncounted = (counted * 5**3 / np.einsum("i,j,k->ijk", taps, taps, taps)).astype(np.float32)
+    assert status(case, [uncounted]) == "disputed"
+    assert status(case, [(counted + uncounted) / 2]) == "fail"
+    uncounted.flat[-1] = counted.flat[-1]
+    assert status(case, [uncounted]) == "fail"
+
+
+@needs_wheels
+def test_nan_may_become_six_or_zero_in_float4_and_nothing_else():
+    for case, description in all_of("nan_to_float4"):
+        x, (y,) = case.data_sets[0].inputs[0], case.data_sets[0].outputs
+        found = [
+            status(case, [np.where(np.isnan(x), np.asarray(n, y.dtype), y)], description) for n in (0, 6, 1)
+        ]
+        assert (sorted(found[:2]), found[2]) == (["disputed", "pass"], "fail")
+
+
+@needs_wheels
+@pytest.mark.parametrize("kind", sorted(entries().keys() - KINDS))
+def test_invalid_inputs_excuse_an_error_or_a_refusal_but_no_wrong_answer(kind):
+    for case, description in all_of(kind):
+        assert status(case, RuntimeError("bad shape"), description) == "disputed"
+        assert status(case, UnsupportedError("bad shape"), description) == "disputed"
+        assert status(case, [np.zeros_like(y) for y in case.data_sets[0].outputs], description) == "fail"
+        assert status(case, None, description) == "fail"
+
+
+def test_an_erratum_is_known_by_its_content_and_not_by_its_name():
+    case = official("rounding_noise_as_answer")
     (data_set,) = case.data_sets
-    edited = replace(case, data_sets=[DataSet([data_set.inputs[0] + 1], data_set.outputs)])
-    assert run_case(edited, zeros(edited), "b").result.status == "fail"
+    result = run_case(replace(case, name="renamed"), Answers(right(case)), "b").result
+    assert (result.status, result.note) == ("disputed", entries()["rounding_noise_as_answer"]["proof"])
+    for inputs, outputs in [
+        ([data_set.inputs[0] * 2, *data_set.inputs[1:]], data_set.outputs),
+        (data_set.inputs, [-data_set.outputs[0]]),
+    ]:
+        edited = replace(case, data_sets=[DataSet(inputs, outputs)])
+        assert status(edited, right(edited)) == "fail"
 
 
-def test_an_error_is_disputed_only_where_the_inputs_are_invalid(listed):
-    assert run_case(one_of("sum_next_to_one", listed), Answers(), "b").result.status == "error"
-    assert run_case(one_of("input_of_wrong_shape", listed), Answers(), "b").result.status == "disputed"
+def test_an_erratum_is_known_whatever_the_last_bits_of_its_expected_values():
+    for kind, case, description in errata_in("onnx"):
+        (data_set,) = case.data_sets
+        if data_set.outputs[0].dtype in (np.float32, np.float64):
+            nudged = replace(data_set, outputs=[np.nextafter(y, y + 1) for y in data_set.outputs])
+            assert erratum(description, nudged) == kind
 
 
-@pytest.mark.parametrize(("variant", "status"), [("constant", "disputed"), ("double", "fail")])
-def test_only_a_variant_that_keeps_the_expected_values_is_disputed(variant, status, listed):
-    base = one_of("rounding_noise_as_answer", listed)
-    case, description = in_variant(base, describe(base), variant)
-    assert (
-        run_case(
-            case, right(case) if variant == "constant" else zeros(case), "b", variant, description
-        ).result.status
-        == status
+def test_an_erratum_is_known_in_an_export(tmp_path):
+    export_cases(
+        choose("onnx", parse_selection(patterns=["test_dft_inverse"])), ["base", "constant"], tmp_path
     )
+    suite = open_suite(str(tmp_path))
+    cases = [(suite.load(description.name), description) for description in suite.index]
+    assert [status(case, right(case), description) for case, description in cases] == ["disputed"] * 2
 
 
-def test_a_case_that_the_spec_leaves_open_has_no_float_variant(listed):
+def test_only_a_variant_that_keeps_the_expected_values_is_an_erratum():
+    base = official("rounding_noise_as_answer")
+    case, description = in_variant(base, describe(base), "constant")
+    assert status(case, right(case), description, "constant") == "disputed"
+    case, description = in_variant(base, describe(base), "double")
+    assert status(case, [y * (1 + 1e-5) for y in right(case)], description, "double") == "fail"
+
+
+def test_a_case_that_the_spec_leaves_open_has_no_float_variant():
     with pytest.raises(Skipped, match="does not decide"):
-        make_variant(one_of("divisor_left_open", listed), "half")
+        make_variant(official("divisor_left_open"), "half")

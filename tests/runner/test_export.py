@@ -30,6 +30,20 @@ def test_the_official_suite_comes_back_from_an_export_unchanged():
     assert export().cases == open_suite("out").index
 
 
+def test_an_exported_case_is_another_once_its_expected_values_are_edited():
+    before = {case.name: case.digest for case in export(ops=["Neg"]).cases}
+    data = OUT / "test_neg" / "test_data_set_0"
+    (data / "output_0.pb").write_bytes((data / "input_0.pb").read_bytes())
+    assert [case.name for case in open_suite("out").index if case.digest != before[case.name]] == ["test_neg"]
+
+
+def test_the_manifest_has_the_digests_that_a_run_of_the_export_has():
+    export(["base", "half", "constant"], patterns=["test_neg"])
+    digests = {case.digest for case in open_suite("out").index}
+    assert len(digests) == 3
+    assert digests == {case["digest"] for case in manifest()["cases"]}
+
+
 def test_an_expanded_case_keeps_its_operator_without_the_plain_one():
     assert export(patterns=["test_elu_expanded_ver18"]).cases == open_suite("out").index
 

@@ -14,6 +14,7 @@ import numpy as np
 from filelock import FileLock
 from onnx import ModelProto
 
+from opcheck import digests
 from opcheck.cache import cache_root, source_digest
 from opcheck.errors import InvalidModelError, UsageError
 from opcheck.files import write_bytes
@@ -203,4 +204,4 @@ def _code_digest() -> str:
 
 
 def _hash(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[: digests.LENGTH]

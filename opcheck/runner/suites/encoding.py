@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from opcheck import dtypes
+from opcheck import digests, dtypes
 from opcheck.runner.case import Allowance, Case, DataSet, Value
 from opcheck.runner.values import as_array
 
@@ -27,15 +27,26 @@ _NOT_CONTENT: Any = [
 
 
 def case_digest(case: Case) -> str:
-    """A hash of the graph, data and tolerances: not of the name, standing, IR version or producer."""
+    """Hashes the graph, inputs and tolerances: not the expected values, name, IR version or producer."""
     model = ModelProto()
     model.CopyFrom(case.model)
     for name in _NOT_CONTENT:
         model.ClearField(name)
     model.graph.ClearField("name")
     buffers = [model.SerializeToString(deterministic=True)]
-    data = [_outline([d.inputs, d.outputs, full_allowances(d)], buffers) for d in case.data_sets]
-    return hashlib.sha256(_join([float(case.rtol), float(case.atol), data], buffers)).hexdigest()[:16]
+    inputs = [_outline(data_set.inputs, buffers) for data_set in case.data_sets]
+    return _hash([float(case.rtol), float(case.atol), inputs], buffers)
+
+
+def with_expectation(digest: str, case: Case) -> str:
+    """The case's digest, extended to cover its expected values and allowances."""
+    buffers: list[bytes] = []
+    expected = [_outline([d.outputs, full_allowances(d)], buffers) for d in case.data_sets]
+    return f"{digest}-{_hash(expected, buffers)[:12]}"
+
+
+def _hash(outline: Any, buffers: list[bytes]) -> str:
+    return hashlib.sha256(_join(outline, buffers)).hexdigest()[: digests.LENGTH]
 
 
 def full_allowances(data_set: DataSet) -> list[Value] | None:

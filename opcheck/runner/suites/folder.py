@@ -10,7 +10,8 @@ from opcheck.errors import UsageError, did_you_mean
 from opcheck.runner.case import Case
 from opcheck.runner.suites import MATRIX, OFFICIAL
 from opcheck.runner.suites.describe import as_expansion, describe, unexpanded_name
-from opcheck.runner.suites.layout import DATA_SET, MODEL, read_case, read_model
+from opcheck.runner.suites.encoding import with_expectation
+from opcheck.runner.suites.layout import DATA_SET, MODEL, read_case, read_model, stored_digest
 from opcheck.runner.suites.protocol import UNKNOWN_OP, BadCaseError, Description, index_digest
 from opcheck.runner.suites.trees import Archive, Folder, Tree
 
@@ -48,9 +49,11 @@ class FolderSuite:
 
     def _describe(self, name: str) -> Description:
         """A bad case stays in the index, as far as it can be described, to become an `error` row."""
-        place = self.cases[name][0]
+        place, files = self.cases[name]
         with suppress(BadCaseError, ValueError):
-            return describe(self.load(name))
+            description = describe(case := self.load(name))
+            content = with_expectation(description.digest, case)
+            return replace(description, digest=stored_digest(content, self.tree, place, files))
         with suppress(BadCaseError, ValueError):
             model_only = self._with_node(Case(name, read_model(self.tree, place), []), place)
             return replace(describe(model_only), digest="")

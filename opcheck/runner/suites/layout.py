@@ -20,7 +20,7 @@ from opcheck.records import Standing
 from opcheck.runner import values
 from opcheck.runner.case import Case, DataSet, Value, fed_inputs
 from opcheck.runner.ir_version import stamp
-from opcheck.runner.suites.encoding import full_allowances
+from opcheck.runner.suites.encoding import case_digest, full_allowances, with_expectation
 from opcheck.runner.suites.protocol import BadCaseError
 from opcheck.runner.suites.trees import Tree
 from opcheck.schemas import canonical_domain
@@ -44,12 +44,19 @@ def write_files(files: Mapping[str, bytes], folder: Path) -> None:
         (folder / name).write_bytes(data)
 
 
-def case_files(case: Case) -> dict[str, bytes]:
-    """The contents of the case's files, by their paths inside its folder."""
+def case_files(case: Case, digest: str = "") -> dict[str, bytes]:
+    """The contents of the case's files, by their paths inside its folder.
+
+    The case keeps a `digest` that is given for as long as nobody edits its graph, data or tolerances.
+    """
     graph = case.model.graph
     settings: dict[str, Any] = {"rtol": case.rtol, "atol": case.atol, "standing": case.standing}
     if case.undecided:
         settings["undecided"] = case.undecided
+    if not case.retypable:
+        settings["retypable"] = False
+    if digest:
+        settings["digests"] = {with_expectation(case_digest(case), case): digest}
     if case.node is not None:
         settings |= {
             "expanded": case.expanded,
@@ -110,6 +117,13 @@ def read_case(name: str, tree: Tree, place: str, files: Sequence[str]) -> Case:
                 _check_allowance(allowances, outputs)
         data_sets.append(DataSet(inputs, outputs, allowances))
     return Case(name, model, data_sets, **settings)
+
+
+def stored_digest(content: str, tree: Tree, place: str, files: Sequence[str]) -> str:
+    """The digest of a case that was read: the one that it was exported with, or else that of its content."""
+    with _blaming(f"{_shown(tree, place)}/{SETTINGS}"):
+        exported = json.loads(tree.read(place, SETTINGS)).get("digests") if SETTINGS in files else None
+    return str(exported.get(content, content)) if isinstance(exported, dict) else content
 
 
 def _shown(tree: Tree, place: str) -> str:
@@ -229,6 +243,7 @@ def _parse_settings(data: bytes) -> dict[str, Any]:
     if settings.get("standing", "official") not in get_args(Standing):
         raise ValueError(f"standing must be one of {', '.join(get_args(Standing))}")
     fields = {key: settings[key] for key in ("rtol", "atol", "standing", "undecided") if key in settings}
+    fields["retypable"] = settings.get("retypable") is not False
     if isinstance(settings.get("node"), dict):
         fields["node"] = json_format.ParseDict(settings["node"], NodeProto())
         fields["expanded"] = bool(settings.get("expanded"))

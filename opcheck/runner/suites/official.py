@@ -3,6 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,10 +24,9 @@ def open_official() -> PackedSuite:
 
 
 def _source_digest() -> str:
-    """Hashes the code that makes the cases, not their values.
+    """Hashes the code that makes the cases, so that it is known before they are built.
 
-    That code computes with NumPy, whose last bits vary with the CPU, and shards from unlike machines must
-    still count as one suite. The version of ml_dtypes counts, as it decides casts that are out of range.
+    The version of ml_dtypes counts, as it decides casts that are out of range.
     """
     package = find_spec("onnx")
     assert package and package.origin
@@ -36,6 +36,25 @@ def _source_digest() -> str:
     return digest.hexdigest()[:16]
 
 
+@contextmanager
+def _same_inputs_everywhere() -> Iterator[None]:
+    """Pins the two functions of NumPy through which onnx makes inputs that differ between machines.
+
+    `empty` leaves what was in memory, and the last bit of `exp` in float32 follows the CPU.
+    """
+    from unittest.mock import patch
+
+    import numpy as np
+
+    def rounded_exp(x: Any, *more: Any, exp: Any = np.exp, **options: Any) -> Any:
+        if getattr(x, "dtype", None) == np.float32 and not more and not options:
+            return exp(x.astype(np.float64)).astype(np.float32)
+        return exp(x, *more, **options)
+
+    with patch.multiple(np, empty=np.zeros, exp=rounded_exp):
+        yield
+
+
 def _build() -> Iterator["Case"]:
     from onnx.backend.test.case.node import collect_testcases
 
@@ -43,7 +62,8 @@ def _build() -> Iterator["Case"]:
     from opcheck.runner.suites.describe import as_expansion, unexpanded_name
     from opcheck.runner.values import from_python
 
-    with warnings.catch_warnings(action="ignore"):  # the cases overflow and divide by zero on purpose
+    # The cases overflow and divide by zero on purpose.
+    with warnings.catch_warnings(action="ignore"), _same_inputs_everywhere():
         tests: dict[str, Any] = {test.name: test for test in collect_testcases(None)}
     for name, test in sorted(tests.items()):
         graph = test.model.graph

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 from opcheck.runner.case import DataSet
 from opcheck.runner.suites import open_suite
 from opcheck.runner.suites.describe import describe, unexpanded_name
-from opcheck.runner.suites.encoding import case_digest
+from opcheck.runner.suites.encoding import case_digest, with_expectation
 from tests.runner.small_suites import X, make_case, neg_case
 
 
@@ -66,8 +66,13 @@ def test_the_digest_follows_content_and_nothing_else():
     others = [
         neg_case(opset=6),
         neg_case(rtol=0.5),
-        replace(case, data_sets=[DataSet([X], [X])]),
         replace(case, data_sets=[DataSet([-X], [-X])]),
-        replace(case, data_sets=[DataSet([X], [-X], [None])]),
     ]
-    assert len({case_digest(other) for other in [case, *others]}) == 6
+    assert len({case_digest(other) for other in [case, *others]}) == 4
+
+
+def test_expected_values_count_only_in_the_extended_digest():
+    data_sets = [DataSet([X], [-X]), DataSet([X], [X]), DataSet([X], [-X], [None])]
+    cases = [replace(neg_case(), data_sets=[data_set]) for data_set in data_sets]
+    assert len({case_digest(case) for case in cases}) == 1
+    assert len({with_expectation("same", case) for case in cases}) == 3

@@ -13,12 +13,18 @@ from opcheck.runner.export import export_cases
 from opcheck.runner.selection import parse_selection, select
 from opcheck.runner.suites import open_suite, trees
 from opcheck.runner.suites.describe import describe
+from opcheck.runner.suites.encoding import case_digest, with_expectation
 from opcheck.runner.suites.layout import write_case
 from opcheck.runner.suites.protocol import BadCaseError
 from tests.runner.small_suites import X, make_case, neg_case
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"
 INPUT, OUTPUT = "test_data_set_0/input_0.pb", "test_data_set_0/output_0.pb"
+
+
+def described(case):
+    """As a folder describes it: there, the expected values are content."""
+    return replace(describe(case), digest=with_expectation(case_digest(case), case))
 
 
 @pytest.fixture
@@ -37,7 +43,7 @@ def zipped(folder):
 
 def test_a_folder_one_case_its_model_and_a_zip_give_the_same_case(root):
     for path in (root, root / "test_neg", root / "test_neg/model.onnx", zipped(root)):
-        assert open_suite(str(path)).index == [describe(neg_case())]
+        assert open_suite(str(path)).index == [described(neg_case())]
 
 
 def test_stray_files_and_link_loops_are_passed_over(root):
@@ -50,7 +56,7 @@ def test_stray_files_and_link_loops_are_passed_over(root):
         (root / stray).parent.mkdir(parents=True, exist_ok=True)
         (root / stray).write_text("stray")
     (root / "test_neg" / "loop").symlink_to(root)
-    assert open_suite(str(root)).index == [describe(neg_case())]
+    assert open_suite(str(root)).index == [described(neg_case())]
 
 
 def test_names_that_repeat_stay_distinct_and_a_part_can_be_chosen(root):
@@ -88,7 +94,7 @@ def test_allowances_and_standing_survive_the_layout(root):
         case, data_sets=[DataSet([X], outputs, [[None, np.array([0.5, np.inf, -0.0], "f")], None])]
     )
     write_case(case, root / "test_neg")
-    assert open_suite(str(root)).index == [describe(case)]
+    assert open_suite(str(root)).index == [described(case)]
 
 
 def test_an_expanded_case_tests_the_operator_of_the_case_beside_it(root):
@@ -187,6 +193,17 @@ def test_external_data_is_loaded_from_the_cases_folder(root):
             -2,
             3,
         ]
+
+
+def test_a_git_lfs_pointer_is_not_the_data_of_a_tensor_that_it_would_fill(root):
+    with_external_data(root, "weights")
+    model = onnx.load(root / "t/model.onnx", load_external_data=False)
+    model.graph.initializer[0].external_data.add(key="length", value=str(X.nbytes))
+    (root / "t/model.onnx").write_bytes(model.SerializeToString())
+    (root / "t/weights").write_bytes(LFS)
+    for path in (root, zipped(root)):
+        with pytest.raises(BadCaseError, match="git lfs pull"):
+            open_suite(str(path)).load("t")
 
 
 @pytest.mark.parametrize("location", ["../outside", "{root}/outside", "link"])
