@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any, Generic, TypeVar
 
 from opcheck.domains import is_onnx_domain
+from opcheck.gate_record import is_unloaded
 from opcheck.records import Result
 from opcheck.report import spec
 from opcheck.report.causes import Cause, group_by_cause
@@ -90,7 +91,7 @@ def _operator(name: str, rows: list[Row]) -> dict[str, Any]:
     known = spec.operators().get(name)
     domain = known.domain if known else rows[0][1].domain
     versions = known.versions if known else _observed_versions([result for _, result in rows])
-    totals = Counter((sheet, result.standing == "self-only", result.status) for sheet, result in rows)
+    totals = Counter((sheet, r.standing == "self-only", r.status) for sheet, r in rows if not is_unloaded(r))
     return {
         "name": plain(name),
         "domain": plain(domain) or "ai.onnx",

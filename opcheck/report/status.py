@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from opcheck.gate_record import is_verdict
 from opcheck.records import Phase, Result, Status
 from opcheck.report.features import Code, Feature, Phrase, feature_table
 from opcheck.report.scores import LABELS, PROBLEMS, grouped, operator_name, proves_cell, tally
@@ -59,7 +60,7 @@ def operator_statuses(results: Iterable[Result]) -> list[OperatorStatus]:
 
 
 def _operator_status(op: str, results: list[Result]) -> OperatorStatus:
-    ran = [result for result in results if result.status != "skipped"]
+    ran = list(filter(is_verdict, results))
     if not ran:
         return OperatorStatus(op, ("no case exists in this form",), [])
     # The strongest kind of evidence makes the line, and the others are counted after it.
