@@ -7,13 +7,15 @@ import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import parser
+from onnx import helper, parser
 
 from opcheck import dtypes
 from opcheck.errors import UnsupportedError
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
+from opcheck.runner.execute import run_case
 from opcheck.runner.judge import compare
+from tests.runner.small_suites import make_case
 
 ONE = np.array([1], np.float32)
 BFLOAT = np.array([1.5, -2], ml_dtypes.bfloat16)
@@ -150,3 +152,11 @@ def test_openvino_loads_without_its_telemetry():
         "print([name for name in sys.modules if 'telemetry' in name])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_a_locale_that_the_machine_lacks_skips_the_case():
+    words = np.array(["Aa"], object)
+    node = helper.make_node("StringNormalizer", ["x"], ["y"], case_change_action="UPPER", locale="xx_YY")
+    case = make_case("test_locale", [node], {"x": words}, {"y": np.array(["AA"], object)})
+    result = run_case(case, open_backend("onnxruntime", BackendOptions()), "onnxruntime").result
+    assert (result.status, "needs the locale xx_YY" in result.message) == ("skipped", True)

@@ -13,7 +13,7 @@ from opcheck.runner.case import DataSet
 from opcheck.runner.run import RunOptions, all_as_expected, run_suite
 from opcheck.runner.selection import Selection, choose
 from opcheck.runner.suites.layout import write_case
-from tests.runner.small_suites import X, faulty_suite, neg_case, start_opcheck
+from tests.runner.small_suites import X, faulty_suite, neg_case, opcheck, start_opcheck, statuses
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -159,3 +159,20 @@ def test_a_stopped_run_is_readable_and_incomplete_and_leaves_nothing_behind(stop
     stopped = read_run(Path("run.jsonl"))
     assert ([result.status for result in stopped.results], stopped.complete) == (["pass"], False)
     assert not list((tmp_path / "temp").glob("opcheck-*"))
+
+
+@pytest.mark.parametrize("how", ["cache clear", "remove"])
+def test_losing_the_cache_during_a_run_costs_no_verdict(own_cache, how):
+    Path("clearing.py").write_text(
+        "import os, shutil, subprocess, sys\n"
+        "from opcheck import backend\n"
+        "def prepare(model, device='CPU'):\n"
+        "    if not os.path.exists('done'):\n"
+        "        open('done', 'w').close()\n"
+        f"        if {how == 'remove'}: shutil.rmtree(os.environ['OPCHECK_CACHE'])\n"
+        "        else: subprocess.run([sys.executable, '-m', 'opcheck', 'cache', 'clear'], check=True)\n"
+        "    return backend.prepare(model)\n"
+    )
+    words = ["--suite", "matrix", "--ops", "Not,Xor", "-b", "py:clearing", "-j", "1", "--out", "run.jsonl"]
+    code, _ = opcheck("run", *words)
+    assert (code, set(statuses("run.jsonl").values()), Path("done").exists()) == (0, {"pass"}, True)
