@@ -12,6 +12,7 @@ import numpy as np
 from opcheck import __version__, dtypes, store
 from opcheck.errors import UsageError
 from opcheck.gate_record import is_verdict
+from opcheck.git import checkout_state
 from opcheck.records import Header, Result, read_run
 from opcheck.runner.backends import ENGINE_TARGETS
 from opcheck.runner.case import Case, Value
@@ -99,7 +100,7 @@ def _current_version(backend: str, newest: Header) -> tuple[str, set[str]]:
         versions = f"opcheck {__version__}, {versions}"
     if versions:
         return f"Only runs on {versions} count", set(versions.split(", "))
-    commit = store.git_state()[0]
+    commit = checkout_state()[0]
     counted = "only runs at this commit count" if commit else "its runs may be of an earlier one"
     return f"It reports no version, so {counted}", {f"commit {commit}"}
 
