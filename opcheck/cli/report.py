@@ -18,7 +18,7 @@ def command(
     html: Annotated[bool, typer.Option("--html", help="Write the dashboard, a static site.")] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print the status document.")] = False,
     scoreboard: Annotated[
-        bool, typer.Option("--scoreboard", help="Write the ONNX Backend Scoreboard's JSON files.")
+        bool, typer.Option("--scoreboard", help="Write the ONNX Backend Scoreboard's files.")
     ] = False,
     brief: Annotated[
         bool, typer.Option("--brief", help="Leave the names of cases out of the status document.")

@@ -1,7 +1,7 @@
 """The features of an operator's cases that can set failing ones apart, each with the cases that have it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +15,7 @@ _NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
 # Their values are dtypes, which have features of their own with readable names.
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _LONGEST_VALUE = 40
+_MOST_ATTRIBUTE_FEATURES = 200  # or the search among their pairs would grow with the square of the cases
 
 
 class Code(str):
@@ -104,17 +105,38 @@ def _ranges(op: str, versions: dict[int, int], opsets: dict[int, int]) -> Iterat
         yield Feature("version", (words,), "opset", 1.0), sum(later)
 
 
-def feature_table(op: str, results: list[Result]) -> FeatureTable:
-    having: dict[tuple[str, str, Any], int] = defaultdict(int)
+def mask_of(indices: Iterable[int], size: int) -> int:
+    """Sets the bits at once, where setting them one by one would copy the integer each time."""
+    bits = bytearray(size // 8 + 1)
+    for index in indices:
+        bits[index >> 3] |= 1 << (index & 7)
+    return int.from_bytes(bits, "little")
+
+
+def feature_table(op: str, failed: list[Result], passed: list[Result]) -> FeatureTable:
+    """The failed results take the low bits."""
+    results = failed + passed
+    having: dict[tuple[str, str, Any], list[int]] = defaultdict(list)
     for index, result in enumerate(results):
-        bit = 1 << index
         for fact in _facts(result):
-            having[fact] |= bit
+            having[fact].append(index)
+    members: dict[Feature, list[int]] = defaultdict(list)
+    for (kind, name, _), indices in having.items():
+        for feature in _features(kind, name, results[indices[-1]]):
+            members[feature] += indices
+
+    def promise(feature: Feature) -> float:
+        """Highest for what many failures have, and few passes."""
+        return sum(index < len(failed) for index in members[feature]) ** 2 / len(members[feature])
+
+    varied = sorted((f for f in members if f.kind in ("attribute", "port")), key=promise, reverse=True)
+    # That an attribute is given at all says most when the failures lack it, so those keep their own share.
+    given = sorted(
+        (f for f in varied if f.phrase[0] == "explicit " or f.kind == "port"), key=lambda f: -len(members[f])
+    )
+    dropped = set(varied[_MOST_ATTRIBUTE_FEATURES:]).difference(given[: _MOST_ATTRIBUTE_FEATURES // 4])
     everything = (1 << len(results)) - 1
-    masks: dict[Feature, int] = defaultdict(int)
-    for (kind, name, _), mask in having.items():
-        for feature in _features(kind, name, results[mask.bit_length() - 1]):
-            masks[feature] |= mask
+    masks = {f: mask_of(indices, len(results)) for f, indices in members.items() if f not in dropped}
     for feature, mask in list(masks.items()):
         if feature.kind == "port":
             masks[Feature("absence", ("no ", *feature.phrase), feature.name, 1.3)] = everything & ~mask
@@ -122,8 +144,12 @@ def feature_table(op: str, results: list[Result]) -> FeatureTable:
             unset = Feature("absence", ("default ", feature.phrase[1]), feature.name, 1.4)
             masks[unset] = everything & ~mask
     versions, opsets = (
-        {number: mask for (kind, _, number), mask in having.items() if kind == wanted and number is not None}
+        {
+            n: mask_of(rows, len(results))
+            for (kind, _, n), rows in having.items()
+            if kind == wanted and n is not None
+        }
         for wanted in ("version", "opset")
     )
     masks.update(_ranges(op, versions, opsets))
-    return FeatureTable(dict(masks), everything)
+    return FeatureTable(masks, everything)

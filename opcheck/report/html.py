@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from opcheck.files import write_text
 from opcheck.report.badge import badge, badge_label
+from opcheck.report.damage import damage_lines
 from opcheck.report.diff import Diff
 from opcheck.report.folder import write_folder
 from opcheck.report.pages import TEMPLATES, render
@@ -40,6 +41,7 @@ def write_site(sheets: list[Sheet], history: History, folder: Path) -> Path:
         build=build,
         backends=by_backend(sheets),
         coverage={name: cell_coverage(results_of(own)) for name, own in by_backend(sheets).items()},
+        damage={name: list(damage_lines(results_of(own))) for name, own in by_backend(sheets).items()},
         spec_cells=len(cells()),
         charts=charts(history),
         badges=list(zip(badges, sheets, strict=True)),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from opcheck.gate_record import Gate
 from opcheck.records import Run
 from opcheck.report.causes import group_by_cause, short_message
+from opcheck.report.damage import damage_lines
 from opcheck.report.gate import MAX_ROWS, verdict
 from opcheck.report.scores import column_name, grouped, partial_reason, score
 from opcheck.report.text import count, markdown, markdown_code, markdown_table, one_line
@@ -15,6 +16,7 @@ def job_summary(run: Run, gate: Gate | None) -> str:
     partial = partial_reason(run)
     title = f"opcheck: suite {run.header.suite}" + (f" ({partial})" if partial else "")
     parts = [f"### {markdown(title)}", markdown_table(["Backend", "Passed:", "Others"], _score_rows(run))]
+    parts += map(markdown, damage_lines(run.results))
     if gate:
         parts.append(f"**{markdown(verdict(gate))}**")
         header, rows = ["Surprise", "Case", "Backend", "Status", "Message"], list(_surprise_rows(gate))

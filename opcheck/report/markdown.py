@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from opcheck.domains import is_onnx_domain
 from opcheck.records import VARIANT_FLAGS, Header, Result
 from opcheck.report.causes import group_by_cause
+from opcheck.report.damage import damage_lines
 from opcheck.report.features import Code, Phrase
 from opcheck.report.scores import LABELS, PROBLEMS, Tally, grouped, operator_name
 from opcheck.report.sheets import Sheet, by_backend, results_of
@@ -56,6 +57,7 @@ def _backend(sheets: list[Sheet], brief: bool) -> Iterator[str]:
     yield _bullets(dict.fromkeys(_provenance(sheet.header) for sheet in sheets))
     if partial := "; ".join(dict.fromkeys(sheet.partial for sheet in sheets if sheet.partial)):
         yield f"These results are partial ({markdown(partial)}), and say nothing of the other cases."
+    yield from map(markdown, damage_lines(results))
     custom = {operator_name(result) for result in results if not is_onnx_domain(result.domain)}
     for title, wanted in (("Operators", False), ("Operators of other domains", True)):
         if own := [status for status in statuses if (status.op in custom) == wanted]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from opcheck.records import STAND_IN_NOTE, Header, Result, Run, Status
+from opcheck.report.damage import damage_lines
 from opcheck.report.scores import LABELS, PROBLEMS, column_name, grouped, operator_name, tally
 from opcheck.report.terminal import STYLES, facts
 from opcheck.report.text import count, one_line, plain, reproduce_command
@@ -31,6 +32,7 @@ def model_summary(run: Run) -> Iterator[Text]:
         yield from _whole(kinds.get("whole", []), run)
         if results[0].variant == "base":
             yield from _unchecked(nodes, results)
+    yield from (Text(line, "yellow") for line in damage_lines(run.results))
 
 
 def _without_oracle(nodes: list[Result]) -> Iterator[Text]:

@@ -35,15 +35,15 @@ class Request:
 
 def report(request: Request) -> None:
     _check(request)
-    runs = find_runs(request.runs)
-    sheets = load_sheets(runs, every_partial=bool(request.runs))
+    runs = find_runs(request.runs, _leave_out)
+    sheets, runs = load_sheets(runs, _leave_out, every_partial=bool(request.runs))
     gc.freeze()  # the results live to the end, and scanning them again and again would double the time
     if request.runs and (older := len(runs) - len({id(sheet.header) for sheet in sheets})):
         _tell(f"Shown only in trends, since a newer run covers the same ground: {count(older, 'run')}.")
     if request.needs_folder:
         from opcheck.report.trend import load_history
 
-        history = load_history(runs, sheets)
+        history = load_history(runs, sheets, _leave_out)
         if request.scoreboard:
             from opcheck.report.scoreboard import write_scoreboard
 
@@ -90,6 +90,10 @@ def _markdown(request: Request, sheets: list[Sheet]) -> None:
     if len(document) > GITHUB_COMMENT_LIMIT:
         way_out = "Report fewer runs at once" if request.brief else "--brief leaves out the names of cases"
         _tell(f"At {len(document):,} characters, this is too long for one GitHub comment. {way_out}.")
+
+
+def _leave_out(damage: UsageError) -> None:
+    _tell(f"note: a run is left out. {damage}")
 
 
 def _tell(news: str) -> None:

@@ -1,4 +1,4 @@
-"""report.json and trend.json, as the ONNX Backend Scoreboard reads them."""
+"""report.json, trend.json and nodes.csv, as the ONNX Backend Scoreboard reads them."""
 
 import json
 from datetime import datetime
@@ -7,12 +7,15 @@ from typing import Any
 
 from opcheck.errors import UsageError
 from opcheck.files import write_text
+from opcheck.own_files import refuse_to_replace
 from opcheck.records import Header
-from opcheck.report.scores import is_scored
+from opcheck.report.scores import grouped, is_scored, proves_cell
 from opcheck.report.sheets import Sheet, file_names
+from opcheck.report.spec import operators
 from opcheck.report.trend import History, Point
 
 _DATE = "%m/%d/%Y %H:%M:%S"
+_TABLE_HEAD = "Op,None"  # the scoreboard reads the column that onnx writes for a backend with no name
 
 
 def scoreboard_sheets(sheets: list[Sheet]) -> list[Sheet]:
@@ -31,16 +34,18 @@ def write_scoreboard(sheets: list[Sheet], history: History, folder: Path) -> lis
     """Several backends get a subfolder each. An existing trend.json keeps its entries."""
     chosen = scoreboard_sheets(sheets)
     places = [folder / name for name in file_names([s.name for s in chosen])] if chosen[1:] else [folder]
-    files: dict[Path, Any] = {}
+    files: dict[Path, str] = {}
     for sheet, place in zip(chosen, places, strict=True):
         _existing(place / "report.json")
         earlier = _existing(place / "trend.json")
-        points = history.get((sheet.backend, sheet.variant, sheet.suite), [])
-        added = [entry for entry in map(_trend_entry, points) if entry not in earlier]
-        files[place / "report.json"] = _report(sheet)
-        files[place / "trend.json"] = sorted(earlier + added, key=_time)
+        refuse_to_replace(place / "nodes.csv", _is_operator_table, "a scoreboard file")
+        added = list(map(_trend_entry, history.get((sheet.backend, sheet.variant, sheet.suite), [])))
+        kept = [entry for entry in earlier if not any(entry.items() <= new.items() for new in added)]
+        files[place / "report.json"] = json.dumps(_report(sheet), indent=2) + "\n"
+        files[place / "trend.json"] = json.dumps(sorted(kept + added, key=_time), indent=2) + "\n"
+        files[place / "nodes.csv"] = _operator_table(sheet)
     for path, content in files.items():
-        write_text(path, json.dumps(content, indent=2) + "\n")
+        write_text(path, content)
     return list(files)
 
 
@@ -75,11 +80,28 @@ def _report(sheet: Sheet) -> dict[str, Any]:
     return {"date": _date(sheet.header)} | {verdict: sorted(names) for verdict, names in lists.items()}
 
 
+def _is_operator_table(path: Path) -> bool:
+    return path.read_bytes().startswith(_TABLE_HEAD.encode())
+
+
+def _operator_table(sheet: Sheet) -> str:
+    """Every operator of the default domain, since the scoreboard lines its backends up by position."""
+    judged = (r for r in sheet.results if is_scored(r) and proves_cell(r) and r.status != "disputed")
+    cases = grouped(judged, lambda result: (result.domain, result.op))
+    verdicts = {}
+    for name in sorted(name for name, operator in operators().items() if not operator.domain):
+        statuses = {result.status for result in cases.get(("", name), [])}
+        verdicts[name] = "Skipped!" if not statuses else "Passed!" if statuses == {"pass"} else "Failed!"
+    summary = f"Summary,{list(verdicts.values()).count('Passed!')}/{len(verdicts)} node tests passed"
+    return "\n".join([_TABLE_HEAD, *map(",".join, verdicts.items()), summary, ""])
+
+
 def _trend_entry(point: Point) -> dict[str, Any]:
     return {
         "date": _date(point.header),
         "passed": point.tally.passed,
         "failed": point.tally.total - point.tally.passed,
         "skipped": point.tally.counts["skipped"],
+        "total_ops": point.operators,
         "versions": [{"name": name, "version": version} for name, version in point.header.versions.items()],
     }

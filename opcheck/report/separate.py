@@ -10,6 +10,7 @@ from opcheck.report.features import Feature
 
 _SEARCH_STEPS = 400  # of the exact search; past them the best cover so far stands
 _TRIPLE_FEATURES = 24  # triples are tried only among this many features
+_MOST_CLAUSES = 300  # the widest; choosing among them takes the square of their number
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ def separate(masks: dict[Feature, int], failing: int, passing: int, messages: st
         if left := failing & ~_union(candidates):
             likeliest = sorted(mixed, key=lambda clause: -(clause.cases & left).bit_count())
             candidates += [c for c in _joint(likeliest[:_TRIPLE_FEATURES], 3, passing) if c.cases & left]
+    if len(candidates) > _MOST_CLAUSES:
+        candidates = sorted(_cheapest_of_each(candidates), key=lambda c: -c.cases.bit_count())[:_MOST_CLAUSES]
     return _cover(_undominated(candidates))
 
 

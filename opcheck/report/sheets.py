@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from opcheck.report.scores import Score, grouped, partial_reason, score
 from opcheck.store import StoredRun, runs_dir, stored_run, stored_runs
 
 Series = tuple[str, Variant, str]  # backend, variant and suite
+OnDamage = Callable[[UsageError], None]  # is told of a run that cannot be read, which is then left out
 
 
 @dataclass(frozen=True)
@@ -45,22 +47,22 @@ class Sheet:
         return score(self.results)
 
 
-def find_runs(names: list[str]) -> list[StoredRun]:
+def find_runs(names: list[str], on_damage: OnDamage) -> list[StoredRun]:
     """The runs named by file, folder or id, or else every complete stored run. Oldest first."""
     if not names:
-        stored = stored_runs()
+        stored = stored_runs(on_damage=on_damage)
         if complete := [run for run in stored if run.complete]:
             return complete
         way_out = f"Name one to see what it holds: `opcheck report {stored[-1].path.stem}`" if stored else ""
         raise UsageError(f"{runs_dir()} holds no complete run. {way_out or '`opcheck run` stores one'}.")
-    found = {run.path.resolve(): run for name in names for run in _named(name)}
+    found = {run.path.resolve(): run for name in names for run in _named(name, on_damage)}
     return sorted(found.values(), key=lambda run: run.header.time)
 
 
-def _named(name: str) -> list[StoredRun]:
+def _named(name: str, on_damage: OnDamage) -> list[StoredRun]:
     path = Path(name)
     if path.is_dir():
-        if found := stored_runs(path) or stored_runs(path / "runs"):
+        if found := stored_runs(path, on_damage) or stored_runs(path / "runs", on_damage):
             return found
         raise UsageError(f"the folder {name} holds no run file (*.jsonl).")
     if path.exists():
@@ -79,7 +81,27 @@ def series_of(header: Header) -> list[Series]:
     return [(backend, variant, header.suite) for backend in header.backends for variant in header.variants]
 
 
-def load_sheets(runs: list[StoredRun], *, every_partial: bool = False) -> list[Sheet]:
+def load_sheets(
+    runs: list[StoredRun], on_damage: OnDamage, *, every_partial: bool = False
+) -> tuple[list[Sheet], list[StoredRun]]:
+    """The sheets, and the runs less any found damaged. An older run never passes for a damaged newest one."""
+    loaded: dict[Path, Run] = {}
+    while True:
+        shown = _shown(runs, every_partial)
+        wanted = {run.path for chosen in shown.values() for run in chosen}
+        if not (unread := wanted - loaded.keys()):
+            return _sheets(shown, loaded, runs[-1].path), runs
+        for path in sorted(unread):
+            try:
+                loaded[path] = read_run(path)
+            except UsageError as error:
+                if path == runs[-1].path:
+                    raise
+                on_damage(error)
+                runs = [run for run in runs if run.path != path]
+
+
+def _shown(runs: list[StoredRun], every_partial: bool) -> dict[Series, list[StoredRun]]:
     """For each series its latest whole run and, beside it, the latest partial run that is newer."""
     shown: dict[Series, list[StoredRun]] = {}
     for run in runs:
@@ -87,8 +109,10 @@ def load_sheets(runs: list[StoredRun], *, every_partial: bool = False) -> list[S
             whole = [other for other in shown.get(series, []) if is_whole(other)]
             partial = [other for other in shown.get(series, []) if every_partial and not is_whole(other)]
             shown[series] = [run, *partial] if is_whole(run) else [*whole, *partial, run]
-    paths = {run.path for chosen in shown.values() for run in chosen}
-    loaded = {path: read_run(path) for path in paths}
+    return shown
+
+
+def _sheets(shown: dict[Series, list[StoredRun]], loaded: dict[Path, Run], newest: Path) -> list[Sheet]:
     parts = {path: grouped(run.results, lambda r: (r.backend, r.variant)) for path, run in loaded.items()}
     sheets = []
     for (backend, variant, _), chosen in shown.items():
@@ -97,7 +121,7 @@ def load_sheets(runs: list[StoredRun], *, every_partial: bool = False) -> list[S
             if results := parts[run.path].get((backend, variant)):
                 sheets.append(Sheet(name, backend, variant, run.header, results, loaded[run.path].complete))
     if not sheets:
-        raise UsageError(f"{runs[-1].path} holds no results. Let `opcheck run` finish, and report again.")
+        raise UsageError(f"{newest} holds no results. Let `opcheck run` finish, and report again.")
     return sorted(
         sheets, key=lambda s: (s.name, s.suite != "onnx", s.suite, get_args(Variant).index(s.variant))
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from opcheck.gate_record import is_verdict
 from opcheck.records import Phase, Result, Status
-from opcheck.report.features import Code, Feature, Phrase, feature_table
+from opcheck.report.features import Code, Feature, Phrase, feature_table, mask_of
 from opcheck.report.scores import LABELS, PROBLEMS, grouped, operator_name, proves_cell, tally
 from opcheck.report.separate import Clause, separate
 from opcheck.report.spec import sorted_dtypes, version_ranges
@@ -108,13 +108,15 @@ def _verdict(op: str, results: list[Result]) -> tuple[list[Phrase], list[Limit]]
 
 def _limits(op: str, failed: list[Result], passed: list[Result]) -> tuple[list[Limit], list[Result]]:
     """The limits, and the failures that none of them accounts for."""
-    table = feature_table(op, failed + passed)
+    table = feature_table(op, failed, passed)
     failing = (1 << len(failed)) - 1
     messages = " ".join({result.message[:400] for result in failed}).lower()
     clauses = separate(table.masks, failing, table.everything & ~failing, messages)
-    by_outcome: dict[Outcome, int] = {}
-    for index, result in enumerate(failed):
-        by_outcome[outcome_of(result)] = by_outcome.get(outcome_of(result), 0) | 1 << index
+    outcomes = list(map(outcome_of, failed))
+    by_outcome = {
+        outcome: mask_of((index for index, own in enumerate(outcomes) if own == outcome), len(failed))
+        for outcome in dict.fromkeys(outcomes)
+    }
 
     def members(cases: int) -> list[Result]:
         return [result for result, bit in zip(failed, reversed(f"{cases:b}"), strict=False) if bit == "1"]
@@ -156,7 +158,7 @@ def _hint(op: str, loose: list[Result], passed: list[Result]) -> Phrase:
     theirs = (1 << len(loose)) - 1
     shared = [
         ((mask >> len(loose)).bit_count(), feature.cost, (", all with ", *feature.phrase))
-        for feature, mask in feature_table(op, loose + passed).masks.items()
+        for feature, mask in feature_table(op, loose, passed).masks.items()
         if mask & theirs == theirs and feature.kind != "absence"
     ]
     for word in set.intersection(*(set(result.case.split("_")) for result in loose)):

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from opcheck.records import Header, Result, Run, Status
 from opcheck.report.causes import Cause, group_by_cause
+from opcheck.report.damage import damage_lines
 from opcheck.report.scores import PROBLEMS, column_name, grouped, operator_name, partial_reason, score, tally
 from opcheck.report.text import count, one_line, plain, reproduce_command
 
@@ -38,6 +39,7 @@ def print_summary(*runs: Run) -> None:
             details += [Text(title, "bold underline"), *_operators(results), Text()]
             details += [*_failures(results, run.header), *_non_finite(results), *_profile(results)]
             scores += _score(title, results, partial_reason(run))
+        scores += [Text(line, "yellow") for line in damage_lines(run.results)]
         if not run.results:
             scores.append(Text(f"No results ({one_line(partial_reason(run)) or 'the run is empty'})."))
     # Soft wrapping leaves long lines to the terminal, so that commands can be copied whole.

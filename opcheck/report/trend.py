@@ -3,11 +3,13 @@
 import json
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 from opcheck.cache import cached_bytes, source_digest
-from opcheck.records import Header, Status, read_run
-from opcheck.report.scores import Tally, grouped, score
-from opcheck.report.sheets import Series, Sheet, is_whole, series_of
+from opcheck.errors import UsageError
+from opcheck.records import Header, Result, Status, read_run
+from opcheck.report.scores import Tally, grouped, is_scored, score
+from opcheck.report.sheets import OnDamage, Series, Sheet, is_whole, series_of
 from opcheck.store import StoredRun
 
 MAX_POINTS = 50  # for each series
@@ -17,6 +19,7 @@ MAX_POINTS = 50  # for each series
 class Point:
     header: Header
     tally: Tally
+    operators: int  # that have a scored case
 
     @property
     def share(self) -> float:
@@ -26,30 +29,45 @@ class Point:
 History = dict[Series, list[Point]]  # oldest first
 
 
-def load_history(runs: list[StoredRun], sheets: list[Sheet]) -> History:
+def load_history(runs: list[StoredRun], sheets: list[Sheet], on_damage: OnDamage) -> History:
     """Partial runs are left out: their numbers would read as a drop or a leap."""
     wanted: dict[Series, list[StoredRun]] = {}
     for run in filter(is_whole, runs):
         for series in series_of(run.header):
             wanted.setdefault(series, []).append(run)
     history: History = {}
+    damaged: set[Path] = set()
     for (backend, variant, suite), own in wanted.items():
         shown = [s for s in sheets if (s.backend, s.variant) == (backend, variant) and not s.partial]
         for run in own[-MAX_POINTS:]:
-            sheet = next((sheet for sheet in shown if sheet.header is run.header), None)
-            counts = sheet.score.scored.counts if sheet else _scores(run).get(f"{variant} {backend}", {})
+            if sheet := next((sheet for sheet in shown if sheet.header is run.header), None):
+                figures = _figures(sheet.results)
+            else:
+                try:
+                    figures = _stored_figures(run).get(f"{variant} {backend}", ({}, 0))
+                except UsageError as error:
+                    if run.path not in damaged:
+                        on_damage(error)
+                    damaged.add(run.path)
+                    continue
+            counts, operators = figures
             if (tally := Tally(Counter(counts))).total:
-                history.setdefault((backend, variant, suite), []).append(Point(run.header, tally))
+                history.setdefault((backend, variant, suite), []).append(Point(run.header, tally, operators))
     return history
 
 
-def _scores(stored: StoredRun) -> dict[str, dict[Status, int]]:
+def _figures(results: list[Result]) -> tuple[dict[Status, int], int]:
+    """The scored cases by status, and how many operators they test."""
+    return score(results).scored.counts, len({(r.domain, r.op) for r in results if is_scored(r)})
+
+
+def _stored_figures(stored: StoredRun) -> dict[str, tuple[dict[Status, int], int]]:
     """Kept in the cache, so that a long history is read only once."""
 
     def read() -> bytes:
         run = read_run(stored.path)
         parts = grouped(run.results if run.complete else [], lambda r: f"{r.variant} {r.backend}")
-        return json.dumps({name: score(results).scored.counts for name, results in parts.items()}).encode()
+        return json.dumps({name: _figures(results) for name, results in parts.items()}).encode()
 
     stat = stored.path.stat()
     key = ascii((source_digest(), stored.path.resolve(), stat.st_size, stat.st_mtime_ns))

@@ -1,3 +1,4 @@
+import csv
 import json
 import subprocess
 from pathlib import Path
@@ -9,6 +10,7 @@ from markdown_it import MarkdownIt
 from opcheck.errors import UsageError
 from opcheck.records import Header, Run
 from opcheck.report.causes import group_by_cause
+from opcheck.report.job_summary import job_summary
 from opcheck.report.outputs import Request, report
 from opcheck.report.terminal import print_summary
 from opcheck.report.text import shell_word
@@ -83,7 +85,13 @@ def test_a_quoted_word_reaches_the_program_unchanged(word):
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [("index.html", "html"), ("report.json", "scoreboard"), ("STATUS.md", "markdown")]
+    ("name", "kind"),
+    [
+        ("index.html", "html"),
+        ("report.json", "scoreboard"),
+        ("nodes.csv", "scoreboard"),
+        ("STATUS.md", "markdown"),
+    ],
 )
 def test_the_users_files_are_never_replaced(store, name, kind):
     store(MIXED)
@@ -129,3 +137,56 @@ def test_disputed_cases_are_grouped_by_their_proofs():
         ("proof a", 2),
         ("proof b", 2),
     ]
+
+
+def test_every_output_says_once_that_the_backend_damaged_its_process(store, capsys):
+    rows = [row("a"), row("b", damage=f"error: too many open files {HOSTILE}"), row("c", damage="crash")]
+    store(rows)
+    summary = job_summary(Run(Header("id", "", "onnx", "", ["mine"], ["base"]), rows, True), None)
+    for text in (*everything(capsys)[:3], summary):
+        [line] = [line for line in text.splitlines() if "damaged its process" in line]
+        assert "mine damaged its process: 2 cases" in line and "b: error: too many open files" in line
+        assert "\x1b" not in line
+    assert "<img src=x" not in Path("out/index.html").read_text()
+    store([row("a")])
+    assert not any("damaged" in text for text in everything(capsys))
+
+
+@pytest.mark.parametrize("backend", ["mine", "retired"])
+@pytest.mark.parametrize("text", ['"format"', '"status"'])
+def test_a_damaged_old_run_is_named_and_left_out(store, capsys, backend, text):
+    old = Path(f"results/runs/{store([row('a', backend=backend), row('b', backend=backend)])}.jsonl")
+    old.write_text(old.read_text().replace(text, "oops"))
+    store([row("a"), row("b", "fail")])
+    report(Request([], html=True, scoreboard=True, out=Path("out")))
+    assert capsys.readouterr().err.count("run1.jsonl") == 1
+    assert "50.0%" in Path("out/index.html").read_text()
+
+
+def test_an_older_run_never_passes_for_a_damaged_newest_one(store):
+    store([row("a")])
+    newest = Path(f"results/runs/{store([row('a', 'fail')])}.jsonl")
+    newest.write_text(newest.read_text().replace('"status"', "oops"))
+    with pytest.raises(UsageError, match=r"run2\.jsonl, line 2"):
+        report(Request([]))
+
+
+def test_the_scoreboard_gets_a_verdict_on_each_operator(store):
+    store([row("a", op="Abs")])
+    adds = [row("b", op="Add"), row("c", "unsupported", op="Add")]
+    store([row("a", op="Abs"), *adds, row("d", op="Elu", expanded=True)])
+    Path("board").mkdir()
+    earlier = {"date": "01/01/2026 12:00:00", "passed": 1, "failed": 0, "skipped": 0, "versions": []}
+    Path("board/trend.json").write_text(json.dumps([earlier]))
+    report(Request([], scoreboard=True, out=Path("board")))
+    table = {
+        line["Op"]: line["None"] for line in csv.DictReader(Path("board/nodes.csv").read_text().splitlines())
+    }
+    assert [table[op] for op in ("Abs", "Add", "Elu", "Xor")] == [
+        "Passed!",
+        "Failed!",
+        "Skipped!",
+        "Skipped!",
+    ]
+    assert table["Summary"] == f"1/{len(table) - 1} node tests passed"
+    assert [entry["total_ops"] for entry in json.loads(Path("board/trend.json").read_text())] == [1, 3]

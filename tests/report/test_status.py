@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 from opcheck.report.causes import group_by_cause
+from opcheck.report.features import feature_table
 from opcheck.report.status import blocked_by_dtype, operator_statuses
 from tests.report.rows import row
 
@@ -88,3 +89,13 @@ def test_messages_that_differ_in_names_and_numbers_are_one_cause():
     ]
     causes = group_by_cause([*refusals, row("w", "fail", message="off by 2"), row("p")])
     assert [(c.text, len(c.results)) for c in causes] == [("off by 2", 1), ("opset 29 refused for … at …", 3)]
+
+
+def test_among_thousands_of_attribute_values_few_are_searched_and_the_cause_is_still_found():
+    rows = [
+        row(f"c{i}", "fail" if i % 7 == 0 else "pass", attributes={"group": i // 2, "mode": f"m{i % 7}"})
+        for i in range(6000)
+    ]
+    failed, passed = ([r for r in rows if r.status == status] for status in ("fail", "pass"))
+    assert len(feature_table("MaxPool", failed, passed).masks) < 300
+    assert line(*rows).endswith("passes except mode=m0 (wrong answer at execution)")
