@@ -33,17 +33,12 @@ _DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
 _REFUSAL = re.compile(
     r"No conversion rule found for operations"
-    r"|OpenVINO does not support the following ONNX operations"
-    r"|Loading input model\s+Unsupported type"
-    r"|Unsupported operation of type"
-    r"|plug-in doesn't support"
-    r"|Unsupported padding mode"
-    r"|Unsupported value of attribute"
-    r"|unsupported src_prc"
-    r"|is only supported for \S+ input tensors"
-    r"|training_mode input is not supported"
-    r"|type of coordinate transformation mode is not supported"
+    r"|\b(unsupported|not (yet |currently )?(supported|implemented)|only supported|supported only)\b"
+    r"|\b(does not|doesn't|do not|don't) support\b",
+    re.IGNORECASE,
 )
+# Names from the model, and the C++ conditions that failed, may hold any word.
+_QUOTED = re.compile(r"(?<!\w)'.*?'(?!\w)")
 
 
 @cache
@@ -141,4 +136,4 @@ def _from_tensor(tensor: Any) -> Array:
 
 
 def _is_refusal(error: Exception) -> bool:
-    return bool(_REFUSAL.search(str(error)))
+    return bool(_REFUSAL.search(_QUOTED.sub("", str(error))))

@@ -97,12 +97,20 @@ WRAP = '(float[1] x) => (float[3] y) <int64[2] p = {1, 1}> { y = Pad<mode="wrap"
         ("onnxruntime", RNN, [ONE.reshape(1, 1, 1)], 21),
         ("onnxruntime", GRU, [np.ones((1, 1, 1)), np.ones((1, 3, 1))], 21),
         ("openvino", WRAP, [ONE], 21),
+        ("openvino", "(float[1] x) => (float[1] y) { y = Dropout<is_test=0>(x) }", [ONE], 6),
+        ("openvino", "(uint8[1] x) => (uint8[1] y) { y = ReduceMax(x) }", [ONE.astype(np.uint8)], 12),
         ("reference", "(float[1,1] x) => (float[1,1] y) { y = Gemm(x, x, x) }", [ONE.reshape(1, 1)], 1),
     ],
 )
 def test_a_refusal_in_words_is_unsupported_whatever_its_exception(backend, graph, inputs, opset):
     with pytest.raises(UnsupportedError):
         run(backend, graph, *inputs, opset=opset)
+
+
+def test_a_nodes_name_does_not_make_openvinos_error_a_refusal():
+    graph = "(float[2] a, float[3] b) => (float[3] unsupported) { unsupported = Add(a, b) }"
+    with pytest.raises(RuntimeError, match="unsupported"):
+        run("openvino", graph, ONE.repeat(2), ONE.repeat(3))
 
 
 def test_onnxruntime_refuses_a_future_opset_and_a_missing_kernel():
