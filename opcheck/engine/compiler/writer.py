@@ -11,6 +11,7 @@ from opcheck.engine.compiler.expr import Expr
 from opcheck.engine.compiler.kernel import Kernel, Local, Phase, Pointer, extent_of
 from opcheck.engine.compiler.scalars import type_name
 from opcheck.engine.target import identity_of
+from opcheck.errors import UnsupportedError
 
 
 class _Block:
@@ -151,6 +152,8 @@ class Writer:
     def compute(self, expr: Expr) -> str:
         op, c_type = expr.op, type_name(expr.dtype)
         if op == "linear":
+            if max(-expr.low, expr.high) >= 1 << 63:
+                raise UnsupportedError("a tensor has more elements than a 64-bit index can count")
             terms = [self.value(atom) + f" * {factor}" * (factor != 1) for atom, factor in expr.terms]
             text = " + ".join([*terms, str(expr.offset)] if expr.offset or not terms else terms)
             return text if text.isalnum() else f"({text})"

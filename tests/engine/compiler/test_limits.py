@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 
+from opcheck.dtypes import INT64
+from opcheck.engine.tensor import iota
+from opcheck.errors import UnsupportedError
 from tests.engine.compiler import large_programs
 from tests.engine.emulated_gpu import emulated_target
 from tests.engine.support import run_tensors
@@ -13,6 +16,15 @@ def test_gather_reaches_the_far_end_of_a_long_range(compiled):
 @pytest.mark.parametrize("name", large_programs.WIDE_INDICES)
 def test_indices_into_values_without_a_buffer_pass_32_bits(compiled, name):
     large_programs.assert_indexes_widely(name, compiled)
+
+
+def test_an_index_past_64_bits_is_refused(compiled):
+    def program(at):
+        side = iota(1 << 40, INT64)
+        return (side[:, None] + side).reshape((-1,)).take(at)
+
+    with pytest.raises(UnsupportedError, match="64-bit index"):
+        run_tensors(program, np.array([5]), target=compiled)
 
 
 def test_a_gpu_kernel_keeps_32_bit_indices_where_they_suffice():
