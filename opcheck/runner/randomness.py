@@ -1,6 +1,7 @@
 """Judges random operators by what the spec promises, since it prescribes no random stream."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,28 @@ RANDOM_NOTE = "random: judged by dtype, shape, support and distribution, not by 
 _ALWAYS_RANDOM = frozenset(distributions.CHECKS) - {"Dropout"}
 
 
-def judge_random(case: Case, data_set: DataSet, actual: Any) -> Verdict | None:
-    """The verdict on a case that draws random numbers, or None for any other case."""
+@dataclass(frozen=True)
+class Draws:
+    """Where a case draws random numbers."""
+
+    reached: frozenset[str] = frozenset()  # the values that depend on a draw
+    checks: tuple[
+        tuple[NodeProto, list[Array | None]], ...
+    ] = ()  # nodes whose draws are outputs, with inputs
+
+    @property
+    def checked(self) -> set[str]:
+        """The outputs that are held to a distribution. Others that a draw reaches are held to nothing."""
+        return {name for node, _ in self.checks for name in node.output}
+
+
+def draws_in(case: Case, data_set: DataSet) -> Draws:
     model = case.model
     if not _may_draw(model.graph.node, model):
-        return None
+        return Draws()
     nodes = [case.node] if case.expanded and case.node is not None else model.graph.node
-    names = [info.name for info in model.graph.output]
-    drawn: set[str] = set()  # the values that depend on a draw
+    names = {info.name for info in model.graph.output}
+    drawn: set[str] = set()
     checks = []
     for node in nodes:
         downstream = not drawn.isdisjoint(_reads(node))
@@ -32,25 +47,31 @@ def judge_random(case: Case, data_set: DataSet, actual: Any) -> Verdict | None:
             inputs = _values(model, data_set, node.input)
             if node.op_type == "Dropout" and not distributions.drops(inputs, _attributes(node, model)):
                 continue
-            checks.append((node, inputs))
+            if node.output[0] in names:
+                checks.append((node, inputs))
         if downstream or _may_draw([node], model):
             drawn.update(filter(None, node.output))
-    if drawn.isdisjoint(names):
-        return None
+    return Draws(frozenset(drawn), tuple(checks))
 
-    verdict = _judge_the_rest(case, data_set, actual, [name in drawn for name in names])
+
+def judge_random(case: Case, data_set: DataSet, actual: Any) -> Verdict | None:
+    """The verdict on a case that draws random numbers, or None for any other case."""
+    draws = draws_in(case, data_set)
+    names = [info.name for info in case.model.graph.output]
+    if draws.reached.isdisjoint(names):
+        return None
+    verdict = _judge_the_rest(case, data_set, actual, [name in draws.reached for name in names])
     if not verdict.passed:
         return verdict
     returned = dict(zip(names, actual, strict=True))
-    for node, inputs in checks:
-        if node.output[0] in returned:
-            outputs = [np.asarray(returned[name]) if name in returned else None for name in node.output]
-            # Bernoulli's function body gives 1 with probability 1 - p, against its text.
-            check = distributions.zero_or_one if case.expanded else distributions.CHECKS[node.op_type]
-            with np.errstate(all="ignore"):
-                fault = check(inputs, outputs, _attributes(node, model))
-            if fault:
-                return Verdict(f"output {node.output[0]}: {fault}")
+    for node, inputs in draws.checks:
+        outputs = [np.asarray(returned[name]) if name in returned else None for name in node.output]
+        # Bernoulli's function body gives 1 with probability 1 - p, against its text.
+        check = distributions.zero_or_one if case.expanded else distributions.CHECKS[node.op_type]
+        with np.errstate(all="ignore"):
+            fault = check(inputs, outputs, _attributes(node, case.model))
+        if fault:
+            return Verdict(f"output {node.output[0]}: {fault}")
     return Verdict()
 
 

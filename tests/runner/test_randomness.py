@@ -144,3 +144,54 @@ def test_a_draw_inside_a_subgraph_is_seen():
         f"(bool c) => (float[2] y) {{ y = If<then_branch={branch}, else_branch={branch}>(c) }}", True
     )
     assert not fault(case, np.float32([0.1, 0.2]))
+
+
+def table(op):
+    return case_of(f"() => (float[40,100] y) {{ y = {op}<shape=[40,100]>() }}")
+
+
+@pytest.mark.parametrize("op", ["RandomNormal", "RandomUniform"])
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda y: np.sort(y, axis=None).reshape(y.shape),
+        lambda y: np.sort(y, axis=0),
+        lambda y: np.sort(y, axis=1)[:, ::-1],
+        lambda y: np.sort(y.reshape(-1, 4)).reshape(y.shape)[:, np.arange(100) // 2 * 2],
+        lambda y: np.tile(y[:20], (2, 1)),
+    ],
+)
+def test_sorted_or_repeated_draws_fail(op, arrange):
+    case = table(op)
+    assert fault(case, arrange(case.data_sets[0].outputs[0]))
+
+
+@pytest.mark.parametrize("make", [lambda: bernoulli(np.full(N, 0.3, np.float32)), multinomial])
+def test_sorted_discrete_draws_fail(make):
+    case = make()
+    assert "not independent" in fault(case, np.sort(case.data_sets[0].outputs[0]))
+
+
+def test_dropout_of_one_block_fails():
+    keep = np.sort(KEEP)
+    assert "not independent" in fault(dropout(), X / np.float32(0.75) * keep, keep)
+    assert "not independent" in fault(dropout("y"), X / np.float32(0.75) * keep)
+
+
+def test_a_deviation_that_is_a_fifth_too_large_fails():
+    assert fault(table("RandomNormal"), np.float32(rng.normal(0, 1.2, (40, 100))))
+
+
+def test_rows_of_one_draw_each_are_tested_together():
+    logits = rng.uniform(-1.5, 1.5, (4000, 5)).astype(np.float32)
+    case = case_of("(float[4000,5] x) => (int32[4000,1] y) { y = Multinomial(x) }", logits)
+    (y,) = case.data_sets[0].outputs
+    assert not fault(case, y)
+    assert fault(case, y * 0) and fault(case, y[::-1]) and fault(case, np.int32(logits.argmax(1))[:, None])
+
+
+def test_many_honest_samples_raise_no_alarm():
+    cases = table("RandomNormal"), table("RandomUniform")
+    for _ in range(50):
+        assert not fault(cases[0], np.float32(rng.normal(size=(40, 100))))
+        assert not fault(cases[1], rng.random((40, 100), np.float32))
