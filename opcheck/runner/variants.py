@@ -16,6 +16,7 @@ from opcheck.runner.judge import judge
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.randomness import judge_random
 from opcheck.runner.retype import RetypeError, element_type, retype, round_to
+from opcheck.runner.sharpness import undecided
 from opcheck.runner.suites.describe import node_under_test
 from opcheck.runner.suites.encoding import case_digest
 
@@ -90,12 +91,12 @@ def _in_type(case: Case, original: Case, dtype: DType) -> Case:
         except (InvalidModelError, UndecidedError) as error:
             raise Skipped(f"with its inputs rounded to {dtype}, {error}") from error
         data_sets.append(_keep_marks(expected, data_set, before))
-    if all(_is_unscored(allowance) for data_set in data_sets for allowance in data_set.allowances or ()):
-        raise Skipped(f"in {dtype}, rounding or overflow leaves no output element decided")
     _free_changed_sizes(model, data_sets)
     # The oracle gave the case's own answer, and that agreement carries over to the other type.
     standing: Standing = "self-only" if case.standing == "self-only" else "corroborated"
-    return replace(case, data_sets=data_sets, standing=standing, node=None if case.node is None else node)
+    case = replace(case, data_sets=data_sets, standing=standing, node=None if case.node is None else node)
+    why = undecided(case)
+    return replace(case, undecided=case.undecided or (why and f"in {dtype}, {why}"))
 
 
 def _reproduce(case: Case, data_set: DataSet) -> DataSet:
@@ -142,10 +143,6 @@ def _marked(value: Value, allowance: Allowance, original: Allowance, before: All
         raise Skipped("rounding changes the shape of an output that the spec decides only in part")
     own = np.zeros(value.shape) if allowance is None else np.asarray(allowance)
     return np.where(left_open | (signed & (value == 0)), original, own)
-
-
-def _is_unscored(allowance: Allowance) -> bool:
-    return isinstance(allowance, np.ndarray) and allowance.size > 0 and bool(np.isinf(allowance).all())
 
 
 def _free_changed_sizes(model: ModelProto, data_sets: list[DataSet]) -> None:

@@ -9,17 +9,17 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto
 
 from opcheck.records import STAND_IN_NOTE
-from opcheck.runner.case import Allowance, Case, DataSet, Value
+from opcheck.runner.case import Case, DataSet, Value
 from opcheck.runner.model.graph import SMALL, Graph, label
 from opcheck.runner.model.noise import Copies, looseness
 from opcheck.runner.model.request import Request
 from opcheck.runner.model.stand_in import ONLY_COMPARED
 from opcheck.runner.model.walk import Visit, walk
+from opcheck.runner.sharpness import undecided
 
 WHOLE = "whole_model"
 MOST_STAGE_WEIGHTS = 1 << 30  # bytes; half of what one protobuf message holds
 
-_VACUOUS = 0.5  # a looseness at which a match says nothing about the values
 _SET_BY_FLOATS = ("Pow", "Clip", "Resize", "Upsample", "Range", "Pad", "NonMaxSuppression")
 
 
@@ -38,28 +38,20 @@ def node_case(graph: Graph, visit: Visit) -> Case:
     name = "_".join(["node", f"{visit.place:04}", *words])[:80]
     if node.op_type not in words:
         name += "_" + re.sub(r"\W", "_", node.op_type, flags=re.ASCII)[:60]
-    unscored = all(_is_unscored(allowance) for allowance in visit.allowances) and not visit.draws
-    undecided = visit.unknown or ("rounding decides none of its values" if unscored else "")
-    if visit.stand_in and not unscored:
-        undecided = ONLY_COMPARED
-    data_set = DataSet(list(fed.values()), outputs, visit.allowances)
-    return Case(name, model, [data_set], standing="self-only", undecided=undecided, retypable=not undecided)
+    case = Case(name, model, [DataSet(list(fed.values()), outputs, visit.allowances)], standing="self-only")
+    blunt = undecided(case)
+    why = ONLY_COMPARED if visit.stand_in and not blunt else visit.unknown or blunt
+    return replace(case, undecided=why, retypable=not why)
 
 
 def graph_case(name: str, model: ModelProto, data_set: DataSet) -> Piece:
     """A case of many nodes, whose allowances were measured in the model's own types."""
-    shares = list(map(looseness, data_set.outputs, data_set.allowances or []))
-    undecided = ""
-    if min(shares) == np.inf:
-        undecided = "its outputs depend on random draws, near ties or operators that the oracle lacks"
-    elif min(shares) >= _VACUOUS:
-        undecided = "rounding alone may move a typical output element by half its size or more"
-    held = [share for share in shares if share < _VACUOUS]
-    note = f"a typical output element is held to {100 * max(held):.2g}%" if any(held) else ""
-    if 0 < len(held) < len(shares):
-        note = f"{len(shares) - len(held)} of {len(shares)} outputs are undecided" + (note and f"; {note}")
-    case = Case(name, model, [data_set], standing="self-only", undecided=undecided, retypable=False)
-    return Piece(case, note)
+    case = Case(name, model, [data_set], standing="self-only", retypable=False)
+    if why := undecided(case):
+        causes = "rounding, near ties, random draws or operators that the oracle lacks"
+        return Piece(replace(case, undecided=f"{why}, because of {causes}"), "")
+    share = max(map(looseness, data_set.outputs, data_set.allowances or []), default=0)
+    return Piece(case, f"a typical output element is held to {100 * share:.2g}%" if 0 < share < 1 else "")
 
 
 def _on_word_of(stand_in: str, piece: Piece) -> Piece:
@@ -67,10 +59,6 @@ def _on_word_of(stand_in: str, piece: Piece) -> Piece:
     word = f"{STAND_IN_NOTE} {stand_in}, since the oracle lacks an operator"
     case = replace(piece.case, undecided=piece.case.undecided or ONLY_COMPARED)
     return Piece(case, "; ".join(filter(None, (piece.note, word))))
-
-
-def _is_unscored(allowance: Allowance) -> bool:
-    return isinstance(allowance, np.ndarray) and allowance.size > 0 and allowance.min() == np.inf
 
 
 class _Stages:

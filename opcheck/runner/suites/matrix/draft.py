@@ -18,6 +18,8 @@ That gives names such as `test_argmax_v13_int8_select_last_index_1_ties`.
 - Choices may depend on earlier choices, on `c.version` and on `c.dtype`, but never on drawn data: the seed
   changes values, not names. Offer a choice only where it has an effect, since a fault must show in it.
 - Offer only what the spec decides. `c.require(...)` leaves out a combination that is not valid.
+- A case whose allowances would let a plainly wrong answer through is drawn again, at last with values that
+  do not cancel. If that does not help either, it is not scored.
 """
 
 import zlib
@@ -104,7 +106,7 @@ def _signature(domain: str, op: str, version: int) -> Signature:
 class Draft:
     """One case of one cell. Required outputs are there from the start; everything else is asked for."""
 
-    def __init__(self, cell: Cell, chooser: Chooser, seed: int) -> None:
+    def __init__(self, cell: Cell, chooser: Chooser, seed: int, floor: float | None = None) -> None:
         self.cell = cell
         self.op, self.version, self.dtype = cell.schema.name, cell.schema.since_version, cell.dtype
         self.signature = _signature(cell.schema.domain, self.op, self.version)
@@ -118,6 +120,9 @@ class Draft:
         self.extra_inputs: dict[str, Array | Typed] = {}
         self.opsets = {cell.schema.domain: self.version}  # add to it for the nodes of a subgraph
         self.scores_sign_of_zero = False  # set it where the spec or IEEE 754 tells -0 from +0
+        # Set when earlier draws gave a blunt case. Floats that would lie on both sides of 0, and so cancel,
+        # then start at this share of their upper end.
+        self.floor = floor
         self._chooser, self._seed = chooser, seed
         self._name_parts = [cell.name]
         first = next(iter((self.signature.inputs or self.signature.outputs).values()))
@@ -226,7 +231,11 @@ class Draft:
         dtype: DType | None = None,
     ) -> Array:
         """Distinct values in [low, high] (by default ±4 for floats, ±60 for integers), or an edge's."""
-        return samples.special(self.rng, dtype or self.dtype, tuple(shape), edge, low, high)
+        dtype, top = dtype or self.dtype, samples.FLOAT_REACH if high is None else high
+        straddles_zero = (low is None or low < 0) and top > 0 and edge != "negative"
+        if self.floor is not None and samples.is_wide_float(dtype) and straddles_zero:
+            low = max(self.floor * top, -samples.FLOAT_REACH if low is None else low)
+        return samples.special(self.rng, dtype, tuple(shape), edge, low, high)
 
     def tensor(
         self,

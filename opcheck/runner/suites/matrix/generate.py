@@ -9,12 +9,13 @@ from onnx import ModelProto, checker
 from opcheck.errors import error_message
 from opcheck.runner.case import SAME_SIGN, Allowance, Case, DataSet, Value
 from opcheck.runner.oracle import UndecidedError, expect
+from opcheck.runner.sharpness import COMFORTABLE, undecided
 from opcheck.runner.suites.matrix import models, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declarations
 
-_REDRAWS = 4
+_REDRAWS = (None, None, None, -0.5, -0.25, 0.0, 0.25, 0.25, 0.5, 0.5, 0.75)  # each one's `Draft.floor`
 
 
 def generate(domain: str, op: str, seed: int) -> list[Case]:
@@ -41,23 +42,48 @@ def case_of(draft: Draft, seed: int) -> Case:
     One that cannot be made is a fault of opcheck or of a plugin. It stays in the suite with no data, and the
     cause as its model's doc string, so that a run reports a bad case and does not just hold one fewer.
     """
-    model, inputs = models.build(draft)
     try:
-        for attempt in range(1, _REDRAWS + 1):
-            try:
-                return with_expected_values(draft, model, inputs)
-            except UndecidedError:  # this draw lies too close to a decision, such as a rounding
-                declaration = declarations()[draft.cell.schema.domain, draft.op]
-                redrawn = plan.draft(declaration, draft.cell, draft.picks, seed + (attempt << 32))
-                if attempt == _REDRAWS or redrawn is None:
-                    raise
-                model, inputs = models.build(redrawn)
+        return _sharpest(draft, seed)
     except Exception as error:
+        model, _ = models.build(draft)
         model.doc_string = error_message(error)
-    return Case(draft.name, model, [], standing="self-only")
+        return Case(draft.name, model, [], standing="self-only")
+
+
+def _sharpest(draft: Draft, seed: int) -> Case:
+    """The first draw that is comfortably sharp, or else the first that can be scored, or else the first."""
+    cases, errors = [], []
+    for drawn in _draws(draft, seed):
+        try:
+            cases.append(_with_values(drawn, *models.build(drawn)))
+        except UndecidedError as error:  # this draw lies too close to a decision, such as a rounding
+            errors.append(error)
+            continue
+        if not undecided(cases[-1], COMFORTABLE):
+            return cases[-1]
+    if not cases:
+        raise errors[-1]
+    return min(map(_marked_if_blunt, cases), key=lambda case: bool(case.undecided))
+
+
+def _draws(draft: Draft, seed: int) -> Iterator[Draft]:
+    yield draft
+    declaration = declarations()[draft.cell.schema.domain, draft.op]
+    for attempt, floor in enumerate(_REDRAWS, 1):
+        if redrawn := plan.draft(declaration, draft.cell, draft.picks, seed + (attempt << 32), floor=floor):
+            yield redrawn
 
 
 def with_expected_values(draft: Draft, model: ModelProto, inputs: list[Value]) -> Case:
+    """The draft's case on just these inputs, which is not scored if they make it blunt."""
+    return _marked_if_blunt(_with_values(draft, model, inputs))
+
+
+def _marked_if_blunt(case: Case) -> Case:
+    return replace(case, undecided=undecided(case))
+
+
+def _with_values(draft: Draft, model: ModelProto, inputs: list[Value]) -> Case:
     """Completes the model's output types from the oracle's values, which onnx's own inference then checks."""
     data_set = expect(model, inputs)
     models.state_shapes(model, data_set.outputs)

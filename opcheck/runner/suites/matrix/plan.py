@@ -24,7 +24,12 @@ _SHORT_LIST = 4  # longer lists of types or crossed values stay out of pairs
 
 
 def draft(
-    declaration: Declaration, cell: Cell, picks: Picks, seed: int, rest: Chooser | None = None
+    declaration: Declaration,
+    cell: Cell,
+    picks: Picks,
+    seed: int,
+    rest: Chooser | None = None,
+    floor: float | None = None,
 ) -> Draft | None:
     """The case with these picks, and `rest` or the defaults for other choices. None if it is not valid."""
 
@@ -33,7 +38,7 @@ def draft(
             return picks[choice.name]
         return rest(choice) if rest else choice.labels[0]
 
-    case = Draft(cell, choose, seed)
+    case = Draft(cell, choose, seed, floor)
     try:
         declaration(case)
         for name, types in case.outputs.items():

@@ -14,7 +14,7 @@ from opcheck.runner.suites.matrix import portable
 
 Shape = tuple[int, ...]
 
-_FLOAT_REACH = 4.0
+FLOAT_REACH = 4.0
 _PAST_FLOAT16 = 2.0**20  # a factor that takes ordinary values out of its range
 _INTEGER_REACH = 60  # two such values add up within int8
 _WORDS = ("ash", "Birch", "cedar", "Elm", "fir", "hazel", "Larch", "oak", "pine", "Rowan", "teak", "yew")
@@ -36,7 +36,7 @@ def ordinary(
     if dtype.kind == "complex":
         real, imaginary = (ordinary(rng, dtypes.FLOAT64, shape, low, high) for _ in range(2))
         return np.asarray(real + 1j * imaginary).astype(dtype.numpy)
-    reach = _FLOAT_REACH if dtype.is_float else _INTEGER_REACH
+    reach = FLOAT_REACH if dtype.is_float else _INTEGER_REACH
     low = max(-reach if low is None else low, dtype.min)
     high = min(reach if high is None else high, dtype.max)
     if dtype.is_integer:

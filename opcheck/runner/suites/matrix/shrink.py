@@ -31,14 +31,16 @@ def shrink(case: Case, failure: Result, seed: int, timeout: float = 60) -> Case:
         return case
     draft = next(d for d in generate.drafts(failure.domain, failure.op, seed) if d.name == case.name)
     while plainer := {other.name: other for other in _with_one_default(draft, seed)}:
-        found = _first_alike([generate.case_of(other, seed) for other in plainer.values()], failure, timeout)
+        found = _first_alike(
+            [generate.case_of(other, seed) for other in plainer.values()], case, failure, timeout
+        )
         if found is None:
             break
         case, draft = replace(found, standing=case.standing), plainer[found.name]
     with Witnesses() as witnesses:
         for _ in range(_MOST_ROUNDS):
             candidates = [*_smaller(case, draft, witnesses), *_simpler(case, draft, witnesses)]
-            if (found := _first_alike(candidates, failure, timeout)) is None:
+            if (found := _first_alike(candidates, case, failure, timeout)) is None:
                 break
             case = replace(found, name=f"{draft.name}_shrunk")
     return case
@@ -116,8 +118,9 @@ def _is_part_of(smaller: Case, case: Case, start: int) -> bool:
     return True
 
 
-def _first_alike(cases: list[Case], failure: Result, timeout: float) -> Case | None:
-    cases = [case for case in cases if case.data_sets]
+def _first_alike(cases: list[Case], original: Case, failure: Result, timeout: float) -> Case | None:
+    """A blunt candidate stands only for a blunt case, since it could not show that the fault was fixed."""
+    cases = [case for case in cases if case.data_sets and (original.undecided or not case.undecided)]
     if not cases:
         return None
     named = {str(position): case for position, case in enumerate(cases)}

@@ -4,13 +4,21 @@ import math
 
 from onnx import GraphProto, helper
 
-from opcheck.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from opcheck.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from opcheck.runner.suites.matrix import portable
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.models import tensor_type
 from opcheck.runner.suites.matrix.registry import declare
 
 _HEADS = {"equal": (2, 2), "grouped": (4, 2), "one_key_head": (3, 1)}  # of queries and of keys
+
+
+def _sharp_reach(c: Draft) -> float:
+    """Gives scores whose exponentials overflow unless they are shifted.
+
+    In 16 bits, rounding a score that large leaves its weight open, so those scores are smaller.
+    """
+    return {FLOAT16: 6, BFLOAT16: 2.5}.get(c.dtype, 12)
 
 
 @declare("Attention")
@@ -22,7 +30,7 @@ def attention(c: Draft) -> None:
     q_heads, kv_heads = c.choose("heads", _HEADS)
     packed = c.flag("rank3")
     c.bind("V", c.dtype)
-    reach = 12 if edge == "sharp" else 1.5  # scores whose exponentials overflow, unless they are shifted
+    reach = _sharp_reach(c) if edge == "sharp" else 1.5
     for name, heads, length, width in (
         ("Q", q_heads, queries, size),
         ("K", kv_heads, keys, size),
@@ -83,7 +91,7 @@ def _mask(c: Draft, shape: tuple[int, ...], edge: str) -> None:
 @declare("FlexAttention", domain="ai.onnx.preview")
 def flex_attention(c: Draft) -> None:
     batch, queries, keys, size, value_size = c.shape((2, 3, 5, 4, 6), large=(2, 9, 19, 17, 5))
-    reach = 12 if c.edge("sharp") else 1.5
+    reach = _sharp_reach(c) if c.edge("sharp") else 1.5
     q_heads, kv_heads = c.choose("heads", _HEADS)
     c.tensor("Q", (batch, q_heads, queries, size), -reach, reach)
     c.tensor("K", (batch, kv_heads, keys, size), -reach, reach)

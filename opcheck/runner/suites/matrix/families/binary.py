@@ -204,7 +204,6 @@ def bit_shift(c: Draft) -> None:
 
 @declare("Sum", "Mean", "Max", "Min")
 def variadic(c: Draft) -> None:
-    # Max and Min keep NaN: the spec equates Min(max, Max(input, min)) with Clip, whose function body does.
     edges = (
         ("nan", "inf", "past_float16")
         if c.op in ("Sum", "Mean")
@@ -216,7 +215,8 @@ def variadic(c: Draft) -> None:
         shapes: list[Shape] = [(4, 1), (3, 1, 5), (), (2, 1, 1, 1), (5,)][:count]
     else:
         shapes = [elementwise_shape(c)] * count
-    c.feed(0, *(c.draw(shape, edge=edge) for shape in shapes))
+    # A scalar NaN would reach every result.
+    c.feed(0, *(c.draw(shape, edge=edge if shape or edge != "nan" else "") for shape in shapes))
 
 
 @declare("PRelu")

@@ -5,7 +5,14 @@ from dataclasses import replace
 
 from opcheck import dtypes
 from opcheck.runner.suites.matrix.draft import Draft
-from opcheck.runner.suites.matrix.families.pooling import LONG, Geometry, geometry, require_fit, with_one
+from opcheck.runner.suites.matrix.families.pooling import (
+    LONG,
+    Geometry,
+    geometry,
+    long_terms,
+    require_fit,
+    with_one,
+)
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 
@@ -37,7 +44,10 @@ def _operands(c: Draft, shape: Shape, weights: Shape, filters: int, edge: str) -
     low, high = (0.5, 1.0) if edge == "long" else (None, None)
     values = c.draw(shape, low, high, edge=edge if edge == "past_float16" else "")
     c.set(0, with_one(c, values, math.nan) if edge == "nan" else values)
-    c.tensor(1, weights, low, high)
+    if edge == "long":
+        c.set(1, long_terms(c, weights, weights.index(filters)))
+    else:
+        c.tensor(1, weights)
     if c.present("B"):
         c.tensor("B", (filters,))
 

@@ -1,5 +1,7 @@
 """Operators that make a tensor from attributes or a shape, random ones included."""
 
+import math
+
 import numpy as np
 from onnx import helper, numpy_helper
 
@@ -11,6 +13,7 @@ from opcheck.runner.suites.matrix.families.movement import RANK6, payload_edge
 from opcheck.runner.suites.matrix.registry import declare
 
 _DRAWS = (40, 101)  # enough to tell one distribution from another
+_DRAWS_IN_RANK6 = (4, 1, 7, 5, 6, 5)
 _SHORTHANDS = {dtypes.FLOAT32: "value_float", dtypes.INT64: "value_int", dtypes.STRING: "value_string"}
 
 
@@ -97,7 +100,7 @@ def arange(c: Draft) -> None:
 
 @declare("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike")
 def random_tensor(c: Draft) -> None:
-    shape = c.shape(_DRAWS, rank6=RANK6, empty=(2, 0, 3))
+    shape = c.shape(_DRAWS, rank6=_DRAWS_IN_RANK6, empty=(2, 0, 3))
     if c.op.endswith("Like"):
         c.feed(0, np.full(shape, "" if c.dtype is dtypes.STRING else 1, c.dtype.numpy))
         if c.dtype in c.allowed("output"):
@@ -120,15 +123,20 @@ def bernoulli(c: Draft) -> None:
     if c.edge("certain"):
         c.set(0, samples.from_pool(c.rng, c.dtype, (5, 7), [0, 1]))
     else:
-        c.tensor(0, c.shape(_DRAWS, scalar=(), empty=(2, 0, 3)), low, high)
+        shape = c.shape(_DRAWS, scalar=(), empty=(2, 0, 3))
+        # One draw says something only if it is certain.
+        c.set(0, c.draw(shape, low, high) if shape else round(high))
     _output_dtype(c, default=c.dtype)
     c.set("seed", 7.0)
 
 
 @declare("Multinomial")
 def multinomial(c: Draft) -> None:
-    c.option("sample_size", [2003, None, 3])
-    logits = c.draw(c.shape((3, 5), one_class=(2, 1)), -1.5, 1.5)
+    draws = c.option("sample_size", [2003, None, 3])
+    rows = math.ceil(math.prod(_DRAWS) / draws)
+    logits = c.draw(c.shape((rows, 5), one_class=(2, 1)), -1.5, 1.5)
+    for row, own in enumerate(logits):  # each row has its own favourite, so that swapped draws show
+        own[2 * (row % 3) % len(own)] += 2
     if c.edge("impossible"):
         logits[:, 1::2] = -np.inf
     c.set(0, logits)

@@ -7,7 +7,7 @@ import numpy as np
 from opcheck import dtypes
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
-from opcheck.runner.suites.matrix.families.pooling import LONG, with_one
+from opcheck.runner.suites.matrix.families.pooling import LONG, long_terms, with_one
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 
@@ -67,10 +67,13 @@ def _factors(c: Draft, left: Shape, right: Shape, edge: str, terms: int) -> None
         c.set(0, samples.big_integers(c.rng, c.dtype, left, 3 * max(terms, 1)))
         c.tensor(1, right, -3, 3)
         return
-    low, high = (0.5, 1.0) if edge == "long" else (None, None)
-    values = c.draw(left, low, high, edge=edge if edge == "past_float16" else "")
+    if edge == "long":
+        c.set(0, long_terms(c, left, left.index(min(left))))
+        c.tensor(1, right, 0.5, 1)
+        return
+    values = c.draw(left, edge=edge if edge == "past_float16" else "")
     c.set(0, with_one(c, values, float(edge)) if edge in ("nan", "inf") else values)
-    c.tensor(1, right, low, high)
+    c.tensor(1, right)
 
 
 @declare("MatMul")
@@ -152,8 +155,10 @@ def einsum(c: Draft) -> None:
         c.require(len(shapes) < 3 or c.dtype.bits > 8)  # no sum may overflow
         pool = [1, 2, 3] if c.dtype.kind == "uint" else [-3, -1, 1, 2, 3]
         operands = [samples.from_pool(c.rng, c.dtype, shape, pool) for shape in shapes]
+    elif edge:
+        operands = [long_terms(c, shapes[0], 0), c.draw(shapes[1], 0.5, 1)]
     else:
-        operands = [c.draw(shape, *((0.5, 1) if edge else (-2, 2))) for shape in shapes]
+        operands = [c.draw(shape, -1.5, 2) for shape in shapes]  # off centre, or a total would cancel
     c.feed("Inputs", *operands)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from opcheck import dtypes
 from opcheck.dtypes import Array
+from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.movement import RANK6
 from opcheck.runner.suites.matrix.families.pooling import LONG, float16_edge, with_one
@@ -25,6 +26,11 @@ def _spread_edge(c: Draft, *more: str) -> str:
 
 
 def _data(c: Draft, shape: Shape, edge: str) -> Array:
+    if c.floor is not None and edge == "offset":  # a coarse type cannot keep a variance that far from 0
+        return c.draw(shape, 0, 8)
+    if c.floor is not None and edge == "long":  # values far from the mean hardly feel the error of its sum
+        far = c.draw(shape, 3, 4) * samples.from_pool(c.rng, c.dtype, shape, [1, -1] if c.floor > 0 else [1])
+        return np.where(c.rng.random(shape) < 0.15, far, c.draw(shape, 0.25, 0.95))
     values = c.draw(shape, *_RANGES.get(edge, (None, None)), edge=edge if edge == "past_float16" else "")
     return with_one(c, values, math.nan) if edge == "nan" else values
 

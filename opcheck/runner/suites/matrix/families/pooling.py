@@ -87,10 +87,17 @@ def with_one(c: Draft, values: Array, special: float) -> Array:
     return values
 
 
+def long_terms(c: Draft, shape: Shape, axis: int, low: float = 0.5, high: float = 1.0) -> Array:
+    """Terms of long sums, halved at every other place along an axis so that the sums differ."""
+    values = c.draw(shape, low, high)
+    np.moveaxis(values, axis, 0)[1::2] /= 2
+    return values
+
+
 def _pooled_values(c: Draft, shape: Shape, edge: str, terms: int) -> Array:
     match edge:
         case "long":
-            return c.draw(shape, 0.5, 1)
+            return long_terms(c, shape, 1)
         case "bright":
             return c.draw(shape, *((30000, 60000) if "Average" in c.op else (300, 60000 / terms**0.5)))
         case "nan":

@@ -9,7 +9,7 @@ from opcheck.dtypes import Array
 from opcheck.runner.suites.matrix import portable, samples
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.movement import RANK6, axis_option
-from opcheck.runner.suites.matrix.families.pooling import float16_edge
+from opcheck.runner.suites.matrix.families.pooling import float16_edge, long_terms
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 
@@ -31,7 +31,8 @@ def _reduced_shape(c: Draft, edge: str) -> tuple[Shape, int]:
         ones=(1, 3, 1),
         empty=(2, 0, 3),
         rank6=RANK6,
-        large=(3, 5, 71),
+        # Each factor may cost a rounding, and a thousand of bfloat16's would leave a product open.
+        large=(1, 3, 37) if (c.op, c.dtype) == ("ReduceProd", dtypes.BFLOAT16) else (3, 5, 71),
         huge=(3, 149, 151),
     )
     if edge == "long":
@@ -78,6 +79,8 @@ def extremum(c: Draft) -> None:
     if c.dtype is dtypes.BOOL:  # about half of the results are true
         values = np.asarray(c.rng.random(shape) < 0.5 ** (1 / max(terms, 1))) ^ (c.op == "ReduceMax")
     elif edge == "nan":
+        if terms == values.size:  # the row of NaN must not be the only one
+            shape = (*shape, 2)
         values = c.draw(shape)
         rows = np.moveaxis(values, axes := _reduced_axes(c, shape), range(len(axes)))
         rows[(slice(None),) * len(axes) + (0,) * (len(shape) - len(axes))] = math.nan
@@ -105,11 +108,11 @@ def summation(c: Draft) -> None:
         )
         c.tensor(0, shape, limit // 2, limit)
     elif edge == "long":
-        c.tensor(0, shape, 0.55, 0.95)
+        c.set(0, long_terms(c, shape, 0, 0.55, 0.95))
     elif edge == "bright":
         c.tensor(0, shape, *((300, 900) if squares else (30000, 60000)))
     else:
-        values = c.draw(shape, edge=edge)
+        values = c.draw(shape, -2 if c.dtype.is_float else None, edge=edge)  # or a whole sum would cancel
         c.set(0, values if edge else _ending_in(values, 60 if squares else 999))
 
 
@@ -162,7 +165,10 @@ def logarithmic(c: Draft) -> None:
     edge = c.edge("nan", "long", *(["offset", "minus_inf"] if c.op == "ReduceLogSumExp" else []))
     shape, _ = _reduced_shape(c, edge)
     if c.op == "ReduceLogSum":
-        c.set(0, _ending_in(c.draw(shape, 0.25, 0.95, edge=edge), 300))
+        values = (
+            long_terms(c, shape, 0, 0.25, 0.95) if edge == "long" else c.draw(shape, 0.25, 0.95, edge=edge)
+        )
+        c.set(0, _ending_in(values, 300))
     else:
         c.set(0, _logits(c, shape, edge) if edge else _ending_in(c.draw(shape), 9))
 
@@ -263,7 +269,8 @@ def running_total(c: Draft) -> None:
 def running_log_sum_exp(c: Draft) -> None:
     edge = c.edge("offset", "minus_inf", "nan", "inf", "long")
     shape = c.shape((3, 4, 5), vector=(7,), empty=(2, 0, 3), rank6=RANK6, large=(71, 3, 5), huge=(263, 257))
-    shape = LONG[::-1] if edge == "long" else shape
+    if edge == "long":  # bfloat16 stalls far sooner, and nothing is decided long after that
+        shape = (131, 2) if c.dtype is dtypes.BFLOAT16 else LONG[::-1]
     axis_option(c, len(shape))
     c.set(0, _logits(c, shape, edge))
 

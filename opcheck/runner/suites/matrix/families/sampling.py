@@ -10,6 +10,7 @@ from opcheck.runner.suites.matrix.samples import Shape
 
 # As x1, y1, x2, y2. No bin's side is close to a whole number, which would leave the count of samples open.
 _REGIONS = np.array([[1.25, 0.75, 8.75, 6.25], [3.5, 2.25, 6.0, 7.5], [0.75, 4.5, 9.25, 7.0]])
+_SMALL_REGIONS = np.array([[0.5, 0.5, 3.0, 2.0], [1.25, 0.75, 2.75, 2.0], [0.5, 0.5, 1.75, 1.75]])
 
 
 @declare("GridSample")
@@ -38,6 +39,8 @@ def grid_sample(c: Draft) -> None:
     c.option("align_corners", [None, 1])
     # Whether a cubic sample beyond the border moves to the border, or each of its taps does, is not said.
     reach = 1 if "cubic" in mode and padding == "border" else 3.75 if padding == "reflection" else 1.375
+    if c.floor is not None:  # coordinates in a coarse type are good enough only while they are small
+        shape, reach = (*shape[:2], *(min(size, 3) for size in shape[2:])), min(reach, 1.375)
     c.tensor("X", shape, edge=edge)
     c.tensor("grid", (shape[0], *points, len(points)), -reach, reach)
 
@@ -59,14 +62,16 @@ def roi_align(c: Draft) -> None:
     shifted = c.option("coordinate_transformation_mode", [None, "output_half_pixel"]) == "half_pixel"
     height, width = c.option("output_height", [None, 2]), c.option("output_width", [None, 3])
     ratio, scale = c.option("sampling_ratio", [None, 1, 2]), c.option("spatial_scale", [None, 0.5])
-    corners = _REGIONS
+    # Coordinates in bfloat16 are good enough only while they are small.
+    small = c.dtype is dtypes.BFLOAT16 and mode != "max"
+    corners, image = (_SMALL_REGIONS, (3, 4)) if small else (_REGIONS, (9, 11))
     if mode == "max":
         # The text takes the maximum of the samples, and the official case that of their weighted corners.
         # The two agree on positive pixels that are sampled at their centres.
         c.require(ratio)
         starts = np.array([[1, 0], [3, 2], [0, 3]]) + (1 if shifted else 0.5)
         corners = np.hstack([starts, starts + np.array([width, height]) * ratio])
-    c.tensor("X", (3, channels, 9, 11), 0.25 if mode == "max" else None)
+    c.tensor("X", (3, channels, *image), 0.25 if mode == "max" else None)
     c.set("rois", corners[:regions] / scale)
     c.set("batch_indices", [2, 0, 1][:regions])
 

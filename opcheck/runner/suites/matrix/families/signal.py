@@ -58,11 +58,15 @@ def _output_type(c: Draft) -> None:
 
 @declare("HannWindow", "HammingWindow", "BlackmanWindow")
 def window(c: Draft) -> None:
-    c.set("size", c.shape(10, odd=7, two=2, large=1031))
-    c.option("periodic", [None, 0], crossed=True)
-    c.option("alpha", [None, 5.25])
+    size = c.shape(10, odd=7, two=2, large=1031)
+    periodic = c.option("periodic", [None, 0], crossed=True)
+    lifted = c.option("alpha", [None, 5.25]) == 5.25
     c.option("beta", [None, 0.25])
     _output_type(c)
+    # A sample at the very peak is 1 or just under it, which no integer type decides. An odd period has none.
+    if c.dtype_of("output").is_integer and not lifted and (size - (not periodic)) % 2 == 0:
+        size += 1
+    c.set("size", size)
 
 
 @declare("MelWeightMatrix")
