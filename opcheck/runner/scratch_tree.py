@@ -73,7 +73,7 @@ def _clear(folder: Path) -> None:
 def _kill_marked(folder: Path) -> None:
     import psutil
 
-    from opcheck.runner.processes import kill_tree
+    from opcheck.runner.execution.processes import kill_tree
 
     killed: set[int] = set()
     while True:  # one may start another while we look
