@@ -1,5 +1,7 @@
 """The command line: options in, exit code out. Each command imports what is heavy inside its function."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -77,6 +79,8 @@ def _treat_sigterm_as_ctrl_c() -> None:
 def main() -> None:
     prepare_streams()
     _treat_sigterm_as_ctrl_c()
+    gc.set_threshold(20_000)  # imports and results are many objects that all live to the end
+    atexit.register(gc.freeze)
     try:
         build_app()(_with_lists_joined(sys.argv[1:]), prog_name="opcheck")
     except UsageError as error:

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from importlib import import_module
 from typing import Self
 
 from opcheck.records import Result, Variant
+from opcheck.runner.backends import ENGINE_TARGETS
 from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.case import Case
 from opcheck.runner.execute import Observation, judged
@@ -17,6 +19,8 @@ from opcheck.runner.suites.describe import describe
 from opcheck.runner.suites.protocol import Description
 
 DEFAULT_TIMEOUT = 60.0
+
+_MANY_UNITS = 200
 
 
 class Executor:
@@ -67,7 +71,12 @@ class Executor:
         jobs: int = 1,
     ) -> Iterator[tuple[dict[str, str], Iterator[list[Result]]]]:
         """Runs many cases on `jobs` workers. Gives the backends' versions, and results as they finish."""
-        with Pool(Work(cases, load, variants, backends), self._setup, jobs) as pool:
+        work = Work(cases, load, variants, backends)
+        if jobs > 1 and (work.size > _MANY_UNITS or not set(backends).isdisjoint(ENGINE_TARGETS)):
+            # Once here, and not in each process that is forked. Variants and errata need the oracle.
+            import_module("opcheck.runner.oracle")
+            import_module("opcheck.engine.registry").load_operators()
+        with Pool(work, self._setup, jobs) as pool:
             yield pool.start(), pool.results()
 
     def _host(self, backend: str) -> Host:

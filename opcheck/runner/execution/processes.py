@@ -132,6 +132,8 @@ def guarded_folder() -> Iterator[Path]:
 
 def _stand_guard(parent: int, news: Any, folder: Path) -> None:
     """A process of its own, so that it outlives a parent that is killed."""
+    import psutil  # noqa: F401  now, so that the end of a run need not wait for it
+
     with suppress(EOFError, OSError):
         while os.getppid() == parent and not news.poll(0.1):
             pass
