@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from opcheck.errors import CrashError, MachineError, UnsupportedError, error_message
+from opcheck.errors import CrashError, MachineError, UnavailableError, UnsupportedError, error_message
 from opcheck.records import Phase, Status
 from opcheck.runner.backends.protocol import Backend
 from opcheck.runner.case import Value
@@ -66,6 +66,9 @@ def ask(
             answer.sources = getattr(prepared, "sources", list)()
     except (SystemExit, KeyboardInterrupt):
         raise
+    except UnavailableError as error:  # such as a library that is loaded at its first use
+        answer.stopped, answer.phase = "error", "load"
+        answer.message = f"opcheck could not run the case: {error}"
     except BaseException as error:  # a Rust panic, for one, is no `Exception`
         answer.stopped = next((s for kind, s in _STATUS_OF.items() if isinstance(error, kind)), "error")
         answer.message = error_message(error)

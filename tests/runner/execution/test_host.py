@@ -147,3 +147,10 @@ def test_each_worker_tells_its_backend_its_number():
         jobs=2,
     )
     assert {path.name for path in Path().glob("[0-9]")} == {"0", "1"}
+
+
+def test_a_library_that_the_machine_lacks_is_no_verdict():
+    faulty_suite("good")
+    lacking = backend("from opcheck.errors import UnavailableError\nraise UnavailableError('no cuBLAS')")
+    [result] = run(lacking).results
+    assert (result.phase, result.message) == ("load", "opcheck could not run the case: no cuBLAS")
