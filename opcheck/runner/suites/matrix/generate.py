@@ -70,7 +70,7 @@ def _draws(draft: Draft, seed: int) -> Iterator[Draft]:
     yield draft
     declaration = declarations()[draft.cell.schema.domain, draft.op]
     for attempt, floor in enumerate(_REDRAWS, 1):
-        if redrawn := plan.draft(declaration, draft.cell, draft.picks, seed + (attempt << 32), floor=floor):
+        if redrawn := plan.redraw(declaration, draft, seed + (attempt << 32), floor):
             yield redrawn
 
 

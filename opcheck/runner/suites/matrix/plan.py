@@ -24,12 +24,7 @@ _SHORT_LIST = 4  # longer lists of types or crossed values stay out of pairs
 
 
 def draft(
-    declaration: Declaration,
-    cell: Cell,
-    picks: Picks,
-    seed: int,
-    rest: Chooser | None = None,
-    floor: float | None = None,
+    declaration: Declaration, cell: Cell, picks: Picks, seed: int, rest: Chooser | None = None
 ) -> Draft | None:
     """The case with these picks, and `rest` or the defaults for other choices. None if it is not valid."""
 
@@ -38,7 +33,16 @@ def draft(
             return picks[choice.name]
         return rest(choice) if rest else choice.labels[0]
 
-    case = Draft(cell, choose, seed, floor)
+    return _declared(declaration, Draft(cell, choose, seed))
+
+
+def redraw(declaration: Declaration, case: Draft, seed: int, floor: float | None) -> Draft | None:
+    """The same case with other data. Its choices are replayed in order, since two may share a name."""
+    labels = (label for _, label in case.made)
+    return _declared(declaration, Draft(case.cell, lambda choice: next(labels), seed, floor))
+
+
+def _declared(declaration: Declaration, case: Draft) -> Draft | None:
     try:
         declaration(case)
         for name, types in case.outputs.items():

@@ -49,3 +49,14 @@ def test_a_case_that_no_draw_sharpens_is_not_scored(monkeypatch):
 
     monkeypatch.setitem(declarations(), ("", "ReduceSum"), fixed)
     assert "too loosely" in generate.case_of(half_sum(fixed), 0).undecided
+
+
+def test_a_case_that_is_drawn_again_keeps_its_name(monkeypatch):
+    def twice(c):
+        c.choose("size", [1, 2], crossed=True)
+        c.tensor(0, (c.choose("size", [500, 600], crossed=True),))
+
+    monkeypatch.setitem(declarations(), ("", "ReduceSum"), twice)
+    labels = iter(["2", "600"])
+    draft = plan.draft(twice, half_sum(twice).cell, {}, 0, lambda choice: next(labels))
+    assert generate.case_of(draft, 0).name == draft.name
