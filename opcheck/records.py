@@ -259,9 +259,17 @@ class _Repeats:
         put(row, "backend", intern(row.backend))
         put(row, "digest", intern(row.digest))
         put(row, "dtypes", one_list(tuple(row.dtypes), row.dtypes))
-        put(row, "optional_inputs", one_list(tuple(row.optional_inputs), row.optional_inputs))
-        put(row, "optional_outputs", one_list(tuple(row.optional_outputs), row.optional_outputs))
-        put(row, "attributes", self._attributes.setdefault(_encode_fast(row.attributes), row.attributes))
+        inputs, outputs, attributes = row.optional_inputs, row.optional_outputs, row.attributes
+        put(row, "optional_inputs", one_list(tuple(inputs) if inputs else (), inputs))
+        put(row, "optional_outputs", one_list(tuple(outputs) if outputs else (), outputs))
+        put(
+            row,
+            "attributes",
+            self._attributes.setdefault(_encode_fast(attributes) if attributes else b"", attributes),
+        )
+        if row.worst_error == row.worst_ulp == 0:
+            put(row, "worst_error", 0.0)
+            put(row, "worst_ulp", 0.0)
         if row.dtype:
             put(row, "dtype", intern(row.dtype))
         if row.domain:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 
 from opcheck.case_names import escaped, unescaped
@@ -115,11 +116,14 @@ def write_lists(run: Run, path: Path) -> None:
     if is_stream(path):
         return
     several = len(run.header.backends) > 1 or len(run.header.variants) > 1
+    spelt = cache(escaped)  # each name comes once for every backend and variant
 
     def lines(results: Iterable[Result]) -> str:
-        rows = ((r.case, r.backend, r.variant) if several else (r.case,) for r in results)
-        names = ("\t".join(map(escaped, row)) for row in rows)
-        return "".join(f"{name}\n" for name in sorted(names))
+        names = [
+            f"{spelt(r.case)}\t{spelt(r.backend)}\t{r.variant}" if several else escaped(r.case)
+            for r in results
+        ]
+        return "\n".join([*sorted(names), ""])
 
     passed, failed = list_paths(path)
     write_text(passed, lines(r for r in run.results if r.status == "pass"))

@@ -102,6 +102,7 @@ def compare(
                 changes.append(change)
             else:
                 unchanged += 1
+        del old_rows, new_rows  # before the next backend's are made
     if not shared:
         raise UsageError(
             f"{old_label} and {new_label} have no case and variant in common, so nothing can be compared. "

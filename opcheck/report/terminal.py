@@ -1,6 +1,7 @@
 """The summary that ends a run: operators, failures by cause, scores. Imports nothing heavy."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from rich.console import Console
 from rich.text import Text
@@ -32,7 +33,9 @@ def print_summary(*runs: Run) -> None:
     details: list[Text] = []
     scores: list[Text] = []
     for run in runs:
-        for _, results in sorted(grouped(run.results, _column).items(), key=_base_first):
+        for _, results in sorted(
+            grouped(run.results, attrgetter("backend", "variant")).items(), key=_base_first
+        ):
             title = plain(column_name(results[0]))
             if run.header.suite != "onnx":
                 title += f" on {plain(run.header.suite)}"
@@ -44,10 +47,6 @@ def print_summary(*runs: Run) -> None:
             scores.append(Text(f"No results ({one_line(partial_reason(run)) or 'the run is empty'})."))
     # Soft wrapping leaves long lines to the terminal, so that commands can be copied whole.
     Console().print(Text("\n").join([*details, *scores]), soft_wrap=True)
-
-
-def _column(result: Result) -> tuple[str, str]:
-    return result.backend, result.variant
 
 
 def _base_first(item: tuple[tuple[str, str], object]) -> tuple[str, bool, str]:

@@ -1,10 +1,11 @@
 """Joins the shards of a run."""
 
+from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime
 
 from opcheck.errors import UsageError
-from opcheck.records import Run
+from opcheck.records import Result, Run
 from opcheck.store import new_run_id
 
 # Hardware may differ from machine to machine; what was tested may not.
@@ -17,14 +18,7 @@ def merge(shards: list[Run]) -> Run:
     first = by_number[1]
     for shard in shards:
         _check_agreement(first, shard)
-    results = [result for _, shard in sorted(by_number.items()) for result in shard.results]
-    seen = set()
-    for result in results:
-        if (key := (result.case, result.backend, result.variant)) in seen:
-            raise UsageError(
-                f"{result.case} is in more than one shard. Run them again with one opcheck release."
-            )
-        seen.add(key)
+    results = _in_order(shards)
     time = min(shard.header.time for shard in shards)
     header = replace(
         first.header,
@@ -34,7 +28,21 @@ def merge(shards: list[Run]) -> Run:
         versions=_union([shard.header.versions for shard in shards]),
         hardware=_union([shard.header.hardware for shard in shards]),
     )
-    return Run(header, sorted(results, key=lambda r: (r.backend, r.variant, r.case)), complete=True)
+    return Run(header, results, complete=True)
+
+
+def _in_order(shards: list[Run]) -> list[Result]:
+    """By backend, variant and case."""
+    columns: dict[tuple[str, str], dict[str, Result]] = defaultdict(dict)
+    for shard in shards:
+        for result in shard.results:
+            column = columns[result.backend, result.variant]
+            if result.case in column:
+                raise UsageError(
+                    f"{result.case} is in more than one shard. Run them again with one opcheck release."
+                )
+            column[result.case] = result
+    return [column[case] for _, column in sorted(columns.items()) for case in sorted(column)]
 
 
 def _numbered(shards: list[Run]) -> dict[int, Run]:
