@@ -79,6 +79,10 @@ def command(
     _report(diff, forms[0] if forms else "text", out, every)
     if diff.of_kind("regression"):
         raise typer.Exit(1)
+    if diff.of_kind("not_loaded"):
+        raise UsageError(
+            f"{diff.new.label} could not load some cases, so a regression could be missing here."
+        )
     for side in (diff.old, diff.new):
         if not side.run.complete:
             raise UsageError(

@@ -5,14 +5,16 @@ from typing import Literal
 
 from opcheck.digests import content_changed, of_first_release
 from opcheck.errors import UsageError
+from opcheck.gate_record import is_unloaded
 from opcheck.records import Result, Run
 
-Kind = Literal["regression", "fix", "changed_failure", "added", "removed", "changed_case"]
+Kind = Literal["regression", "fix", "changed_failure", "not_loaded", "added", "removed", "changed_case"]
 
 TITLES: dict[Kind, str] = {
     "regression": "Regressions",
     "fix": "Fixes",
     "changed_failure": "Changed kind of failure",
+    "not_loaded": "Cases that could not be loaded",
     "added": "Cases added to the suite",
     "removed": "Cases removed from the suite",
     "changed_case": "Cases changed in the suite",
@@ -149,6 +151,8 @@ def _change(old: Result | None, new: Result | None, same_suite: bool) -> Change 
     now = new if new and new.status != "skipped" else None
     if was is None or now is None:
         return Change("added" if now else "removed", old, new) if was or now else None
+    if is_unloaded(was) != is_unloaded(now):  # which says nothing about the backend
+        return Change("not_loaded" if is_unloaded(now) else "added", was, now)
     changed = content_changed(was.digest, now.digest, same_suite=same_suite)
     if was.status != now.status and _is_regression(was, now):
         return Change("regression", was, now, changed)

@@ -19,6 +19,7 @@ _NOUNS: dict[Kind, tuple[str, str]] = {
     "regression": ("regression", "regressions"),
     "fix": ("fix", "fixes"),
     "changed_failure": ("changed failure", "changed failures"),
+    "not_loaded": ("not loaded", "not loaded"),
     "added": ("added", "added"),
     "removed": ("removed", "removed"),
     "changed_case": ("changed in the suite", "changed in the suite"),

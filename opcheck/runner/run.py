@@ -69,8 +69,7 @@ def run_suite(
                 pass
     results.sort(key=lambda r: (r.case, variants.index(r.variant), backends.index(r.backend)))
     run = Run(header, results, complete, path)
-    if path.is_file():
-        store.write_lists(run, path)
+    store.write_lists(run, path)
     return run
 
 

@@ -29,6 +29,11 @@ def test_each_kind_of_change_stands_apart():
     assert json.loads(diff_json(compare(old, new)))["counts"]["unchanged"] == 1
 
 
+def test_a_case_that_was_not_loaded_is_neither_a_regression_nor_a_fix():
+    runs = made_run("a:pass"), made_run(row("a", "error", phase="load"))
+    assert (kinds(*runs), kinds(*reversed(runs))) == ({"a": "not_loaded"}, {"a": "added"})
+
+
 FIRST_RELEASE, ONE, OTHER = "0" * 16, "1" * 20, "2" * 20
 
 

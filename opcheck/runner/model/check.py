@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from msgspec import structs
 
+from opcheck.files import is_stream
 from opcheck.records import Result, Run, write_run
 from opcheck.runner.model.cases import WHOLE
 from opcheck.runner.model.divergence import CASE_NAME, Search
@@ -53,7 +54,7 @@ def locate(run: Run, suite: ModelSuite, request: Request, timeout: float) -> Ite
                 if failed.case != name:
                     continue
                 divergence, folder = search.locate(failed, timeout), None
-                if divergence.case and run.path and run.path.is_file():
+                if divergence.case and run.path and not is_stream(run.path):
                     # The run's id keeps apart the cases of runs that are written to one path in turn.
                     folder = run.path.parent / f"{run.header.id}.divergence-{number}" / CASE_NAME
                     write_case(divergence.case, folder)
@@ -79,6 +80,6 @@ def annotate(run: Run, suite: ModelSuite, findings: list[Finding], stand_in: str
         return structs.replace(_weighed(result, stand_in), note="; ".join(filter(None, parts)))
 
     run = replace(run, results=list(map(noted, run.results)))
-    if run.path and run.path.is_file():
+    if run.path and not is_stream(run.path):
         write_run(run, run.path)
     return run
