@@ -29,7 +29,7 @@ SCORED = Standard(1.25, 0.1)
 # What a generator redraws for, so that the data which it keeps lies well clear of the line above.
 COMFORTABLE = Standard(1.5, 0.2)
 
-_SAMPLE = 1 << 14  # elements that can speak for a larger tensor
+_SAMPLE = 1 << 14  # about how many elements speak for a larger tensor
 _LAST_BITS = 2.0**-40  # values this close are one value, computed in two ways
 _ENOUGH_DRAWS = 4000  # for every test in distributions.py to tell
 
@@ -116,10 +116,10 @@ def _in_value(value: Value, allowance: Allowance, standard: Standard) -> Noticed
     tensor = as_array(np.array(list(value.values())) if isinstance(value, dict) else value)
     allowed = np.broadcast_to(np.asarray(allowance, np.float64), tensor.shape)
     if tensor.size > _SAMPLE:
-        stride = tensor.size // _SAMPLE | 1  # odd, so that it meets every channel
-        found = _in_tensor(tensor.flat[::stride], allowed.flat[::stride], standard)
-        if sum(found.values()) == len(SPOILINGS):
-            return found
+        # An odd stride meets every channel, and the extremes may be all that a sparse tensor holds.
+        strided = np.arange(0, tensor.size, tensor.size // _SAMPLE | 1)
+        places = np.append(strided, [tensor.argmin(), tensor.argmax()])
+        tensor, allowed = tensor.flat[places], allowed.flat[places]
     return _in_tensor(tensor.ravel(), allowed.ravel(), standard)
 
 

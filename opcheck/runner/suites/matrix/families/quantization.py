@@ -151,8 +151,8 @@ def dequantize_linear(c: Draft) -> None:
     result = given or scale_type
     c.bind("y", result)
     c.require(not (edge and result is FLOAT16 and c.dtype.max > FLOAT16.max / 2))
-    # Near the zero point, or a 16-bit result would be the same everywhere.
-    middle = 1 << 15 if c.dtype is dtypes.UINT16 and result.bits == 16 else 0
+    # Near the zero point, or a result in 16 bits would be the same everywhere.
+    middle = 1 << 15 if c.dtype is dtypes.UINT16 else 0
     c.feed("x", c.draw(shape, middle - 100, middle + 100, edge=edge))
     c.feed("x_scale", _scales(c, scale_type, scale_shape))
     if not c.flag("without_zero_point"):
