@@ -197,7 +197,7 @@ def _dropout(inputs: Tensors, outputs: Tensors, attributes: Attributes) -> str:
     kept, dropped = near | (values == rounded) | out_of_range, (values == 0) | ~np.isfinite(x)
     if mask is None:
         fault = _first(~(kept | dropped), y, "0, or the input over 1 - ratio")
-        survivors, telling = values != 0, kept != dropped
+        survivors, telling = values != 0, (kept != dropped) & ~out_of_range
     else:
         survivors, telling = mask.astype(np.float64) != 0, np.ones(y.shape, bool)
         fault = _first(survivors & (mask.astype(np.float64) != 1), mask, "0 or 1 in the mask")

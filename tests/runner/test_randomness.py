@@ -195,3 +195,12 @@ def test_many_honest_samples_raise_no_alarm():
     for _ in range(50):
         assert not fault(cases[0], np.float32(rng.normal(size=(40, 100))))
         assert not fault(cases[1], rng.random((40, 100), np.float32))
+
+
+def test_elements_that_dropout_scales_out_of_range_do_not_bias_its_tests():
+    x = np.where(np.arange(N) < N // 2, np.float32(3e38), X)
+    case = case_of(
+        "(float[n] x, float r, bool t) => (float[n] y) { y = Dropout(x, r, t) }", x, np.float32(0.25), True
+    )
+    with np.errstate(over="ignore"):
+        assert not fault(case, np.where(KEEP, x / np.float32(0.75), np.float32(0)))
