@@ -18,11 +18,11 @@ from statistics import geometric_mean
 import numpy as np
 from onnx import numpy_helper
 
-from opcheck import dtypes
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.bench.timing import gpu_bandwidth, median_seconds, seconds_per_run
-from opcheck.runner.bench.workloads import WORKLOADS
+from opcheck.runner.jobs.bench.timing import gpu_bandwidth, median_seconds, seconds_per_run
+from opcheck.runner.jobs.bench.workloads import WORKLOADS
+from opcheck.spec import dtypes
 
 ROOT = Path(__file__).parent.parent
 SCALE = 12  # makes the streaming workloads hundreds of megabytes

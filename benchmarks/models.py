@@ -23,18 +23,18 @@ import numpy as np
 import onnx
 import psutil
 
+from opcheck.analysis.scores import PROBLEMS, tally
 from opcheck.engine.interpreter import tensors_in
 from opcheck.engine.session import Session
 from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.records import Result, read_run
-from opcheck.report.scores import PROBLEMS, tally
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.model.cases import WHOLE
-from opcheck.runner.model.files import read_model
-from opcheck.runner.model.graph import Graph
-from opcheck.runner.model.request import Request
-from opcheck.runner.model.suite import inputs_for, open_model
+from opcheck.runner.suites.model.cases import WHOLE
+from opcheck.runner.suites.model.files import read_model
+from opcheck.runner.suites.model.graph import Graph
+from opcheck.runner.suites.model.request import Request
+from opcheck.runner.suites.model.suite import inputs_for, open_model
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 MINILM_FILES = ("model.onnx", "model_quantized.onnx")

@@ -16,15 +16,16 @@ import numpy as np
 from onnx import ModelProto, NodeProto
 from onnx.defs import OpSchema
 
-from opcheck import dtypes, schemas
-from opcheck.dtypes import DType
 from opcheck.records import Status
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.case import Case, Value
-from opcheck.runner.execute import run_case
+from opcheck.runner.cases.case import Case, Value
+from opcheck.runner.cases.description import Description
+from opcheck.runner.execution.observation import run_case
 from opcheck.runner.suites import MATRIX, OFFICIAL, open_suite
-from opcheck.runner.suites.protocol import Description, Suite
+from opcheck.runner.suites.protocol import Suite
+from opcheck.spec import dtypes, schemas
+from opcheck.spec.dtypes import DType
 
 Run = Callable[[ModelProto, list[Value]], list[Value]]
 Fault = Callable[[Run, ModelProto, list[Value]], list[Value]]

@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 
 from benchmarks.mutants import run_engine
-from opcheck.dtypes import Array
 from opcheck.records import Variant
-from opcheck.runner.case import Case
-from opcheck.runner.judge import judge
-from opcheck.runner.randomness import judge_random
+from opcheck.runner.cases.case import Case
+from opcheck.runner.cases.values import copied
+from opcheck.runner.judge.compare import judge
+from opcheck.runner.judge.randomness import judge_random
 from opcheck.runner.suites import MATRIX, OFFICIAL, open_suite
-from opcheck.runner.values import copied
 from opcheck.runner.variants import Skipped, make_variant
+from opcheck.spec.dtypes import Array
 
 Spoil = Callable[[Array], Array]
 

@@ -12,12 +12,23 @@ import onnx
 from onnx import ModelProto, NodeProto, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from opcheck import schemas
 from opcheck.engine.graph import load_model
 from opcheck.engine.registry import KNOWN_OPSETS
 from opcheck.engine.session import Session
 from opcheck.engine.targets import open_target
-from opcheck.errors import UnavailableError, UnsupportedError, UsageError
+from opcheck.spec import schemas
+from opcheck.support.errors import InvalidModelError, UnavailableError, UnsupportedError, UsageError
+
+__all__ = [
+    "Engine",
+    "InvalidModelError",
+    "UnsupportedError",
+    "is_compatible",
+    "prepare",
+    "run_model",
+    "run_node",
+    "supports_device",
+]
 
 
 class PreparedModel(BackendRep):

@@ -14,8 +14,8 @@ from typing import Any, Literal, Self, TextIO
 import msgspec
 from msgspec.structs import force_setattr
 
-from opcheck.errors import UsageError
-from opcheck.files import make_folder, open_stream, write_lines
+from opcheck.support.errors import UsageError
+from opcheck.support.files import make_folder, open_stream, write_lines
 
 FORMAT = 1
 
@@ -103,6 +103,23 @@ class Run:
     results: list[Result]
     complete: bool
     path: Path | None = None
+
+
+NOTHING_JUDGED = "no case was judged"
+
+
+def is_unloaded(result: Result) -> bool:
+    """The backend never saw the case, which is bad or which opcheck failed to make. That is no verdict."""
+    return result.phase == "load" and result.status != "skipped"
+
+
+def is_verdict(result: Result) -> bool:
+    return result.status != "skipped" and result.phase != "load"
+
+
+def judged_nothing(run: Run) -> bool:
+    """One shard of several may well hold nothing to judge; their merge may not."""
+    return run.header.shard in (None, "1/1") and not any(map(is_verdict, run.results))
 
 
 class _Filters(msgspec.Struct):

@@ -6,7 +6,7 @@ from onnx import helper
 from onnx.numpy_helper import from_array
 
 from opcheck import backend
-from opcheck.errors import InvalidModelError, UsageError
+from opcheck.support.errors import InvalidModelError, UsageError
 
 X = np.float32([1, -2])
 

@@ -6,8 +6,8 @@ import warnings
 from onnx.backend.test import BackendTest
 
 from opcheck import backend
-from opcheck.runner.errata import erratum
-from opcheck.runner.randomness import judge_random
+from opcheck.runner.judge.errata import erratum
+from opcheck.runner.judge.randomness import judge_random
 from opcheck.runner.suites import open_suite
 
 

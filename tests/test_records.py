@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import fields, replace
 
-from opcheck.errors import UsageError
 from opcheck.records import Header, Result, Run, RunWriter, read_run, write_run
+from opcheck.support.errors import UsageError
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "run-format-1.jsonl"
 HEADER = Header("id", "2027-01-01T00:00:00+00:00", "onnx", "abc", ["numpy"], ["base"])

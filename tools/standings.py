@@ -11,11 +11,11 @@ from itertools import pairwise
 
 from onnx import helper
 
-from opcheck.domains import qualified_name
 from opcheck.runner.execution.witnesses import WITNESSES, Witnesses
 from opcheck.runner.suites.matrix import generate, plan, standings
 from opcheck.runner.suites.matrix.choices import Cell, cells_of
 from opcheck.runner.suites.matrix.registry import declarations
+from opcheck.spec.domains import qualified_name
 
 OLDEST_OPSET = next(row[2] for row in helper.VERSION_TABLE if row[0] == "1.22.0")  # of the supported onnx
 

@@ -11,9 +11,9 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 from benchmarks import mutants
 from benchmarks.faults import attributes, edges, shortcuts, versions
 from benchmarks.faults.kernels import Call, Kernel, Values
-from opcheck import schemas
-from opcheck.runner.case import fed_inputs
+from opcheck.runner.cases.case import fed_inputs
 from opcheck.runner.suites.protocol import Suite
+from opcheck.spec import schemas
 
 _TABLES = {"attribute": attributes, "version": versions, "shortcut": shortcuts, "edge": edges}
 

@@ -12,7 +12,7 @@ import typer
 
 from opcheck import __version__
 from opcheck.cli.streams import prepare_streams
-from opcheck.errors import UsageError
+from opcheck.support.errors import UsageError
 
 # Each is a module of this package with a function named `command`.
 COMMANDS = ("run", "list", "show", "report", "diff", "merge", "export", "model", "bench", "cache")
@@ -48,8 +48,8 @@ def _before_command(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    from opcheck.cache import using_cache
-    from opcheck.config import defaults_for
+    from opcheck.support.cache import using_cache
+    from opcheck.support.config import defaults_for
 
     if command := context.invoked_subcommand:
         context.default_map = {command: defaults_for(command)}

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from opcheck.cli import options
-from opcheck.errors import UsageError, did_you_mean
+from opcheck.support.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
-    from opcheck.runner.bench.measure import Row, Timing
+    from opcheck.runner.jobs.bench.measure import Row, Timing
 
 _CELL = 27
 
@@ -31,13 +31,13 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
 ) -> None:
     """Time operators on backends, by default c and onnxruntime or numpy. A wrong result is not timed."""
-    from opcheck import dtypes
-    from opcheck.report.text import one_line
     from opcheck.runner.backends import open_backend
     from opcheck.runner.backends.protocol import BackendOptions
-    from opcheck.runner.bench.measure import FLOAT_VARIANTS, Row, chosen_cases, mean_speedup, measure
-    from opcheck.runner.bench.workloads import SIZES
-    from opcheck.runner.machine import usable_cores
+    from opcheck.runner.jobs.bench.measure import FLOAT_VARIANTS, Row, chosen_cases, mean_speedup, measure
+    from opcheck.runner.jobs.bench.workloads import SIZES
+    from opcheck.spec import dtypes
+    from opcheck.support.machine import usable_cores
+    from opcheck.support.text import one_line
 
     types = [dtypes.BY_NAME[name] for name in _choices("--dtype", dtype, ("float32", *FLOAT_VARIANTS))]
     sizes, threads = _choices("--size", size, SIZES), threads or usable_cores()
@@ -75,7 +75,7 @@ def _choices(option: str, text: str, allowed: tuple[str, ...]) -> list[str]:
 
 
 def _line(row: "Row", baseline: str) -> str:
-    from opcheck.report.text import one_line
+    from opcheck.support.text import one_line
 
     cells = "".join(f"{_cell(timing, row.timings[baseline]):>{_CELL}}" for timing in row.timings.values())
     notes = [

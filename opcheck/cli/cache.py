@@ -13,7 +13,7 @@ class Action(StrEnum):
 
 def command(action: Annotated[Action, typer.Argument(case_sensitive=False)] = Action.SHOW) -> None:
     """Show or clear the cache of built suites and compiled kernels."""
-    from opcheck.cache import SECTIONS, cache_limit, cache_root, cached_files, clear_cache
+    from opcheck.support.cache import SECTIONS, cache_limit, cache_root, cached_files, clear_cache
 
     if action is Action.CLEAR:
         freed, kept = clear_cache()

@@ -10,13 +10,13 @@ import typer
 from typer import Argument, Option
 
 from opcheck.cli import gate, options
-from opcheck.errors import UsageError
+from opcheck.support.errors import UsageError
 
 if TYPE_CHECKING:
+    from opcheck.analysis.diff import Diff
     from opcheck.records import Header
-    from opcheck.report.diff import Diff
-    from opcheck.runner.revisions import Maker, Source, Wanted
-    from opcheck.store import StoredRun
+    from opcheck.runs.revisions import Maker, Source, Wanted
+    from opcheck.runs.store import StoredRun
 
 _NAME = "A run file, a run id or a git revision."
 _OUTPUT = "Output"
@@ -56,9 +56,10 @@ def command(
     every: Annotated[bool, Option("--all", help="Shorten no list.", rich_help_panel=_OUTPUT)] = False,
 ) -> None:
     """Compare two runs, commits or backends. Exits 1 on a regression."""
-    from opcheck import own_files, store
-    from opcheck.runner.revisions import Wanted, range_ends
-    from opcheck.runner.selection import parse_selection
+    from opcheck.runner.suites.selection import parse_selection
+    from opcheck.runs import store
+    from opcheck.runs.revisions import Wanted, range_ends
+    from opcheck.support import own_files
 
     forms = [name for name, given in {"markdown": markdown, "json": json, "html": html}.items() if given]
     if len(forms) > 1:
@@ -68,7 +69,7 @@ def command(
     if out:
         own_files.refuse_to_replace(out, own_files.is_diff, "a diff")
     if run:
-        from opcheck.runner.scratch_tree import clear_abandoned_trees
+        from opcheck.runs.scratch_tree import clear_abandoned_trees
 
         clear_abandoned_trees()
     if old and not new and ".." in old and not Path(old).exists() and "../" not in old:
@@ -91,10 +92,10 @@ def command(
 
 
 def _compare(old: str | None, new: str | None, wanted: "Wanted", make: "Maker") -> "Diff":
+    from opcheck.analysis.diff import compare
     from opcheck.records import read_run
-    from opcheck.report.diff import compare
-    from opcheck.runner import revisions
-    from opcheck.store import stored_runs
+    from opcheck.runs import revisions
+    from opcheck.runs.store import stored_runs
 
     pairs = [(name, name) for name in wanted.backends]
     notes = []
@@ -122,9 +123,9 @@ def _compare(old: str | None, new: str | None, wanted: "Wanted", make: "Maker") 
 def _make(
     source: "Source", like: "Header | None", wanted: "Wanted", allowed: bool, build: str | None
 ) -> "StoredRun":
-    from opcheck.config import defaults_for
-    from opcheck.report.text import shell_command
-    from opcheck.runner.worktree import Recipe, run_at
+    from opcheck.runner.jobs.at_commit import Recipe, run_at
+    from opcheck.support.config import defaults_for
+    from opcheck.support.text import shell_command
 
     assert source.commit
     if like:
@@ -147,12 +148,12 @@ def _make(
 def _report(diff: "Diff", form: str, out: Path | None, every: bool) -> None:
     from rich.console import Console
 
-    from opcheck.files import write_text
-    from opcheck.report.diff_text import diff_json, diff_markdown, diff_text
+    from opcheck.report.text.diff import diff_json, diff_markdown, diff_text
+    from opcheck.support.files import write_text
 
     gate.add_to_job_summary(diff_markdown(diff) + "\n")
     if form == "html" and out:
-        from opcheck.report.html import write_diff_page
+        from opcheck.report.site.html import write_diff_page
 
         write_diff_page(diff, out)
     elif form != "text" or out:

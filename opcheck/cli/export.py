@@ -28,8 +28,8 @@ def command(
     """Write cases as model.onnx and .pb files, with a manifest, for a runner in any language."""
     chosen = options.choose_cases(suite, ops, ops_file, patterns, opset, dtypes, shard, seed)
 
-    from opcheck.report.text import plain
-    from opcheck.runner.export import MANIFEST, export_cases
+    from opcheck.runner.jobs.export import MANIFEST, export_cases
+    from opcheck.support.text import plain
 
     exported = export_cases(
         chosen, options.variants_of(half, bfloat16, double, constant, all_variants), folder

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Exit, Option
 
-from opcheck.errors import UsageError
-from opcheck.files import is_stream, write_text
+from opcheck.support.errors import UsageError
+from opcheck.support.files import is_stream, write_text
 
 if TYPE_CHECKING:
-    from opcheck.gate_record import Gate
+    from opcheck.gate.outcome import Gate
     from opcheck.records import Run
 
 _CI = "CI"
@@ -44,7 +44,8 @@ def check_options(
     case_names: Callable[[], Iterable[str]] = tuple,
 ) -> None:
     """Finds a mistake before the run rather than after it."""
-    from opcheck import own_files, store
+    from opcheck.runs import store
+    from opcheck.support import own_files
 
     if update and not expect:
         raise UsageError("--update rewrites an expectations file. Name it with --expect FILE.")
@@ -61,22 +62,22 @@ def check_options(
         own_files.refuse_to_replace(out, own_files.is_run, "a run file")
         store.check_lists(out, case_names)
     if expect and (expect.exists() or not update):
-        from opcheck.runner.expectations import read_expectations
+        from opcheck.gate.expectations import read_expectations
 
         read_expectations(expect)
 
 
 def conclude(run: "Run", expect: Path | None, update: bool, junit: Path | None, *, fine: bool) -> NoReturn:
     """Writes the reports that CI asks for, and exits by the gate or, if there is none, by `fine`."""
-    from opcheck.gate_record import judged_nothing
+    from opcheck.records import judged_nothing
 
     gate = _apply_gate(run, expect, update) if expect else None
     if junit:
-        from opcheck.report.junit import junit_xml
+        from opcheck.report.text.junit import junit_xml
 
         write_text(junit, junit_xml(run, gate))
     if os.environ.get("GITHUB_STEP_SUMMARY"):
-        from opcheck.report.job_summary import job_summary
+        from opcheck.report.text.job_summary import job_summary
 
         add_to_job_summary(job_summary(run, gate))
     if not run.complete:
@@ -104,13 +105,13 @@ def add_to_job_summary(markdown: str) -> None:
 def _apply_gate(run: "Run", expect: Path, update: bool) -> "Gate":
     from rich.console import Console
 
-    from opcheck.report.causes import short_message
-    from opcheck.report.gate import gate_text
-    from opcheck.runner.expectations import Expectations, read_expectations
-    from opcheck.runner.gate import check
+    from opcheck.analysis.causes import short_message
+    from opcheck.gate.check import check
+    from opcheck.gate.expectations import Expectations, read_expectations
+    from opcheck.report.text.gate import gate_text
 
     if update and run.complete:
-        from opcheck.runner.update import update_file
+        from opcheck.gate.update import update_file
 
         done = update_file(expect, run, short_message)
         print(

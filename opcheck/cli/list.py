@@ -10,7 +10,7 @@ from typer import Option
 from opcheck.cli import options
 
 if TYPE_CHECKING:
-    from opcheck.runner.suites.protocol import Description
+    from opcheck.runner.cases.description import Description
 
 _WIDEST_COLUMN = 64  # a longer cell pushes its own row along, not every row
 
@@ -33,7 +33,7 @@ def command(
     """List the cases that a selection holds, or the backends."""
     if backends:
         from opcheck.runner.backends import BUILT_IN
-        from opcheck.runner.run import probe_backend
+        from opcheck.runner.jobs.run import probe_backend
 
         _print_rows([(name, *probe_backend(name)) for name in BUILT_IN])
         return
@@ -69,7 +69,7 @@ def _operator_rows(cases: Sequence["Description"]) -> list[tuple[str, ...]]:
 
 
 def _print_rows(rows: Sequence[tuple[str, ...]]) -> None:
-    from opcheck.report.text import plain
+    from opcheck.support.text import plain
 
     widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
     sys.stdout.writelines(plain("  ".join(map(str.ljust, row, widths))).rstrip() + "\n" for row in rows)

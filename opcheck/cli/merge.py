@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from opcheck.cli import gate, options
-from opcheck.errors import UsageError
+from opcheck.support.errors import UsageError
 
 
 def command(
@@ -19,10 +19,10 @@ def command(
     junit: gate.Junit = None,
 ) -> None:
     """Join the shards of a run, and refuse a missing, repeated or mismatched one."""
-    from opcheck import store
     from opcheck.records import read_run, write_run
-    from opcheck.report.terminal import print_summary
-    from opcheck.runner.merge import merge
+    from opcheck.report.text.terminal import print_summary
+    from opcheck.runs import store
+    from opcheck.runs.merge import merge
 
     targets = {path.resolve() for path in (out, junit) if path}
     shards = [read_run(file) for path in runs for file in _run_files(path, out)]

@@ -8,14 +8,14 @@ import typer
 from typer import Argument, Option
 
 from opcheck.cli import gate, options
-from opcheck.errors import UsageError
-from opcheck.runner.model.request import DEFAULT_STAND_IN, Request
+from opcheck.runner.suites.model.request import DEFAULT_STAND_IN, Request
+from opcheck.support.errors import UsageError
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from opcheck.records import Header
-    from opcheck.runner.model.check import Finding
+    from opcheck.runner.jobs.model_check import Finding
 
 _INPUTS = "Inputs"
 
@@ -62,7 +62,7 @@ def command(
     """Run a real model, whole and node by node, and name the nodes that go wrong."""
     from rich.console import Console
 
-    from opcheck.runner.machine import share_cores, usable_cores
+    from opcheck.support.machine import share_cores, usable_cores
 
     backends, console = options.backends_of(backend), Console(soft_wrap=True)
     if check_support:
@@ -79,12 +79,12 @@ def command(
     share_cores(jobs or usable_cores())
 
     from opcheck.cli.progress import show_progress
-    from opcheck.report.model import model_summary
-    from opcheck.report.text import plain
-    from opcheck.runner.model.check import annotate, locate, unexplained
-    from opcheck.runner.model.suite import open_model
-    from opcheck.runner.run import RunOptions, all_as_expected, run_suite
-    from opcheck.runner.selection import Selection, select
+    from opcheck.report.text.model import model_summary
+    from opcheck.runner.jobs.model_check import annotate, locate, unexplained
+    from opcheck.runner.jobs.run import RunOptions, all_as_expected, run_suite
+    from opcheck.runner.suites.model.suite import open_model
+    from opcheck.runner.suites.selection import Selection, select
+    from opcheck.support.text import plain
 
     suite = open_model(request, lambda: _before_walking(backends))
     console.out(
@@ -110,7 +110,7 @@ def command(
 
 def _before_walking(backends: list[str]) -> None:
     """The walk can take minutes, so a backend that cannot run here is refused first."""
-    from opcheck.runner.run import probe_backend
+    from opcheck.runner.jobs.run import probe_backend
 
     for state, cause in map(probe_backend, backends):
         if state != "ready":
@@ -124,8 +124,9 @@ def _print_finding(finding: "Finding", header: "Header", console: "Console") -> 
     from msgspec import structs
     from rich.text import Text
 
-    from opcheck.report.scores import column_name
-    from opcheck.report.text import plain, reproduce_command
+    from opcheck.analysis.scores import column_name
+    from opcheck.report.commands import reproduce_command
+    from opcheck.support.text import plain
 
     result = finding.result
     title = f"\nIn {result.case} on {plain(column_name(result))}, "
@@ -141,10 +142,10 @@ def _print_support(model: Path, backend: str, console: "Console") -> bool:
     """Whether stored results confirm every cell of the model."""
     from rich.text import Text
 
-    from opcheck.report.model import support_line
-    from opcheck.report.text import count, plain, shell_command
-    from opcheck.runner.model.evidence import stored_results, weigh
-    from opcheck.runner.model.support import needed_cells
+    from opcheck.report.text.model import support_line
+    from opcheck.runner.jobs.model_support.cells import needed_cells
+    from opcheck.runner.jobs.model_support.evidence import stored_results, weigh
+    from opcheck.support.text import count, plain, shell_command
 
     cells, stored = needed_cells(model), stored_results(backend)
     evidence = {cell: weigh(cell, stored) for cell in cells}

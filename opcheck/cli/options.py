@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from opcheck.errors import UsageError
+from opcheck.support.errors import UsageError
 
 if TYPE_CHECKING:
     from opcheck.records import Variant
-    from opcheck.runner.selection import Chosen
+    from opcheck.runner.suites.selection import Chosen
 
 _CASES = "Cases"
 _VARIANTS = "Variants (each flag runs one, in place of the cases as they are)"
@@ -39,7 +39,7 @@ def _backend_names(incomplete: str) -> list[str]:
 
 
 def _operator_names(incomplete: str) -> list[str]:
-    from opcheck import schemas
+    from opcheck.spec import schemas
 
     return _completions(incomplete, sorted({op for _, op in schemas.history()}))
 
@@ -166,8 +166,8 @@ def variants_of(
 
 def seed_for(suite: str, seed: int | None) -> int | None:
     """A configured seed is meant for the matrix suite, and does not stand in the way of another."""
-    from opcheck.config import defaults_for
     from opcheck.runner.suites import MATRIX
+    from opcheck.support.config import defaults_for
 
     return None if suite != MATRIX and seed == defaults_for("run").get("seed") else seed
 
@@ -183,8 +183,8 @@ def choose_cases(
     seed: int | None,
     jobs: int | None = None,
 ) -> "Chosen":
-    from opcheck.runner.machine import share_cores, usable_cores
-    from opcheck.runner.selection import choose, parse_selection
+    from opcheck.runner.suites.selection import choose, parse_selection
+    from opcheck.support.machine import share_cores, usable_cores
 
     jobs = jobs or usable_cores()
     share_cores(jobs)

@@ -46,8 +46,8 @@ def command(
     from rich.console import Console
 
     from opcheck.cli.progress import show_progress
-    from opcheck.report.terminal import print_summary
-    from opcheck.runner.run import RunOptions, all_as_expected, run_suite
+    from opcheck.report.text.terminal import print_summary
+    from opcheck.runner.jobs.run import RunOptions, all_as_expected, run_suite
 
     run_options = RunOptions(out, jobs, timeout, nan_check, profile)
     with show_progress(len(chosen.cases) * len(variants) * len(backends), Console(stderr=True)) as advance:

@@ -8,13 +8,13 @@ import typer
 from typer import Argument, Option
 
 from opcheck.cli import gate, options
-from opcheck.errors import UsageError
+from opcheck.support.errors import UsageError
 
 if TYPE_CHECKING:
     from opcheck.records import Variant
-    from opcheck.runner.case import Case
-    from opcheck.runner.execute import Observation
-    from opcheck.runner.suites.protocol import Description
+    from opcheck.runner.cases.case import Case
+    from opcheck.runner.cases.description import Description
+    from opcheck.runner.execution.observation import Observation
 
 
 def command(
@@ -35,8 +35,7 @@ def command(
     full: Annotated[bool, Option("--full", help="Shorten neither the model nor the tensors.")] = False,
 ) -> None:
     """Run one case, and print its model, its inputs, and expected against actual."""
-    from opcheck.gate_record import is_verdict
-    from opcheck.records import BLAMELESS
+    from opcheck.records import BLAMELESS, is_verdict
     from opcheck.runner.execution.executor import observe
 
     backends = options.backends_of(backend)
@@ -54,8 +53,8 @@ def command(
     for observation in observations:
         _print_observation(case, observation, full, kernels)
     if repro:
-        from opcheck.report.text import shell_command
-        from opcheck.runner.repro import write_repro
+        from opcheck.runner.jobs.repro import write_repro
+        from opcheck.support.text import shell_command
 
         shown = (
             _shrunk(case, observations[0], seed, timeout) if suite == "matrix" else (case, observations[0])
@@ -69,11 +68,11 @@ def command(
 
 
 def _load(name: str, suite: str, seed: int | None, variant: "Variant") -> tuple["Case", "Description"]:
-    from opcheck.errors import error_message
-    from opcheck.runner.execute import in_variant
-    from opcheck.runner.machine import usable_cores
-    from opcheck.runner.selection import Selection, choose
-    from opcheck.runner.suites.protocol import BadCaseError
+    from opcheck.runner.cases.description import BadCaseError
+    from opcheck.runner.execution.observation import in_variant
+    from opcheck.runner.suites.selection import Selection, choose
+    from opcheck.support.errors import error_message
+    from opcheck.support.machine import usable_cores
 
     chosen = choose(suite, Selection(cases=(name,)), options.seed_for(suite, seed), usable_cores())
     [description] = chosen.cases
@@ -96,11 +95,11 @@ def _load(name: str, suite: str, seed: int | None, variant: "Variant") -> tuple[
 def _shrunk(
     case: "Case", seen: "Observation", seed: int | None, timeout: float
 ) -> tuple["Case", "Observation"]:
-    from opcheck.runner.execute import in_variant
+    from opcheck.runner.cases.describe import describe
     from opcheck.runner.execution.executor import observe
+    from opcheck.runner.execution.observation import in_variant
+    from opcheck.runner.reduce.shrink import shrink
     from opcheck.runner.suites import DEFAULT_SEED
-    from opcheck.runner.suites.describe import describe
-    from opcheck.runner.suites.matrix.shrink import shrink
 
     result = seen.result
     base, _ = _load(result.case, "matrix", seed, "base")
@@ -116,8 +115,8 @@ def _shrunk(
 
 
 def _print_case(case: "Case", observations: list["Observation"], full: bool) -> None:
-    from opcheck.report.terminal import facts
-    from opcheck.runner.explain import input_lines, model_lines
+    from opcheck.report.text.terminal import facts
+    from opcheck.runner.jobs.explain import input_lines, model_lines
 
     result = observations[0].result
     variant = "" if result.variant == "base" else f" ({result.variant})"
@@ -129,10 +128,10 @@ def _print_case(case: "Case", observations: list["Observation"], full: bool) -> 
 
 
 def _print_observation(case: "Case", observation: "Observation", full: bool, kernels: bool) -> None:
-    from opcheck.report.terminal import STYLES
-    from opcheck.report.text import plain_lines
-    from opcheck.runner.explain import output_lines
-    from opcheck.runner.randomness import RANDOM_NOTE
+    from opcheck.report.text.terminal import STYLES
+    from opcheck.runner.jobs.explain import output_lines
+    from opcheck.runner.judge.randomness import RANDOM_NOTE
+    from opcheck.support.text import plain_lines
 
     result = observation.result
     answered = observation.outputs and result.status in ("pass", "fail", "skipped", "disputed")
@@ -162,7 +161,7 @@ def _section(title: str, lines: Iterable[str], style: str = "bold", first: bool 
     from rich.console import Console
     from rich.text import Text
 
-    from opcheck.report.text import plain
+    from opcheck.support.text import plain
 
     Console().print(Text(("" if first else "\n") + plain(title), style), soft_wrap=True)
     print("".join(f"  {plain(line)}\n" for line in lines), end="")

@@ -4,7 +4,7 @@ import io
 import os
 import sys
 
-from opcheck.files import Outlet, discard_output
+from opcheck.support.files import Outlet, discard_output
 
 
 def prepare_streams() -> None:

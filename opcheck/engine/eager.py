@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from opcheck import dtypes
-from opcheck.dtypes import Array, DType
 from opcheck.engine.target import ELEMENTWISE, Params, Shape, identity_of
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array, DType
 
 
 def evaluate(op: str, operands: Sequence[Array], params: Params, shape: Shape, dtype: DType) -> Array:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from math import inf, pi, sqrt
 
-from opcheck.dtypes import INT64
 from opcheck.engine.target import Params
 from opcheck.engine.tensor import Tensor, apply, full, iota, positions, where
-from opcheck.errors import UnsupportedError
+from opcheck.spec.dtypes import INT64
+from opcheck.support.errors import UnsupportedError
 
 Entry = tuple[str, Sequence[Tensor], Params, Tensor]  # a primitive, its operands and parameters, its result
 # From the result's gradient, an operand's position, and the entry's operands, parameters and result.

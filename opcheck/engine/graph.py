@@ -24,11 +24,11 @@ from onnx import (
 )
 from onnx.defs import OpSchema
 
-from opcheck import dtypes, schemas
-from opcheck.domains import is_onnx_domain, qualified_name
-from opcheck.dtypes import Array
 from opcheck.engine import registry
-from opcheck.errors import InvalidModelError, UnsupportedError
+from opcheck.spec import dtypes, schemas
+from opcheck.spec.domains import is_onnx_domain, qualified_name
+from opcheck.spec.dtypes import Array
+from opcheck.support.errors import InvalidModelError, UnsupportedError
 
 MAX_NESTING = 64  # of subgraphs and function calls
 

@@ -13,7 +13,7 @@ from opcheck.engine.graph import Graph, Signature, Step
 from opcheck.engine.registry import Node, Value
 from opcheck.engine.target import active_target
 from opcheck.engine.tensor import Tensor, constant
-from opcheck.errors import InvalidModelError, NodeError
+from opcheck.support.errors import InvalidModelError, NodeError
 
 Scope = ChainMap[str, Value]
 Observer = Callable[[Step, list[Value], list[Value]], None]  # sees each node's inputs and outputs

@@ -5,10 +5,10 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, DType
 from opcheck.engine.tensor import Tensor, constant, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, DType
+from opcheck.support.errors import InvalidModelError
 
 
 @cache

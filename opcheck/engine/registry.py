@@ -17,8 +17,8 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from onnx import GraphProto
 
-from opcheck.dtypes import DType
 from opcheck.engine.tensor import Tensor
+from opcheck.spec.dtypes import DType
 
 Value: TypeAlias = "Tensor | list[Value] | dict[Any, Any] | None"
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, TypeProto
 
-from opcheck import dtypes
-from opcheck.dtypes import Array
 from opcheck.engine.graph import Step, load_model, to_array
 from opcheck.engine.interpreter import Observer, evaluate, rounded, tensors_in
 from opcheck.engine.registry import Map, Value
 from opcheck.engine.target import Target
 from opcheck.engine.tensor import Tensor
-from opcheck.errors import InvalidModelError
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array
+from opcheck.support.errors import InvalidModelError
 
 _TENSOR = "tensor"  # marks a tensor's place in the outline of a value
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from math import prod
 
 from opcheck.engine.target import Shape
-from opcheck.errors import InvalidModelError
+from opcheck.support.errors import InvalidModelError
 
 
 def normalize_axis(axis: int, rank: int) -> int:

@@ -28,8 +28,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from opcheck import dtypes
-from opcheck.dtypes import Array, DType
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array, DType
 
 Shape = tuple[int, ...]
 Params = tuple[Any, ...]

@@ -14,11 +14,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import BOOL, INT64, Array, DType
 from opcheck.engine.shapes import broadcast_shapes, normalize_axes, normalize_axis, resolve_reshape
 from opcheck.engine.target import COMPARISONS, FLOAT_FUNCTIONS, Params, Shape, active_target
-from opcheck.errors import InvalidModelError
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import BOOL, INT64, Array, DType
+from opcheck.support.errors import InvalidModelError
 
 Operand: TypeAlias = "Tensor | float | str"  # a Python scalar takes the type of the tensor beside it
 Axes: TypeAlias = int | Iterable[int] | None

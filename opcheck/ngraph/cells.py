@@ -3,9 +3,21 @@
 import math
 from collections.abc import Sequence
 
-from opcheck.engine.ops.recurrent import Activation, State, gru_step, lstm_step, resolve_activations, rnn_step
 from opcheck.ngraph.domain import NGRAPH
-from opcheck.plugin import FLOATS, Draft, InvalidModelError, Tensor, check_shape, one_of
+from opcheck.plugin import (
+    FLOATS,
+    Activation,
+    Draft,
+    InvalidModelError,
+    State,
+    Tensor,
+    check_shape,
+    gru_step,
+    lstm_step,
+    one_of,
+    resolve_activations,
+    rnn_step,
+)
 
 _GATES = {"RNNCell": 1, "GRUCell": 3, "LSTMCell": 4}
 _ROLES = {"RNNCell": 1, "GRUCell": 2, "LSTMCell": 3}  # how many activations it has

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from opcheck.engine.ops.softmax import log_softmax
 from opcheck.ngraph.domain import NGRAPH
 from opcheck.plugin import (
     FLOATS,
@@ -17,6 +16,7 @@ from opcheck.plugin import (
     dtypes,
     full,
     iota,
+    log_softmax,
     require,
     scalar,
     stack,

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opcheck.engine.ops.detection import suppress_overlaps
 from opcheck.ngraph.domain import NGRAPH
 from opcheck.plugin import (
     FLOATS,
@@ -21,6 +20,7 @@ from opcheck.plugin import (
     one_of,
     positions,
     stack,
+    suppress_overlaps,
     where,
 )
 

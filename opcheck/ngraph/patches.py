@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from opcheck.engine.ops.sliding import per_axis, slides_over, windows
 from opcheck.ngraph.domain import NGRAPH
-from opcheck.plugin import NUMBERS, Draft, Tensor, check_shape, dtypes, one_of
+from opcheck.plugin import NUMBERS, Draft, Tensor, check_shape, dtypes, one_of, per_axis, slides_over, windows
 
 
 @NGRAPH.operator(

@@ -1,12 +1,16 @@
 """All that a plugin imports to add operators in a custom domain. docs/custom-domains.md is the guide."""
 
-from opcheck import dtypes
 from opcheck.engine.ops.arguments import check_shape, checked_indices, ints, one_of, require, scalar
+from opcheck.engine.ops.detection import suppress_overlaps
+from opcheck.engine.ops.recurrent import Activation, State, gru_step, lstm_step, resolve_activations, rnn_step
+from opcheck.engine.ops.sliding import per_axis, slides_over, windows
+from opcheck.engine.ops.softmax import log_softmax
 from opcheck.engine.registry import Node
 from opcheck.engine.tensor import Tensor, concat, constant, from_host, full, iota, positions, stack, where
-from opcheck.errors import InvalidModelError
 from opcheck.plugin.domain import Domain
 from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.spec import dtypes
+from opcheck.support.errors import InvalidModelError
 
 FLOATS = (dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32, dtypes.FLOAT64)
 INTEGERS = tuple(dtype for dtype in dtypes.ALL if dtype.is_integer and not dtype.is_narrow)
@@ -18,10 +22,12 @@ __all__ = [
     "INDICES",
     "INTEGERS",
     "NUMBERS",
+    "Activation",
     "Domain",
     "Draft",
     "InvalidModelError",
     "Node",
+    "State",
     "Tensor",
     "check_shape",
     "checked_indices",
@@ -30,12 +36,21 @@ __all__ = [
     "dtypes",
     "from_host",
     "full",
+    "gru_step",
     "ints",
     "iota",
+    "log_softmax",
+    "lstm_step",
     "one_of",
+    "per_axis",
     "positions",
     "require",
+    "resolve_activations",
+    "rnn_step",
     "scalar",
+    "slides_over",
     "stack",
+    "suppress_overlaps",
     "where",
+    "windows",
 ]

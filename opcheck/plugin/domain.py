@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Mapping
 
 from onnx import defs
 
-from opcheck import schemas
-from opcheck.domains import is_onnx_domain, qualified_name
-from opcheck.dtypes import DType
 from opcheck.engine import registry
 from opcheck.engine.registry import Function
-from opcheck.errors import PluginError, did_you_mean
 from opcheck.plugin.guards import checked_declaration, checked_definition
 from opcheck.plugin.schema import schema_of
 from opcheck.runner.oracle.families import share_family
 from opcheck.runner.suites.matrix.registry import Declaration, declare
+from opcheck.spec import schemas
+from opcheck.spec.domains import is_onnx_domain, qualified_name
+from opcheck.spec.dtypes import DType
+from opcheck.support.errors import PluginError, did_you_mean
 
 
 class Domain:

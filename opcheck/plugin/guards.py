@@ -6,13 +6,13 @@ from typing import Any
 
 from onnx.defs import OpSchema
 
-from opcheck import schemas
-from opcheck.domains import qualified_name
 from opcheck.engine.tensor import Tensor
-from opcheck.errors import PluginError
 from opcheck.runner.suites.matrix.choices import InvalidCombinationError
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import Declaration
+from opcheck.spec import schemas
+from opcheck.spec.domains import qualified_name
+from opcheck.support.errors import PluginError
 
 
 def checked_definition(function: Callable[..., Any], schema: OpSchema) -> Callable[..., Any]:

@@ -9,9 +9,9 @@ from typing import Any, Union, get_args, get_origin
 from onnx import helper
 from onnx.defs import OpSchema
 
-from opcheck.dtypes import DType
 from opcheck.engine.tensor import Tensor
-from opcheck.errors import PluginError, did_you_mean
+from opcheck.spec.dtypes import DType
+from opcheck.support.errors import PluginError, did_you_mean
 
 _Kind, _Option = OpSchema.AttrType, OpSchema.FormalParameterOption
 _SINGLE = {bool: _Kind.INT, int: _Kind.INT, float: _Kind.FLOAT, str: _Kind.STRING, Tensor: _Kind.TENSOR}

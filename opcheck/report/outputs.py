@@ -5,12 +5,12 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from opcheck.errors import UsageError
-from opcheck.files import write_text
-from opcheck.own_files import is_status_document, refuse_to_replace
-from opcheck.report.sheets import Sheet, find_runs, load_sheets
-from opcheck.report.text import count, plain, shell_command
-from opcheck.store import results_dir
+from opcheck.analysis.sheets import Sheet, find_runs, load_sheets
+from opcheck.runs.store import results_dir
+from opcheck.support.errors import UsageError
+from opcheck.support.files import write_text
+from opcheck.support.own_files import is_status_document, refuse_to_replace
+from opcheck.support.text import count, plain, shell_command
 
 GITHUB_COMMENT_LIMIT = 65536  # characters
 
@@ -41,22 +41,22 @@ def report(request: Request) -> None:
     if request.runs and (older := len(runs) - len({id(sheet.header) for sheet in sheets})):
         _tell(f"Shown only in trends, since a newer run covers the same ground: {count(older, 'run')}.")
     if request.needs_folder:
-        from opcheck.report.trend import load_history
+        from opcheck.analysis.trend import load_history
 
         history = load_history(runs, sheets, _leave_out)
         if request.scoreboard:
-            from opcheck.report.scoreboard import write_scoreboard
+            from opcheck.report.site.scoreboard import write_scoreboard
 
             for path in write_scoreboard(sheets, history, request.out or results_dir() / "scoreboard"):
                 _tell(f"Wrote {path}")
         if request.html:
-            from opcheck.report.html import write_site
+            from opcheck.report.site.html import write_site
 
             _tell(f"Wrote {write_site(sheets, history, request.out or results_dir() / 'site')}")
     if request.markdown:
         _markdown(request, sheets)
     if not (request.needs_folder or request.markdown):
-        from opcheck.report.terminal import print_summary
+        from opcheck.report.text.terminal import print_summary
 
         print_summary(*(sheet.run for sheet in sheets))
 
@@ -73,7 +73,7 @@ def _check(request: Request) -> None:
 
 
 def _markdown(request: Request, sheets: list[Sheet]) -> None:
-    from opcheck.report.markdown import status_document
+    from opcheck.report.text.status_document import status_document
 
     # Without run files and absolute paths, which mean nothing to whoever reads the document.
     words = ["opcheck", "report", "--markdown", *["--brief"] * request.brief]

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from opcheck import __version__, store
-from opcheck.files import write_text
+from opcheck import __version__
 from opcheck.records import RunWriter, read_run
+from opcheck.runs import store
+from opcheck.support.files import write_text
 from tests.runner.small_suites import faulty_suite, opcheck
 
 pytestmark = pytest.mark.usefixtures("workdir")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from opcheck import store
+from opcheck.runs import store
 from tests.runner.small_suites import faulty_suite, opcheck, statuses
 
 pytestmark = pytest.mark.usefixtures("workdir")

@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from opcheck import store
 from opcheck.records import write_run
+from opcheck.runs import store
 from tests.made_runs import made_run
 from tests.runner.small_suites import faulty_suite, opcheck, start_opcheck
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from opcheck.records import read_run
-from tests.runner.model.support import PLANTED, model_of, network, save
+from tests.runner.suites.model.support import PLANTED, model_of, network, save
 
 
 def opcheck(*words):

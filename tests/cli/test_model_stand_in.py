@@ -5,7 +5,7 @@ import pytest
 
 from opcheck.records import read_run
 from tests.cli.test_model import opcheck
-from tests.runner.model.support import PLANTED, model_of, save
+from tests.runner.suites.model.support import PLANTED, model_of, save
 
 
 @pytest.fixture(autouse=True)

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from opcheck import store
 from opcheck.records import read_run, write_run
+from opcheck.runs import store
 from tests.cli.test_model import opcheck
-from tests.runner.model.support import model_of, save
+from tests.runner.suites.model.support import model_of, save
 
 MATRIX = ("run", "--suite", "matrix", "--ops", "Neg", "--backend", "numpy", "--jobs", "1")
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from opcheck import own_files, store
-from opcheck.errors import UsageError
 from opcheck.records import write_run
-from opcheck.report.folder import MANIFEST, write_folder
+from opcheck.report.site.folder import MANIFEST, write_folder
+from opcheck.runs import store
+from opcheck.support import own_files
+from opcheck.support.errors import UsageError
 from tests.made_runs import made_run
 from tests.runner.small_suites import faulty_suite, opcheck
 

@@ -11,9 +11,9 @@ import pytest
 from google.protobuf.wrappers_pb2 import BytesValue
 from onnx import TensorProto
 
-from opcheck import store
-from opcheck.files import write_text
 from opcheck.records import read_run
+from opcheck.runs import store
+from opcheck.support.files import write_text
 from tests.runner.small_suites import faulty_suite, opcheck, start_opcheck, statuses
 
 pytestmark = pytest.mark.usefixtures("workdir")

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from onnx import parser
 
-from opcheck.errors import UsageError
 from opcheck.records import Result
-from opcheck.runner.case import Case, DataSet
-from opcheck.runner.execute import Observation
-from opcheck.runner.repro import write_repro
+from opcheck.runner.cases.case import Case, DataSet
+from opcheck.runner.execution.observation import Observation
+from opcheck.runner.jobs.repro import write_repro
+from opcheck.support.errors import UsageError
 from tests.runner.small_suites import X, faulty_suite, make_case, neg_case, opcheck
 
 pytestmark = pytest.mark.usefixtures("workdir")

@@ -3,9 +3,10 @@
 import numpy as np
 from onnx import helper
 
-from opcheck import backend, dtypes
+from opcheck import backend
 from opcheck.engine.targets import open_target
 from opcheck.engine.tensor import Tensor
+from opcheck.spec import dtypes
 
 
 def run_op(op, *inputs, opset=None, outputs=1, domain="", target="numpy", **attributes):

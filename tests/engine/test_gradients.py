@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from opcheck.dtypes import INT64
 from opcheck.engine.gradients import backpropagate
 from opcheck.engine.ops.activations import softplus
 from opcheck.engine.ops.softmax import log_softmax
 from opcheck.engine.target import FLOAT_FUNCTIONS, active_target
 from opcheck.engine.tensor import Tensor, concat, constant, elementwise, iota, where
+from opcheck.spec.dtypes import INT64
 from tests.engine.support import run_tensors
 
 BINARY = ("add", "sub", "mul", "div", "mod", "fmod", "pow", "max", "min", "atan2", "copysign", "logaddexp")

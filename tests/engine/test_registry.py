@@ -2,8 +2,8 @@ import inspect
 
 import pytest
 
-from opcheck import schemas
 from opcheck.engine import registry
+from opcheck.spec import schemas
 
 ONNX_SCHEMAS = [
     schema

@@ -6,7 +6,7 @@ from onnx.numpy_helper import from_array
 
 from opcheck.engine.session import Session
 from opcheck.engine.targets import open_target
-from opcheck.errors import InvalidModelError, UnsupportedError
+from opcheck.support.errors import InvalidModelError, UnsupportedError
 
 X = np.float32([1, -2])
 

@@ -8,13 +8,13 @@ import pytest
 from onnx import TensorProto, helper
 from typer.testing import CliRunner
 
-from opcheck import dtypes, schemas
 from opcheck.cli import build_app
-from opcheck.errors import UnsupportedError
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.execute import run_case
+from opcheck.runner.execution.observation import run_case
 from opcheck.runner.suites.matrix import open_matrix
+from opcheck.spec import dtypes, schemas
+from opcheck.support.errors import UnsupportedError
 
 DOMAIN = "opcheck.ngraph"
 OPERATORS = sorted(op for domain, op in schemas.custom_history() if domain == DOMAIN)

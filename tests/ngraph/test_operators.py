@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from opcheck.errors import InvalidModelError
+from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
 TABLE = np.float32([[1, 2], [10, 20], [100, 200]])

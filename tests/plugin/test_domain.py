@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from opcheck import schemas
-from opcheck.errors import InvalidModelError, PluginError
+from opcheck.analysis import grid as spec
 from opcheck.plugin import FLOATS, Domain, Node, Tensor, dtypes
-from opcheck.report import spec
 from opcheck.runner.suites.matrix import generate, registry
+from opcheck.spec import schemas
+from opcheck.support.errors import InvalidModelError, PluginError
 from tests.engine.support import run_op
 
 X = np.float32([1, 2])

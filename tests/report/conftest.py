@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from opcheck.records import Header, Run, write_run
-from opcheck.store import runs_dir
+from opcheck.runs.store import runs_dir
 
 
 @pytest.fixture

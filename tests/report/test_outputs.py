@@ -7,13 +7,13 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from opcheck.errors import UsageError
+from opcheck.analysis.causes import group_by_cause
 from opcheck.records import Header, Run
-from opcheck.report.causes import group_by_cause
-from opcheck.report.job_summary import job_summary
 from opcheck.report.outputs import Request, report
-from opcheck.report.terminal import print_summary
-from opcheck.report.text import shell_word
+from opcheck.report.text.job_summary import job_summary
+from opcheck.report.text.terminal import print_summary
+from opcheck.support.errors import UsageError
+from opcheck.support.text import shell_word
 from tests.report.rows import HOSTILE, row
 
 MIXED = [

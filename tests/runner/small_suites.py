@@ -8,8 +8,8 @@ import numpy as np
 from onnx import helper
 
 from opcheck.records import read_run
-from opcheck.runner.case import Case, DataSet
-from opcheck.runner.suites.layout import write_case
+from opcheck.runner.cases.case import Case, DataSet
+from opcheck.runner.cases.layout import write_case
 
 X = np.array([1, -2, 3], np.float32)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from opcheck.cache import cached_bytes
+from opcheck.support.cache import cached_bytes
 
 
 def compiled(toolchain: str, source: str, build: Callable[[], bytes]) -> bytes:

@@ -1,11 +1,11 @@
 """CPU schedules for kernels that reduce: along rows, or down columns."""
 
-from opcheck.dtypes import BOOL
 from opcheck.engine.compiler import loops
 from opcheck.engine.compiler.cpu_writer import LANES
 from opcheck.engine.compiler.expr import Builder, Expr, mask_of, stride_of, walk
 from opcheck.engine.compiler.kernel import Kernel, Local, Phase, extent_of, load, store
 from opcheck.engine.target import identity_of
+from opcheck.spec.dtypes import BOOL
 
 _COLUMNS = 4096
 _SHORT_ROW = 16 * LANES

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from itertools import pairwise
 
-from opcheck.dtypes import FLOAT16, FLOAT32, DType
 from opcheck.engine.compiler import loops
 from opcheck.engine.compiler.expr import Expr, stride_of, walk
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, extent_of, load, store
 from opcheck.engine.compiler.scalars import type_name
 from opcheck.engine.compiler.writer import Writer, is_rounding_to_half
+from opcheck.spec.dtypes import FLOAT16, FLOAT32, DType
 
 LINE = 64  # bytes, of a cache line and of the widest vector
 LANES = 16

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import gcd
 from typing import Any
 
-from opcheck.dtypes import BOOL, INT64, DType
+from opcheck.spec.dtypes import BOOL, INT64, DType
 
 
 class Expr:

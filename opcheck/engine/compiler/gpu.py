@@ -3,13 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from opcheck.dtypes import INT64
 from opcheck.engine.compiler import loops, packs, scalars
 from opcheck.engine.compiler.expr import Expr, walk
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, extent_of
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.scalars import type_name
 from opcheck.engine.compiler.writer import Writer
+from opcheck.spec.dtypes import INT64
 
 _WARP = 32
 _BLOCK = 256

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
 
-from opcheck.dtypes import FLOAT32, DType
 from opcheck.engine.compiler.access import Layout, dense_layout, strided_layout
 from opcheck.engine.compiler.fuse import Asker
 from opcheck.engine.compiler.kernel import Call, Pointer
 from opcheck.engine.compiler.nodes import Node
 from opcheck.engine.target import Shape
+from opcheck.spec.dtypes import FLOAT32, DType
 
 
 @dataclass(frozen=True)

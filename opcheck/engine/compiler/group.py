@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from math import inf, prod
 
-from opcheck.dtypes import INT64
 from opcheck.engine.compiler.access import Index, broadcast_index, reshape_index, view_index
 from opcheck.engine.compiler.expr import Builder, Expr, mask_of
 from opcheck.engine.compiler.kernel import Kernel, Local, Phase, Pointer, extent_of, load, store
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.nodes import Buffer, Node
 from opcheck.engine.target import ELEMENTWISE, Shape
+from opcheck.spec.dtypes import INT64
 
 Request = tuple[Node, Index]
 

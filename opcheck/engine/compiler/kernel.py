@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
 
-from opcheck.dtypes import DType
 from opcheck.engine.compiler.expr import Builder, Expr
 from opcheck.engine.compiler.nodes import Buffer
+from opcheck.spec.dtypes import DType
 
 
 class Pointer(NamedTuple):

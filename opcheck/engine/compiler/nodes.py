@@ -7,8 +7,8 @@ from itertools import count
 from math import prod
 from typing import Any
 
-from opcheck.dtypes import Array, DType
 from opcheck.engine.target import ELEMENTWISE, FLOAT_FUNCTIONS, VIEWS, Params, Shape
+from opcheck.spec.dtypes import Array, DType
 
 CHEAP = 4  # up to this weight, computing a value again beats a trip through memory
 _COSTLY = (FLOAT_FUNCTIONS | {"div", "floordiv", "mod", "fmod", "pow"}) - {"floor", "ceil", "rint", "trunc"}

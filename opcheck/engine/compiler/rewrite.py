@@ -2,9 +2,9 @@
 
 from math import isqrt
 
-from opcheck.dtypes import INT64
 from opcheck.engine.target import identity_of
 from opcheck.engine.tensor import Tensor, constant, elementwise, full, iota, positions, where
+from opcheck.spec.dtypes import INT64
 
 _RANKED_UP_TO = 64
 SCAN_BLOCK = 256

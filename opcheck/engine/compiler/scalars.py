@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 
 _SYMBOLS = {
     "add": "+",

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from opcheck.dtypes import FLOAT16, FLOAT32
 from opcheck.engine.compiler import scalars
 from opcheck.engine.compiler.expr import Expr
 from opcheck.engine.compiler.kernel import Kernel, Local, Phase, Pointer, extent_of
 from opcheck.engine.compiler.scalars import type_name
 from opcheck.engine.target import identity_of
-from opcheck.errors import UnsupportedError
+from opcheck.spec.dtypes import FLOAT16, FLOAT32
+from opcheck.support.errors import UnsupportedError
 
 
 class _Block:

@@ -2,11 +2,11 @@
 
 import math
 
-from opcheck.dtypes import INT64, UINT64
 from opcheck.engine.ops.arguments import one_of
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, full, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import INT64, UINT64
+from opcheck.support.errors import InvalidModelError
 
 
 @operator("Relu")

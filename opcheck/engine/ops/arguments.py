@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
-from opcheck import dtypes
-from opcheck.dtypes import INT64, DType
 from opcheck.engine.target import active_target
 from opcheck.engine.tensor import Tensor, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import INT64, DType
+from opcheck.support.errors import InvalidModelError
 
 Choice = TypeVar("Choice")
 

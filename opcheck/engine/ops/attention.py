@@ -2,12 +2,12 @@
 
 from math import inf, sqrt
 
-from opcheck.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, checked_indices, element_type, one_of
 from opcheck.engine.ops.softmax import softmax
 from opcheck.engine.registry import Node, Subgraph, operator
 from opcheck.engine.tensor import Tensor, concat, full, iota, stack, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from opcheck.support.errors import InvalidModelError
 
 
 @operator("Attention")

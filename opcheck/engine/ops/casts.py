@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from opcheck.dtypes import BFLOAT16, FLOAT8E8M0, FLOAT32, FLOAT64, INT32, STRING, UINT64, DType
 from opcheck.engine import narrow
 from opcheck.engine.ops.arguments import element_type
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, from_host, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import BFLOAT16, FLOAT8E8M0, FLOAT32, FLOAT64, INT32, STRING, UINT64, DType
+from opcheck.support.errors import InvalidModelError
 
 
 @operator("Cast")

@@ -1,11 +1,11 @@
 """Operators whose output size depends on the data."""
 
-from opcheck.dtypes import BOOL, INT64, UINT8
 from opcheck.engine.ops.arguments import require
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.shapes import strides_of
 from opcheck.engine.tensor import Tensor, concat, constant, full, iota, stack, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import BOOL, INT64, UINT8
+from opcheck.support.errors import InvalidModelError
 
 
 def true_positions(mask: Tensor) -> Tensor:

@@ -5,12 +5,12 @@ from itertools import count
 
 from onnx import ValueInfoProto
 
-from opcheck import dtypes
-from opcheck.dtypes import BOOL, INT64
 from opcheck.engine.ops.arguments import ints
 from opcheck.engine.registry import Subgraph, Value, operator
 from opcheck.engine.tensor import Tensor, constant, full, stack
-from opcheck.errors import InvalidModelError
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import BOOL, INT64
+from opcheck.support.errors import InvalidModelError
 
 
 @operator("If")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from math import prod
 
-from opcheck.dtypes import INT32
 from opcheck.engine.ops.arguments import ints
 from opcheck.engine.ops.sampling import linear_taps, weighted_neighbours
 from opcheck.engine.ops.sliding import (
@@ -20,7 +19,8 @@ from opcheck.engine.ops.sliding import (
 from opcheck.engine.registry import operator
 from opcheck.engine.target import Shape
 from opcheck.engine.tensor import Tensor, constant, iota
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import INT32
+from opcheck.support.errors import InvalidModelError
 
 
 def _kernel(x: Tensor, w: Tensor, kernel_shape: Ints, group: int, channels: int) -> Shape:

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 
-from opcheck.dtypes import BOOL, INT32, INT64
 from opcheck.engine.ops.arguments import one_of, require
 from opcheck.engine.ops.compaction import true_positions
 from opcheck.engine.ops.sampling import Taps, linear_taps, pixel_rows, weighted_neighbours
 from opcheck.engine.ops.sliding import per_axis
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Operand, Tensor, concat, full, iota, stack, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import BOOL, INT32, INT64
+from opcheck.support.errors import InvalidModelError
 
 _ELEMENTS_AT_ONCE = 1 << 23  # bounds the memory that the samples of many regions take
 _ROUNDS_PER_CHECK = 16  # asking whether any box is left makes a compiled target flush

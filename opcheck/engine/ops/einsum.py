@@ -9,7 +9,7 @@ from math import prod
 
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor
-from opcheck.errors import InvalidModelError
+from opcheck.support.errors import InvalidModelError
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 

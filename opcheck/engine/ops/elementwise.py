@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from functools import reduce
 
-from opcheck.dtypes import FLOAT64, INT64, UINT64
 from opcheck.engine.ops.arguments import one_of, scalar
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import FLOAT64, INT64, UINT64
+from opcheck.support.errors import InvalidModelError
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": Tensor.abs,

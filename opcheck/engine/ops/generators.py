@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.dtypes import FLOAT32, FLOAT64, INT64, STRING
 from opcheck.engine.ops.arguments import element_type, ints, scalar
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, constant, full, iota, positions
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT64, STRING
+from opcheck.support.errors import InvalidModelError
 
 _LITERAL_TYPES = {"value_float": FLOAT32, "value_int": INT64, "value_string": STRING}
 

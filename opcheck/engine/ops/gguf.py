@@ -7,12 +7,12 @@ from math import prod
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, UINT16, Array
 from opcheck.engine.ops.arguments import check_shape, one_of
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, concat, constant, iota, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, UINT16, Array
+from opcheck.support.errors import InvalidModelError
 
 _NONLINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _DOUBLED_E2M1 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)

@@ -4,10 +4,10 @@ from io import BytesIO
 
 import numpy as np
 
-from opcheck.dtypes import UINT8
 from opcheck.engine.ops.arguments import one_of
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, from_host, full
+from opcheck.spec.dtypes import UINT8
 
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "TIFF", "PNG", "WEBP", "PPM")
 

@@ -2,13 +2,13 @@
 
 from math import prod
 
-from opcheck.dtypes import BOOL, INT64, UINT64
 from opcheck.engine.ops.arguments import checked_indices, one_of, require, scalar
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.shapes import normalize_axis, strides_of
 from opcheck.engine.target import Shape
 from opcheck.engine.tensor import Tensor, full, iota, positions, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import BOOL, INT64, UINT64
+from opcheck.support.errors import InvalidModelError
 
 _REDUCTIONS_SINCE = {"none": 1, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
 

@@ -1,10 +1,10 @@
 """The layers of language models other than attention: stateful convolution and mixtures of experts."""
 
-from opcheck.dtypes import INT64
 from opcheck.engine.ops.arguments import check_shape, one_of, require
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, concat, full, iota
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import INT64
+from opcheck.support.errors import InvalidModelError
 
 
 @operator("CausalConvWithState")

@@ -1,9 +1,9 @@
 """Matrix products and determinants."""
 
-from opcheck.dtypes import FLOAT64, INT32, INT64
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.tensor import Tensor, constant, full, iota, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import FLOAT64, INT32, INT64
+from opcheck.support.errors import InvalidModelError
 
 
 @operator("MatMul")

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.dtypes import INT64, STRING, Array
 from opcheck.engine.tensor import Tensor, constant, from_host, full, where
+from opcheck.spec.dtypes import INT64, STRING, Array
 
 
 def find(x: Tensor, keys: Sequence[Any] | Array) -> Tensor:

@@ -1,11 +1,11 @@
 """Classification losses."""
 
-from opcheck.dtypes import BOOL, INT64
 from opcheck.engine.ops.arguments import one_of, require
 from opcheck.engine.ops.softmax import log_softmax
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, full, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import BOOL, INT64
+from opcheck.support.errors import InvalidModelError
 
 
 @operator("NegativeLogLikelihoodLoss")

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, Array, DType
 from opcheck.engine.ops.arguments import checked_indices, one_of, require
 from opcheck.engine.ops.elementwise import as_float
 from opcheck.engine.ops.lookup import find, pick
 from opcheck.engine.registry import Map, Node, operator
 from opcheck.engine.tensor import Tensor, concat, constant, from_host, iota, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, Array, DType
+from opcheck.support.errors import InvalidModelError
 
 ml_operator = partial(operator, domain="ai.onnx.ml")
 

@@ -5,14 +5,14 @@ from math import inf, pi, sqrt
 
 import numpy as np
 
-from opcheck.dtypes import FLOAT32, FLOAT64, INT64, Array
 from opcheck.engine.ops.arguments import one_of
 from opcheck.engine.ops.elementwise import as_float
 from opcheck.engine.ops.lookup import pick
 from opcheck.engine.ops.ml_features import ml_operator, the_one_set
 from opcheck.engine.ops.softmax import softmax
 from opcheck.engine.tensor import Tensor, concat, constant, full, iota, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT64, Array
+from opcheck.support.errors import InvalidModelError
 
 POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # in TreeEnsemble's numbering
 

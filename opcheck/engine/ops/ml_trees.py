@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
 from opcheck.engine.ops.arguments import one_of
 from opcheck.engine.ops.lookup import find, pick
 from opcheck.engine.ops.ml_features import ml_operator
 from opcheck.engine.ops.ml_models import POST_TRANSFORMS, class_labels, samples, transformed
 from opcheck.engine.target import identity_of
 from opcheck.engine.tensor import Tensor, concat, constant, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
+from opcheck.support.errors import InvalidModelError
 
 # In TreeEnsemble's numbering: whether a feature below, at or above the split takes the true branch.
 _MODES = {

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.dtypes import FLOAT8E8M0, INT64
 from opcheck.engine.ops.arguments import ints, one_of, require, scalar
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.shapes import broadcast_shapes, normalize_axes
 from opcheck.engine.tensor import Operand, Tensor, concat, constant, positions, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import FLOAT8E8M0, INT64
+from opcheck.support.errors import InvalidModelError
 
 Ints = Tensor | list[int]  # an input, or the attribute that it once was
 

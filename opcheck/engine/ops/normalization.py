@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from opcheck.dtypes import FLOAT64, DType
 from opcheck.engine.ops.arguments import WIDE_FLOATS, element_type, one_of
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.shapes import broadcast_shapes
 from opcheck.engine.tensor import Tensor, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import FLOAT64, DType
+from opcheck.support.errors import InvalidModelError
 
 
 def lp_norm(x: Tensor, p: float, axes: Sequence[int]) -> Tensor:

@@ -1,10 +1,10 @@
 """Pack and Unpack: small codes as a stream of bits along one axis."""
 
-from opcheck.dtypes import UINT8, UINT32, UINT64
 from opcheck.engine.ops.arguments import one_of, require
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, constant, iota
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import UINT8, UINT32, UINT64
+from opcheck.support.errors import InvalidModelError
 
 _WORDS = {UINT8.code: UINT8, UINT32.code: UINT32}
 

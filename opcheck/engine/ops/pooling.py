@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from math import prod
 
-from opcheck.dtypes import FLOAT32
 from opcheck.engine.ops.arguments import ints, one_of, require
 from opcheck.engine.ops.normalization import lp_norm
 from opcheck.engine.ops.sliding import Ints, slides_from, slides_over, spatial_shape, windows
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.target import identity_of
 from opcheck.engine.tensor import Tensor, constant, full, iota, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import FLOAT32
+from opcheck.support.errors import InvalidModelError
 
 
 def _tap_axes(x: Tensor) -> range:

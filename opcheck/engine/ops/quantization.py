@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from opcheck import dtypes
-from opcheck.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from opcheck.engine import narrow
 from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, element_type, one_of
 from opcheck.engine.ops.convolution import conv
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, iota, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
+from opcheck.support.errors import InvalidModelError
 
 _QUANTIZED = {d.code: d for d in dtypes.ALL if d.is_narrow or (d.is_integer and d.bits <= 16)}
 

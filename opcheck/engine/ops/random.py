@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import BOOL, FLOAT64, INT32, INT64, Array, DType
 from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, element_type, one_of, require
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.tensor import Tensor, from_host, full
-from opcheck.errors import InvalidModelError
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import BOOL, FLOAT64, INT32, INT64, Array, DType
+from opcheck.support.errors import InvalidModelError
 
 _NUMBERS = {d.code: d for d in dtypes.ALL if (d.is_float or d.is_integer or d is BOOL) and not d.is_narrow}
 

@@ -9,7 +9,7 @@ from opcheck.engine.ops import activations as functions
 from opcheck.engine.ops.arguments import check_shape, one_of, require
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.tensor import Tensor, full, iota, stack, where
-from opcheck.errors import InvalidModelError
+from opcheck.support.errors import InvalidModelError
 
 Activation = Callable[[Tensor], Tensor]
 State = tuple[Tensor, ...]  # the hidden state comes first

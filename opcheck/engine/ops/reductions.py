@@ -4,7 +4,6 @@ from collections.abc import Callable
 from math import prod
 from typing import TypeAlias
 
-from opcheck.dtypes import FLOAT64, INT64, UINT64
 from opcheck.engine.ops.arguments import ints, scalar
 from opcheck.engine.ops.elementwise import as_float, headroom
 from opcheck.engine.ops.softmax import log_sum_exp_near_zero
@@ -12,7 +11,8 @@ from opcheck.engine.registry import operator
 from opcheck.engine.shapes import normalize_axes
 from opcheck.engine.target import identity_of
 from opcheck.engine.tensor import Tensor, full, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import FLOAT64, INT64, UINT64
+from opcheck.support.errors import InvalidModelError
 
 Reduction: TypeAlias = Callable[[Tensor, tuple[int, ...]], Tensor]  # keeps the axes, with size 1
 

@@ -1,10 +1,10 @@
 """Operators that read a shape, or give the same elements another one."""
 
-from opcheck.dtypes import INT64
 from opcheck.engine.ops.arguments import ints, one_of
 from opcheck.engine.registry import Value, operator
 from opcheck.engine.tensor import Tensor, constant
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import INT64
+from opcheck.support.errors import InvalidModelError
 
 
 @operator("Identity")

@@ -7,13 +7,13 @@ from math import ceil, floor, isfinite
 
 import numpy as np
 
-from opcheck.dtypes import FLOAT64, Array
 from opcheck.engine.ops.arguments import ints, one_of
 from opcheck.engine.ops.sampling import cubic_lobes, interpolation_type
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.shapes import normalize_axes
 from opcheck.engine.tensor import Tensor, constant, full, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import FLOAT64, Array
+from opcheck.support.errors import InvalidModelError
 
 
 @dataclass(frozen=True)

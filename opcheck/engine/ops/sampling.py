@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import TypeVar
 
-from opcheck.dtypes import COMPLEX128, FLOAT32, FLOAT64, INT64, STRING, Array, DType
 from opcheck.engine.ops.arguments import ints, one_of
 from opcheck.engine.ops.sliding import spatial_shape
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.tensor import Tensor, from_host, full, iota, stack, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import COMPLEX128, FLOAT32, FLOAT64, INT64, STRING, Array, DType
+from opcheck.support.errors import InvalidModelError
 
 Numbers = TypeVar("Numbers", Tensor, Array)
 _GRID_CUBIC_COEFFICIENT = -0.75

@@ -1,10 +1,10 @@
 """Sequences, which are lists of tensors, and optionals, which are their element or None."""
 
-from opcheck.dtypes import BOOL, INT64
 from opcheck.engine.ops.arguments import ints
 from opcheck.engine.registry import Value, operator
 from opcheck.engine.tensor import Tensor, concat, constant, stack
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import BOOL, INT64
+from opcheck.support.errors import InvalidModelError
 
 
 @operator("SequenceEmpty")

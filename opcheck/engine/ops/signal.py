@@ -4,12 +4,12 @@ from math import tau
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import FLOAT64, Array, DType
 from opcheck.engine.ops.arguments import element_type
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, constant, iota, stack, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import FLOAT64, Array, DType
+from opcheck.support.errors import InvalidModelError
 
 _LONGEST_DIRECT = 128  # a transform up to this length is one matrix product
 

@@ -6,11 +6,11 @@ from math import prod
 
 import numpy as np
 
-from opcheck.dtypes import BOOL, STRING, Array
 from opcheck.engine.ops.arguments import one_of
 from opcheck.engine.target import Shape
 from opcheck.engine.tensor import Tensor, constant
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import BOOL, STRING, Array
+from opcheck.support.errors import InvalidModelError
 
 Ints = Sequence[int] | None
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")

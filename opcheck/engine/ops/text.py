@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.dtypes import BOOL, FLOAT32, INT64, STRING
 from opcheck.engine.ops.arguments import one_of
 from opcheck.engine.ops.lookup import find
 from opcheck.engine.registry import operator
 from opcheck.engine.shapes import broadcast_shapes
 from opcheck.engine.tensor import Tensor, constant, from_host, full, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import BOOL, FLOAT32, INT64, STRING
+from opcheck.support.errors import InvalidModelError
 
 
 @operator("StringConcat")

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from opcheck.dtypes import FLOAT64
 from opcheck.engine.gradients import backpropagate
 from opcheck.engine.ops.arguments import one_of, scalar
 from opcheck.engine.registry import Node, Value, operator
 from opcheck.engine.target import active_target
 from opcheck.engine.tensor import Tensor, where
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import FLOAT64
+from opcheck.support.errors import InvalidModelError
 
 training_operator = partial(operator, domain="ai.onnx.preview.training")
 

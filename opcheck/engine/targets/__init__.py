@@ -1,7 +1,7 @@
 """The places where primitives execute."""
 
 from opcheck.engine.target import Target
-from opcheck.errors import UsageError, did_you_mean
+from opcheck.support.errors import UsageError, did_you_mean
 
 TARGETS = ("numpy", "c", "cuda")
 

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import psutil
 
-from opcheck.dtypes import Array, DType
 from opcheck.engine.compiler import cpu, cpu_matmul
 from opcheck.engine.compiler.cpu_writer import LINE
 from opcheck.engine.compiler.fuse import Asker
@@ -25,7 +24,8 @@ from opcheck.engine.target import Shape
 from opcheck.engine.targets import c_toolchain
 from opcheck.engine.targets.device import Argument
 from opcheck.engine.tensor import Tensor
-from opcheck.errors import UnavailableError
+from opcheck.spec.dtypes import Array, DType
+from opcheck.support.errors import UnavailableError
 
 _DIALECT = """\
 #define INLINE static inline __attribute__((always_inline))

@@ -19,7 +19,7 @@ from tempfile import NamedTemporaryFile, TemporaryDirectory, gettempdir
 from typing import IO
 
 from opcheck.engine.compiler.cache import compiled
-from opcheck.errors import UnavailableError
+from opcheck.support.errors import UnavailableError
 
 # Nothing here changes a result: no fast-math, and no fused multiply-add that the code did not ask for.
 _COMMON = ("-shared", "-fPIC", "-pipe", "-w", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off")

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import STRING, Array, DType
 from opcheck.engine import eager
 from opcheck.engine.compiler.fuse import fuse
 from opcheck.engine.compiler.kernel import Call
@@ -19,7 +17,9 @@ from opcheck.engine.target import Params, Program, Shape, Target
 from opcheck.engine.targets.device import Device, Memory
 from opcheck.engine.targets.plan import Plan
 from opcheck.engine.targets.recorder import fold, fold_constant, record
-from opcheck.errors import InvalidModelError, NodeError
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import STRING, Array, DType
+from opcheck.support.errors import InvalidModelError, NodeError
 
 _KEPT_REPLAYS = 4
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from ctypes import byref, c_double, c_float, c_int64, c_size_t, c_void_p
 from typing import Any
 
-from opcheck import dtypes
-from opcheck.dtypes import DType
 from opcheck.engine.compiler.gpu_matmul import Product
 from opcheck.engine.targets.device import Memory
 from opcheck.engine.targets.nvrtc import INSTALL_HINT, CudaError
-from opcheck.errors import UnavailableError
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import DType
+from opcheck.support.errors import UnavailableError
 
 _DATA_TYPES = {dtypes.FLOAT32: 0, dtypes.FLOAT64: 1, dtypes.FLOAT16: 2, dtypes.BFLOAT16: 14}
 _COMPUTE_32F, _COMPUTE_64F = 68, 70  # neither allows TF32

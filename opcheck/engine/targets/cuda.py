@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from opcheck.dtypes import Array, DType
 from opcheck.engine.compiler import gpu, gpu_matmul
 from opcheck.engine.compiler.fuse import Asker
 from opcheck.engine.compiler.group import Tuning
@@ -16,6 +15,7 @@ from opcheck.engine.compiler.nodes import Node
 from opcheck.engine.target import Shape
 from opcheck.engine.targets.device import Argument, Memory
 from opcheck.engine.tensor import Tensor
+from opcheck.spec.dtypes import Array, DType
 
 _DIALECT = """\
 #define INLINE static __device__ __forceinline__

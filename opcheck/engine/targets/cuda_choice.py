@@ -6,7 +6,7 @@ from typing import Any
 
 from opcheck.engine.targets import nvrtc
 from opcheck.engine.targets.nvrtc import CudaError, checked
-from opcheck.errors import UnavailableError
+from opcheck.support.errors import UnavailableError
 
 _DRIVER_MAJOR = 13  # of CUDA; a driver cannot load what a later major release of NVRTC compiled
 _EXCLUSIVE_HINT = (

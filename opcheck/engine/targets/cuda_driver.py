@@ -8,14 +8,14 @@ from functools import cache, cached_property, lru_cache
 from threading import RLock
 from typing import Any
 
-from opcheck.dtypes import Array, DType
 from opcheck.engine.compiler.gpu_matmul import Product
 from opcheck.engine.targets import nvrtc
 from opcheck.engine.targets.cublas import Cublas
 from opcheck.engine.targets.cuda import Launch
 from opcheck.engine.targets.cuda_choice import open_context, usable_gpus
 from opcheck.engine.targets.nvrtc import INSTALL_HINT, checked
-from opcheck.errors import UnavailableError
+from opcheck.spec.dtypes import Array, DType
+from opcheck.support.errors import UnavailableError
 
 _POOL_BYTES = 1 << 28  # freed memory that the driver keeps for the next allocation
 _TRIAL_KERNEL = 'extern "C" __global__ void trial() {}'

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from opcheck.dtypes import Array, DType
 from opcheck.engine.compiler.fuse import Scheduler
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.compiler.module import Module
 from opcheck.engine.compiler.nodes import Node
 from opcheck.engine.target import Shape
 from opcheck.engine.tensor import Tensor
+from opcheck.spec.dtypes import Array, DType
 
 Argument = tuple[int, int]  # a position in the list of addresses, and a byte offset from that address
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.dtypes import Array, DType
 from opcheck.engine.eager import evaluate
 from opcheck.engine.target import Params, Program, Shape, Target
-from opcheck.errors import InvalidModelError
+from opcheck.spec.dtypes import Array, DType
+from opcheck.support.errors import InvalidModelError
 
 
 class NumpyTarget(Target):

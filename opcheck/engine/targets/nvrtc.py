@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from opcheck.engine.compiler.cache import compiled
-from opcheck.errors import UnavailableError
+from opcheck.support.errors import UnavailableError
 
 INSTALL_HINT = (
     "Install it with: pip install 'cuda-bindings==13.*' 'nvidia-cuda-nvrtc==13.*' 'nvidia-cublas==13.*'"

@@ -5,13 +5,13 @@ from math import prod
 
 import numpy as np
 
-from opcheck.dtypes import Array, DType
 from opcheck.engine import eager
 from opcheck.engine.compiler import rewrite
 from opcheck.engine.compiler.nodes import Node
 from opcheck.engine.target import Params, Shape, active_target, identity_of
 from opcheck.engine.targets.device import Device
 from opcheck.engine.tensor import Tensor
+from opcheck.spec.dtypes import Array, DType
 
 _SPLIT_FROM = 1 << 15  # elements for one task
 _LONGEST_SUM = 1 << 18

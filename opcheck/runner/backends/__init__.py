@@ -5,7 +5,7 @@ import shlex
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from opcheck.errors import UnavailableError, UsageError, did_you_mean
+from opcheck.support.errors import UnavailableError, UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from opcheck.runner.backends.protocol import Backend, BackendOptions

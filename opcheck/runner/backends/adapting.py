@@ -6,9 +6,9 @@ from typing import Any
 
 from onnx import TensorProto, numpy_helper
 
-from opcheck.errors import UnsupportedError
-from opcheck.runner.case import Value
-from opcheck.runner.values import as_array
+from opcheck.runner.cases.case import Value
+from opcheck.runner.cases.values import as_array
+from opcheck.support.errors import UnsupportedError
 
 
 @contextmanager

@@ -16,9 +16,9 @@ from typing import IO, Any
 
 from onnx import ModelProto, TypeProto
 
-from opcheck.errors import CrashError, UnavailableError, UnsupportedError, UsageError
-from opcheck.runner import values
-from opcheck.runner.case import Value, fed_inputs
+from opcheck.runner.cases import values
+from opcheck.runner.cases.case import Value, fed_inputs
+from opcheck.support.errors import CrashError, UnavailableError, UnsupportedError, UsageError
 
 UNSUPPORTED_EXIT = 77
 

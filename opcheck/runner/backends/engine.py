@@ -11,7 +11,7 @@ from opcheck.engine.registry import load_operators
 from opcheck.engine.session import Session
 from opcheck.engine.targets import open_target
 from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.case import Value
+from opcheck.runner.cases.case import Value
 
 
 class EnginePrepared:

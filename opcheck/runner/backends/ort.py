@@ -9,11 +9,11 @@ import onnxruntime
 from onnx import ModelProto
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as OrtNotImplemented
 
-from opcheck.errors import MachineError, UnavailableError, UnsupportedError
 from opcheck.runner.backends import ort_values
 from opcheck.runner.backends.adapting import as_value, refusals
 from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.case import Value, fed_inputs
+from opcheck.runner.cases.case import Value, fed_inputs
+from opcheck.support.errors import MachineError, UnavailableError, UnsupportedError
 
 _SUFFIX = "ExecutionProvider"
 _CPU = "CPUExecutionProvider"

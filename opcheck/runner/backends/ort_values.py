@@ -8,9 +8,9 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from onnxruntime import InferenceSession, OrtValue
 
-from opcheck import dtypes
-from opcheck.dtypes import Array, DType
-from opcheck.runner.case import Value
+from opcheck.runner.cases.case import Value
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array, DType
 
 
 def is_beyond_numpy(type_string: str) -> bool:

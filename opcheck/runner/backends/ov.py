@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
-from opcheck import dtypes
-from opcheck.dtypes import Array
-from opcheck.errors import UnavailableError, UnsupportedError
 from opcheck.runner.backends.adapting import refusals
 from opcheck.runner.backends.ov_ngraph import add_ngraph_domain
 from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.case import Value, fed_inputs
-from opcheck.runner.values import as_array
+from opcheck.runner.cases.case import Value, fed_inputs
+from opcheck.runner.cases.values import as_array
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array
+from opcheck.support.errors import UnavailableError, UnsupportedError
 
 TYPE_NAMES = {
     dtypes.FLOAT16: "f16",

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from onnx import ModelProto
 
-from opcheck.runner.case import Value
+from opcheck.runner.cases.case import Value
 
 
 @dataclass(frozen=True)

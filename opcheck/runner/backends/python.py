@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from opcheck.errors import UnavailableError, UnsupportedError, did_you_mean
 from opcheck.runner.backends.adapting import as_value, refusals
-from opcheck.runner.case import Value
+from opcheck.runner.cases.case import Value
+from opcheck.support.errors import UnavailableError, UnsupportedError, did_you_mean
 
 # By name, because importing the stock runner for its exception would slow the start of every worker.
 _REFUSALS = {"BackendIsNotSupposedToImplementIt", "SkipTest", "NotImplementedError"}

@@ -9,7 +9,7 @@ from onnx import ModelProto, TypeProto
 from onnx.reference import ReferenceEvaluator
 
 from opcheck.runner.backends.adapting import as_value, refusals
-from opcheck.runner.case import Value, fed_inputs
+from opcheck.runner.cases.case import Value, fed_inputs
 
 # Refusals that the evaluator raises as a plain RuntimeError.
 _REFUSAL = re.compile(r"^No implementation for operator|is not implemented yet")

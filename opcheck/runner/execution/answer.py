@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from opcheck.errors import CrashError, MachineError, UnavailableError, UnsupportedError, error_message
 from opcheck.records import Phase, Status
 from opcheck.runner.backends.protocol import Backend
-from opcheck.runner.case import Value
-from opcheck.runner.judge import Foreign
+from opcheck.runner.cases.case import Foreign, Value
+from opcheck.support.errors import CrashError, MachineError, UnavailableError, UnsupportedError, error_message
 
 # After one of these, CUDA and HIP refuse all further work in the process.
 _GPU_FAULT = re.compile(

@@ -9,14 +9,14 @@ from typing import Self
 from opcheck.records import Result, Variant
 from opcheck.runner.backends import ENGINE_TARGETS
 from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.case import Case
-from opcheck.runner.execute import Observation, judged
+from opcheck.runner.cases.case import Case
+from opcheck.runner.cases.describe import describe
+from opcheck.runner.cases.description import Description
 from opcheck.runner.execution.host import Host, Setup
+from opcheck.runner.execution.observation import Observation, judged
 from opcheck.runner.execution.pool import Pool
-from opcheck.runner.execution.processes import guarded_folder
 from opcheck.runner.execution.worker import Work
-from opcheck.runner.suites.describe import describe
-from opcheck.runner.suites.protocol import Description
+from opcheck.support.processes import guarded_folder
 
 DEFAULT_TIMEOUT = 60.0
 

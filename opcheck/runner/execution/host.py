@@ -23,14 +23,14 @@ from typing import Any, BinaryIO, get_args
 
 from onnx import ModelProto
 
-from opcheck.errors import UnavailableError, UsageError, error_message
 from opcheck.records import Phase
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.case import Case
-from opcheck.runner.execution import processes
+from opcheck.runner.cases.case import Case
 from opcheck.runner.execution.answer import Answer, ask
 from opcheck.runner.execution.log import Log
+from opcheck.support import processes
+from opcheck.support.errors import UnavailableError, UsageError, error_message
 
 SETUP_SECONDS = 300  # the least time allowed for opening a backend, or for making a case
 

@@ -11,11 +11,11 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Self
 
-from opcheck.errors import UsageError
 from opcheck.records import Result
-from opcheck.runner.execution import processes
 from opcheck.runner.execution.host import SETUP_SECONDS, Setup
 from opcheck.runner.execution.worker import Work, Worker
+from opcheck.support import processes
+from opcheck.support.errors import UsageError
 
 _TICK = 0.05
 _GATHER = 0.004  # answers collect for this long, so that the parent wakes once for many

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from opcheck.errors import UsageError
 from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.case import Case
+from opcheck.runner.cases.case import Case
+from opcheck.runner.cases.description import Description
 from opcheck.runner.execution.executor import Executor
-from opcheck.runner.suites.protocol import Description
+from opcheck.support.errors import UsageError
 
 # By backend, the package whose version it has. Both run an operator's function body if they have no kernel.
 WITNESSES = {"onnxruntime": "onnxruntime", "reference": "onnx"}

@@ -12,13 +12,13 @@ import numpy as np
 from msgspec.structs import replace
 from onnx import parser
 
-from opcheck.errors import UnavailableError, UsageError, error_message
 from opcheck.records import Result, Variant
-from opcheck.runner.case import Case, DataSet
-from opcheck.runner.execute import in_variant, judged, make_result
+from opcheck.runner.cases.case import Case, DataSet
+from opcheck.runner.cases.description import BadCaseError, Description
 from opcheck.runner.execution.examiner import Examiner, Verdicts
 from opcheck.runner.execution.host import Host, Setup
-from opcheck.runner.suites.protocol import BadCaseError, Description
+from opcheck.runner.execution.observation import in_variant, judged, make_result
+from opcheck.support.errors import UnavailableError, UsageError, error_message
 
 _LEAST_FREE_BYTES = 1 << 20
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]

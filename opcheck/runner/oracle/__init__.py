@@ -11,7 +11,7 @@ from opcheck.engine.eager import evaluate
 from opcheck.engine.session import Session
 from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.engine.tensor import constant
-from opcheck.runner.case import Allowance, DataSet, Value
+from opcheck.runner.cases.case import Allowance, DataSet, Value
 from opcheck.runner.oracle.bounded import Bounded, wide
 from opcheck.runner.oracle.target import OracleTarget, UndecidedError
 

@@ -5,11 +5,11 @@ from math import prod
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import Array, DType
 from opcheck.engine.eager import evaluate
 from opcheck.engine.target import Params
 from opcheck.runner.oracle.bounded import Bounded, Precision, distance, wide
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array, DType
 
 # No accumulator is excused more than this share of its total, as one that has stopped growing would need.
 _MOST_DRIFT = 1 / 8

@@ -7,8 +7,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import Array, DType
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array, DType
 
 
 @dataclass(slots=True, eq=False)

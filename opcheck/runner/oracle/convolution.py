@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.dtypes import Array
 from opcheck.engine.ops.sliding import Slide, slides_from, slides_over
 from opcheck.runner.oracle.bounded import Bounded, Precision, wide
+from opcheck.spec.dtypes import Array
 
 _TILE = 8  # pixels along an axis, in the largest tile in use: F(6, 3), or F(4, 5)
 # In steps of the accumulator, for pixels of size 1 and a filter of length 1. The tests hold kernels to these.

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import Array, DType
 from opcheck.engine.eager import evaluate
 from opcheck.engine.target import FLOAT_FUNCTIONS
 from opcheck.runner.oracle.bounded import (
@@ -22,6 +20,8 @@ from opcheck.runner.oracle.bounded import (
     wide,
 )
 from opcheck.runner.oracle.families import Family
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array, DType
 
 STAIRCASES = frozenset({"floor", "ceil", "rint", "trunc", "floordiv"})
 _NEVER_ROUND = STAIRCASES | {"neg", "abs", "max", "min", "copysign", "fmod", "real", "imag"}

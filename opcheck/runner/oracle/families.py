@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
 from opcheck.engine.target import COMPARISONS
 from opcheck.runner.oracle.bounded import Precision
+from opcheck.spec.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
 
 Attributes = dict[str, Any]
 # From the sizes of a node's first input, and one of its outputs: the absolute error that other formulas add.

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import Array
 from opcheck.engine.eager import evaluate
 from opcheck.engine.graph import Signature, Step
 from opcheck.engine.target import Params
 from opcheck.runner.oracle.bounded import Bounded
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array
 
 # The error of a zero that may have either sign. It is negative, since it puts no comparison in doubt.
 _EITHER_ZERO = -1e-150

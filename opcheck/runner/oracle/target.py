@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import Array, DType
 from opcheck.engine.eager import evaluate
 from opcheck.engine.graph import Signature, Step
 from opcheck.engine.interpreter import tensors_in
 from opcheck.engine.registry import Node, Value
 from opcheck.engine.target import COMPARISONS, VIEWS, Params, Program, Shape
 from opcheck.engine.targets.numpy import NumpyTarget
-from opcheck.errors import InvalidModelError
 from opcheck.runner.oracle import accumulation, convolution, elementwise, open_points
 from opcheck.runner.oracle.bounded import Bounded, distance, is_inexact, precision, saturate, wide
 from opcheck.runner.oracle.families import ORDINARY, Family, family_of, leaves_nan_open
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array, DType
+from opcheck.support.errors import InvalidModelError
 
 _MOVES = VIEWS | {"concat", "materialize", "take", "scatter", "where"}
 

@@ -23,8 +23,8 @@ def open_suite(
 
         return open_matrix(ops, seed, jobs)
     if spec.startswith(MODEL_PREFIX):
-        from opcheck.runner.model.request import parse_request
-        from opcheck.runner.model.suite import open_model
+        from opcheck.runner.suites.model.request import parse_request
+        from opcheck.runner.suites.model.suite import open_model
 
         return open_model(parse_request(spec))
     from opcheck.runner.suites.folder import open_path

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from opcheck.errors import UsageError, did_you_mean
-from opcheck.runner.case import Case
+from opcheck.runner.cases.case import Case
+from opcheck.runner.cases.codec import with_expectation
+from opcheck.runner.cases.describe import as_expansion, describe, unexpanded_name
+from opcheck.runner.cases.description import UNKNOWN_OP, BadCaseError, Description
+from opcheck.runner.cases.layout import DATA_SET, MODEL, read_case, read_model, stored_digest
+from opcheck.runner.cases.sources import Archive, Folder, Tree
 from opcheck.runner.suites import MATRIX, OFFICIAL
-from opcheck.runner.suites.describe import as_expansion, describe, unexpanded_name
-from opcheck.runner.suites.encoding import with_expectation
-from opcheck.runner.suites.layout import DATA_SET, MODEL, read_case, read_model, stored_digest
-from opcheck.runner.suites.protocol import UNKNOWN_OP, BadCaseError, Description, index_digest
-from opcheck.runner.suites.trees import Archive, Folder, Tree
+from opcheck.runner.suites.protocol import index_digest
+from opcheck.support.errors import UsageError, did_you_mean
 
 
 @dataclass(frozen=True)

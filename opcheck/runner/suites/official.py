@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from opcheck.runner.suites import OFFICIAL
 from opcheck.runner.suites.packed import PackedSuite, cached_suite
-from opcheck.versions import package_version
+from opcheck.support.versions import package_version
 
 if TYPE_CHECKING:
-    from opcheck.runner.case import Case
+    from opcheck.runner.cases.case import Case
 
 
 def open_official() -> PackedSuite:
@@ -58,9 +58,9 @@ def _same_inputs_everywhere() -> Iterator[None]:
 def _build() -> Iterator["Case"]:
     from onnx.backend.test.case.node import collect_testcases
 
-    from opcheck.runner.case import Case, DataSet, fed_inputs
-    from opcheck.runner.suites.describe import as_expansion, unexpanded_name
-    from opcheck.runner.values import from_python
+    from opcheck.runner.cases.case import Case, DataSet, fed_inputs
+    from opcheck.runner.cases.describe import as_expansion, unexpanded_name
+    from opcheck.runner.cases.values import from_python
 
     # The cases overflow and divide by zero on purpose.
     with warnings.catch_warnings(action="ignore"), _same_inputs_everywhere():

@@ -16,13 +16,14 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from opcheck.cache import cache_root, source_digest
-from opcheck.errors import UsageError
-from opcheck.files import write_bytes
-from opcheck.runner.suites.protocol import Description, index_digest
+from opcheck.runner.cases.description import Description
+from opcheck.runner.suites.protocol import index_digest
+from opcheck.support.cache import cache_root, source_digest
+from opcheck.support.errors import UsageError
+from opcheck.support.files import write_bytes
 
 if TYPE_CHECKING:
-    from opcheck.runner.case import Case
+    from opcheck.runner.cases.case import Case
 
 _TRAILER = struct.Struct("<QI")
 _description_values = attrgetter(*(field.name for field in fields(Description)))
@@ -40,7 +41,7 @@ class PackedSuite:
 
     def load(self, name: str) -> "Case":
         """A file that is removed or damaged during a run is built again."""
-        from opcheck.runner.suites.encoding import decode
+        from opcheck.runner.cases.codec import decode
 
         if (blob := self._blob(name)) is None and (again := self.reopen()).digest == self.digest:
             self.places, self.source = again.places, again.source
@@ -104,9 +105,9 @@ def _building(path: Path) -> Iterator[None]:
 
 
 def _pack(cases: Iterable["Case"]) -> bytes:
-    from opcheck.runner.ir_version import stamp
-    from opcheck.runner.suites.describe import describe
-    from opcheck.runner.suites.encoding import encode
+    from opcheck.runner.cases.codec import encode
+    from opcheck.runner.cases.describe import describe
+    from opcheck.spec.ir_version import stamp
 
     file = BytesIO()
     index, places = [], {}

@@ -3,8 +3,9 @@
 import numpy as np
 from onnx import parser
 
-from opcheck import backend, dtypes
+from opcheck import backend
 from opcheck.engine.tensor import constant, iota
+from opcheck.spec import dtypes
 from tests.engine.support import run_tensors
 
 HUGE = 5_000_000_000

@@ -5,8 +5,8 @@ from math import prod
 
 import numpy as np
 
-from opcheck import dtypes
 from opcheck.engine.tensor import concat, constant, positions, where
+from opcheck.spec import dtypes
 from tests.engine.support import run_tensors
 
 TYPES = [dtypes.FLOAT32] * 3 + [dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT64]

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from opcheck.dtypes import INT64
 from opcheck.engine.tensor import iota
-from opcheck.errors import UnsupportedError
+from opcheck.spec.dtypes import INT64
+from opcheck.support.errors import UnsupportedError
 from tests.engine.compiler import large_programs
 from tests.engine.emulated_gpu import emulated_target
 from tests.engine.support import run_tensors

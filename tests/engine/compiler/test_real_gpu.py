@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from opcheck import backend, dtypes
+from opcheck import backend
 from opcheck.engine.targets import cuda_driver
 from opcheck.engine.targets.compiled import CompiledTarget
 from opcheck.engine.targets.cuda import GpuDevice
@@ -11,6 +11,7 @@ from opcheck.engine.targets.cuda_choice import usable_gpus
 from opcheck.engine.targets.cuda_driver import CudaDriver, open_driver
 from opcheck.engine.tensor import iota
 from opcheck.runner.suites import open_suite
+from opcheck.spec import dtypes
 from tests.engine.compiler import large_programs
 from tests.engine.compiler.random_programs import assert_agrees_with_numpy
 from tests.engine.support import run_tensors

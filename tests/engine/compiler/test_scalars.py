@@ -3,9 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
-from opcheck import dtypes
 from opcheck.engine.target import FLOAT_FUNCTIONS
 from opcheck.engine.tensor import elementwise
+from opcheck.spec import dtypes
 from tests.engine.support import run_tensors
 
 BINARY = {"atan2", "copysign", "logaddexp"}

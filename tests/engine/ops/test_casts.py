@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from opcheck import dtypes
-from opcheck.dtypes import BFLOAT16, FLOAT8E8M0, FLOAT16, FLOAT32, FLOAT64, INT64, STRING
-from opcheck.errors import InvalidModelError
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import BFLOAT16, FLOAT8E8M0, FLOAT16, FLOAT32, FLOAT64, INT64, STRING
+from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
 INF, NAN = np.inf, np.nan

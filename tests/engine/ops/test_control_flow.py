@@ -3,7 +3,7 @@ import pytest
 from onnx import parser
 
 from opcheck import backend
-from opcheck.errors import InvalidModelError
+from opcheck.support.errors import InvalidModelError
 
 
 def run(graph, *inputs, opset=21):

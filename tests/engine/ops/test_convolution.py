@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from opcheck.errors import InvalidModelError
+from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
 STRIDES, DILATIONS, PADS = np.array([2, 3]), np.array([2, 1]), np.array([1, 0, 2, 1])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from opcheck.errors import InvalidModelError
+from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
 PLANE = np.add.outer(10.0 * np.arange(8), np.arange(8))[None, None]

@@ -4,8 +4,8 @@ from numpy.testing import assert_array_equal
 from onnx import helper
 from onnx.numpy_helper import from_array
 
-from opcheck import dtypes
-from opcheck.errors import InvalidModelError
+from opcheck.spec import dtypes
+from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from opcheck.errors import InvalidModelError
+from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
 

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper, parser
 
 from opcheck import backend
-from opcheck.errors import InvalidModelError
+from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
 

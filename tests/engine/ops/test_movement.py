@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from opcheck import dtypes
-from opcheck.errors import InvalidModelError
+from opcheck.spec import dtypes
+from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
 X = np.arange(1, 7, dtype=np.float32).reshape(2, 3)

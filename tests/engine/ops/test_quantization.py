@@ -5,7 +5,7 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 from opcheck.engine.ops.gguf import FORMATS
-from opcheck.errors import InvalidModelError
+from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
 ONE = np.float32(1)

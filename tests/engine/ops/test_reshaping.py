@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from opcheck.errors import InvalidModelError
+from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
 X = np.arange(6, dtype=np.float32).reshape(1, 2, 3)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from opcheck.errors import InvalidModelError
+from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
 

@@ -6,7 +6,7 @@ import pytest
 from onnx import parser
 
 from opcheck import backend
-from opcheck.errors import InvalidModelError
+from opcheck.support.errors import InvalidModelError
 
 
 def prepare(text, target, **options):

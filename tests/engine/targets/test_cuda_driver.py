@@ -9,7 +9,7 @@ from cuda.bindings import driver
 from cuda.bindings.driver import CUresult
 
 from opcheck.engine.targets import cuda_driver, nvrtc, open_target
-from opcheck.errors import UnavailableError
+from opcheck.support.errors import UnavailableError
 from tests.engine.support import run_op
 
 # Those of which cuda.h says that the context or the process cannot be used again, and faults of the hardware.

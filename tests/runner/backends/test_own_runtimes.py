@@ -9,8 +9,8 @@ import pytest
 from onnx import parser
 
 from opcheck.records import read_run
-from opcheck.runner.case import Case, DataSet
-from opcheck.runner.suites.layout import write_case
+from opcheck.runner.cases.case import Case, DataSet
+from opcheck.runner.cases.layout import write_case
 from tests.runner.small_suites import X, make_case, neg_case, opcheck, statuses
 
 pytestmark = pytest.mark.usefixtures("workdir")

@@ -1,8 +1,8 @@
 import pytest
 
-from opcheck.errors import UsageError
 from opcheck.runner.backends import open_backend, parse_backends
 from opcheck.runner.backends.protocol import BackendOptions
+from opcheck.support.errors import UsageError
 
 
 @pytest.mark.parametrize(

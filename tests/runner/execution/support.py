@@ -3,8 +3,8 @@
 import textwrap
 from pathlib import Path
 
-from opcheck.runner.run import RunOptions, run_suite
-from opcheck.runner.selection import Selection, choose
+from opcheck.runner.jobs.run import RunOptions, run_suite
+from opcheck.runner.suites.selection import Selection, choose
 
 BACKEND = """
 import ctypes, os, resource, shutil, signal, sys, tempfile, time

@@ -7,12 +7,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from opcheck.errors import UsageError
 from opcheck.records import read_run
-from opcheck.runner.case import DataSet
-from opcheck.runner.run import RunOptions, all_as_expected, run_suite
-from opcheck.runner.selection import Selection, choose
-from opcheck.runner.suites.layout import write_case
+from opcheck.runner.cases.case import DataSet
+from opcheck.runner.cases.layout import write_case
+from opcheck.runner.jobs.run import RunOptions, all_as_expected, run_suite
+from opcheck.runner.suites.selection import Selection, choose
+from opcheck.support.errors import UsageError
 from tests.runner.small_suites import X, faulty_suite, neg_case, opcheck, start_opcheck, statuses
 
 pytestmark = pytest.mark.usefixtures("workdir")

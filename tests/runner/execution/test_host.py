@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from opcheck.errors import UsageError
+from opcheck.runner.cases.layout import write_case
 from opcheck.runner.execution import host
 from opcheck.runner.execution.log import MOST_CHARACTERS
-from opcheck.runner.suites.layout import write_case
+from opcheck.support.errors import UsageError
 from tests.runner.execution.support import backend, run, statuses
 from tests.runner.small_suites import faulty_suite, make_case
 
@@ -47,8 +47,8 @@ def test_the_judge_does_not_run_under_a_backends_floating_point_flags():
 def test_a_backend_cannot_patch_the_judge():
     faulty_suite("good")
     patching = backend("""
-        import opcheck.runner.judge
-        opcheck.runner.judge._same_bits = lambda a, b: True
+        import opcheck.runner.judge.compare
+        opcheck.runner.judge.compare._same_bits = lambda a, b: True
         return [x]
     """)
     assert statuses(run(patching)) == ["fail"]
@@ -151,6 +151,8 @@ def test_each_worker_tells_its_backend_its_number():
 
 def test_a_library_that_the_machine_lacks_is_no_verdict():
     faulty_suite("good")
-    lacking = backend("from opcheck.errors import UnavailableError\nraise UnavailableError('no cuBLAS')")
+    lacking = backend(
+        "from opcheck.support.errors import UnavailableError\nraise UnavailableError('no cuBLAS')"
+    )
     [result] = run(lacking).results
     assert (result.phase, result.message) == ("load", "opcheck could not run the case: no cuBLAS")

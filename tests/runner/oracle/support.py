@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from opcheck import dtypes
 from opcheck.engine.eager import evaluate
 from opcheck.engine.session import Session
 from opcheck.engine.targets.numpy import NumpyTarget
-from opcheck.runner.case import Case
-from opcheck.runner.judge import judge
+from opcheck.runner.cases.case import Case
+from opcheck.runner.judge.compare import judge
 from opcheck.runner.oracle import expect
+from opcheck.spec import dtypes
 
 HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
 

@@ -3,7 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from opcheck.dtypes import FLOAT16, FLOAT32, FLOAT64
+from opcheck.spec.dtypes import FLOAT16, FLOAT32, FLOAT64
 from tests.runner.oracle.support import HALVES
 from tests.runner.oracle.test_oracle import one
 from tests.runner.oracle.transforms import fourier, transposed, winograd

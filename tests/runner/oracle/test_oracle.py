@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from onnx import helper, parser
 
-from opcheck import dtypes
-from opcheck.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from opcheck.runner.oracle import UndecidedError, expect
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from tests.runner.oracle.support import HALVES, Shortcut, Stepwise, verdict
 
 # Operator, input shapes, and attributes. The last of those changes the result, by little where it can.

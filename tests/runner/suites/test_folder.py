@@ -7,15 +7,16 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from opcheck.errors import UsageError
-from opcheck.runner.case import DataSet
-from opcheck.runner.export import export_cases
-from opcheck.runner.selection import parse_selection, select
-from opcheck.runner.suites import open_suite, trees
-from opcheck.runner.suites.describe import describe
-from opcheck.runner.suites.encoding import case_digest, with_expectation
-from opcheck.runner.suites.layout import write_case
-from opcheck.runner.suites.protocol import BadCaseError
+from opcheck.runner.cases import sources as trees
+from opcheck.runner.cases.case import DataSet
+from opcheck.runner.cases.codec import case_digest, with_expectation
+from opcheck.runner.cases.describe import describe
+from opcheck.runner.cases.description import BadCaseError
+from opcheck.runner.cases.layout import write_case
+from opcheck.runner.jobs.export import export_cases
+from opcheck.runner.suites import open_suite
+from opcheck.runner.suites.selection import parse_selection, select
+from opcheck.support.errors import UsageError
 from tests.runner.small_suites import X, make_case, neg_case
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from opcheck.runner.case import DataSet
-from opcheck.runner.suites.encoding import case_digest
+from opcheck.runner.cases.case import DataSet
+from opcheck.runner.cases.codec import case_digest
 from opcheck.runner.suites.packed import cached_suite
 from tests.runner.small_suites import X, neg_case
 

@@ -14,19 +14,19 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 
-from opcheck.cache import source_digest
-from opcheck.domains import is_onnx_domain, selecting_names
-from opcheck.plugin_loader import plugins_digest
-from opcheck.runner.case import Case
-from opcheck.runner.execution.processes import context
+from opcheck.runner.cases.case import Case
+from opcheck.runner.cases.description import Description
 from opcheck.runner.execution.witnesses import Witnesses
 from opcheck.runner.suites import DEFAULT_SEED, MATRIX
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declarations, declare
 from opcheck.runner.suites.matrix.standings import is_shipped
 from opcheck.runner.suites.packed import PackedSuite, cached_suite, find_cached
-from opcheck.runner.suites.protocol import Description
-from opcheck.versions import package_version
+from opcheck.spec.domains import is_onnx_domain, selecting_names
+from opcheck.spec.plugin_loader import plugins_digest
+from opcheck.support.cache import source_digest
+from opcheck.support.processes import context
+from opcheck.support.versions import package_version
 
 __all__ = ["Draft", "declare", "open_matrix"]
 

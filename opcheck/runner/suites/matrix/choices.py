@@ -8,9 +8,9 @@ from typing import Literal
 
 from onnx.defs import OpSchema
 
-from opcheck import dtypes, schemas
-from opcheck.domains import is_onnx_domain
-from opcheck.dtypes import DType
+from opcheck.spec import dtypes, schemas
+from opcheck.spec.domains import is_onnx_domain
+from opcheck.spec.dtypes import DType
 
 # How widely the planner tries a choice's values; plan.py has the table.
 Kind = Literal["option", "crossed", "type", "shape", "edge"]

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, helper, numpy_helper, parser
 
-from opcheck import dtypes
-from opcheck.runner.case import Case, DataSet
-from opcheck.runner.ir_version import stamp
+from opcheck.runner.cases.case import Case, DataSet
 from opcheck.runner.suites.matrix.models import describe_inputs
+from opcheck.spec import dtypes
+from opcheck.spec.ir_version import stamp
 
 _OPSET = 21
 

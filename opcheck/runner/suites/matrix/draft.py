@@ -32,9 +32,7 @@ import numpy as np
 from onnx import NodeProto, TypeProto, helper
 from onnx.defs import OpSchema
 
-from opcheck import dtypes, schemas
-from opcheck.dtypes import Array, DType
-from opcheck.runner.case import Value
+from opcheck.runner.cases.case import Value
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.choices import (
     Cell,
@@ -47,6 +45,8 @@ from opcheck.runner.suites.matrix.choices import (
     label_of,
 )
 from opcheck.runner.suites.matrix.samples import Shape
+from opcheck.spec import dtypes, schemas
+from opcheck.spec.dtypes import Array, DType
 
 T = TypeVar("T")
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 from onnx import ModelProto, checker
 
-from opcheck.errors import error_message
-from opcheck.runner.case import SAME_SIGN, Allowance, Case, DataSet, Value
+from opcheck.runner.cases.case import SAME_SIGN, Allowance, Case, DataSet, Value
+from opcheck.runner.judge.sharpness import COMFORTABLE, undecided
 from opcheck.runner.oracle import UndecidedError, expect
-from opcheck.runner.sharpness import COMFORTABLE, undecided
 from opcheck.runner.suites.matrix import models, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declarations
+from opcheck.support.errors import error_message
 
 _REDRAWS = (None, None, None, -0.5, -0.25, 0.0, 0.25, 0.25, 0.5, 0.5, 0.75)  # each one's `Draft.floor`
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from onnx import IR_VERSION, AttributeProto, ModelProto, TypeProto, helper, numpy_helper
 
-from opcheck import dtypes
-from opcheck.dtypes import DType
-from opcheck.runner.case import Value
-from opcheck.runner.ir_version import stamp
+from opcheck.runner.cases.case import Value
 from opcheck.runner.suites.matrix.draft import Draft, Typed
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import DType
+from opcheck.spec.ir_version import stamp
 
 
 def tensor_type(dtype: DType, shape: Iterable[int | None] | None = None) -> TypeProto:

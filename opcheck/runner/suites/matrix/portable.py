@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from opcheck.dtypes import Array
+from opcheck.spec.dtypes import Array
 
 _LN2 = 0.6931471805599453
 _EXP_SERIES = [1 / math.factorial(power) for power in range(32)]

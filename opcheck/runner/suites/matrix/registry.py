@@ -5,9 +5,9 @@ import pkgutil
 from collections.abc import Callable
 from functools import cache
 
-from opcheck.plugin_loader import load_plugins
 from opcheck.runner.suites.matrix import families
 from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.spec.plugin_loader import load_plugins
 
 Declaration = Callable[[Draft], None]
 

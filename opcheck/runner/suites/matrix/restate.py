@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper, version_converter
 
-from opcheck.runner.case import Case
-from opcheck.runner.ir_version import stamp
+from opcheck.runner.cases.case import Case
 from opcheck.runner.suites.matrix.decompose import decompositions
 from opcheck.runner.suites.matrix.models import describe_inputs
+from opcheck.spec.ir_version import stamp
 
 _CONVERTER_TARGETS = (7, 13, 21)
 

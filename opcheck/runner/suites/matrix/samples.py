@@ -8,9 +8,9 @@ import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
-from opcheck import dtypes
-from opcheck.dtypes import Array, DType
 from opcheck.runner.suites.matrix import portable
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array, DType
 
 Shape = tuple[int, ...]
 

@@ -11,13 +11,13 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from opcheck import dtypes
-from opcheck.domains import qualified_name
-from opcheck.dtypes import DType
-from opcheck.runner.case import Case
+from opcheck.runner.cases.case import Case
 from opcheck.runner.execution.witnesses import Witnesses
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.restate import restatements
+from opcheck.spec import dtypes
+from opcheck.spec.domains import qualified_name
+from opcheck.spec.dtypes import DType
 
 TABLE = Path(__file__).with_name("standings.json")
 

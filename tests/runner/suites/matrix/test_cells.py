@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from onnx import checker
 
-from opcheck import schemas
+from opcheck.gate.expectations import allows
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.execute import run_case
-from opcheck.runner.expectations import allows
-from opcheck.runner.suites.describe import describe
+from opcheck.runner.cases.describe import describe
+from opcheck.runner.execution.observation import run_case
 from opcheck.runner.suites.matrix import generate, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
 from opcheck.runner.suites.matrix.registry import declarations
+from opcheck.spec import schemas
 from tests.runner.suites.matrix.findings import DOCS, EXPECTED, on_the_named_version, outcome
 
 

@@ -3,9 +3,9 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 
-from opcheck import dtypes
 from opcheck.runner.suites.matrix import models, plan, samples
 from opcheck.runner.suites.matrix.choices import cells_of, label_of
+from opcheck.spec import dtypes
 
 OPTIONS = {"axis": [None, 1, -1], "keepdims": [None, 0], "select_last_index": [None, 1]}
 

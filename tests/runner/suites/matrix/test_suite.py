@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from opcheck.runner.backends.reference import ReferenceBackend
+from opcheck.runner.cases.describe import describe
 from opcheck.runner.execution import witnesses
 from opcheck.runner.execution.executor import observe
-from opcheck.runner.judge import judge
-from opcheck.runner.selection import Selection, choose
-from opcheck.runner.suites.describe import describe
+from opcheck.runner.judge.compare import judge
+from opcheck.runner.reduce.shrink import shrink
 from opcheck.runner.suites.matrix import generate, open_matrix, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
-from opcheck.runner.suites.matrix.shrink import shrink
+from opcheck.runner.suites.selection import Selection, choose
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 

@@ -4,11 +4,11 @@ import math
 
 from onnx import GraphProto, helper
 
-from opcheck.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from opcheck.runner.suites.matrix import portable
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.models import tensor_type
 from opcheck.runner.suites.matrix.registry import declare
+from opcheck.spec.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 
 _HEADS = {"equal": (2, 2), "grouped": (4, 2), "one_key_head": (3, 1)}  # of queries and of keys
 

@@ -5,14 +5,14 @@ import math
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import Array
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.choices import typical_first
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.unary import elementwise_shape
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array
 
 _NONFINITE = (math.nan, math.inf, -math.inf, 2.0, -3.0, 0.5, 1.0)
 _ZEROS = (0.0, -0.0, 2.0, -3.0, 0.5, -1.0)

@@ -5,14 +5,14 @@ import math
 import numpy as np
 from onnx import helper
 
-from opcheck import dtypes
-from opcheck.dtypes import Array, DType
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.choices import typical_first
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.unary import elementwise_shape
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array, DType
 
 _E8M0 = dtypes.FLOAT8E8M0
 _FNUZ = (dtypes.FLOAT8E4M3FNUZ, dtypes.FLOAT8E5M2FNUZ)

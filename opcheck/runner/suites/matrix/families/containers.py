@@ -2,11 +2,11 @@
 
 from onnx import TypeProto, helper
 
-from opcheck.dtypes import Array, DType
 from opcheck.runner.suites.matrix.draft import Draft, Typed
 from opcheck.runner.suites.matrix.families.movement import any_shape, axis_option, cube_shape, payload_edge
 from opcheck.runner.suites.matrix.models import sequence_type, tensor_type
 from opcheck.runner.suites.matrix.registry import declare
+from opcheck.spec.dtypes import Array, DType
 
 _ELEMENT_SHAPES = ((2, 3), (4,), (1, 2, 2), (), (0, 2))
 _FORMS = {

@@ -6,13 +6,13 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TypeProto, helper
 from onnx.helper import make_node
 
-from opcheck import dtypes, schemas
-from opcheck.dtypes import DType
 from opcheck.runner.suites.matrix.choices import typical_first
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.containers import forms_of, sequence, value_of
 from opcheck.runner.suites.matrix.models import sequence_type, tensor_type
 from opcheck.runner.suites.matrix.registry import declare
+from opcheck.spec import dtypes, schemas
+from opcheck.spec.dtypes import DType
 
 _FLAG, _COUNTER = tensor_type(dtypes.BOOL, ()), tensor_type(dtypes.INT64, ())
 

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-from opcheck import dtypes
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.pooling import (
     LONG,
@@ -15,6 +14,7 @@ from opcheck.runner.suites.matrix.families.pooling import (
 )
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
+from opcheck.spec import dtypes
 
 
 def _channels(c: Draft, channels: int) -> tuple[int, int]:

@@ -5,12 +5,12 @@ import math
 import numpy as np
 from onnx import helper, numpy_helper
 
-from opcheck import dtypes
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.choices import typical_first
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.movement import RANK6, payload_edge
 from opcheck.runner.suites.matrix.registry import declare
+from opcheck.spec import dtypes
 
 _DRAWS = (40, 101)  # enough to tell one distribution from another
 _DRAWS_IN_RANK6 = (4, 1, 7, 5, 6, 5)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import Array
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.movement import RANK6, any_shape, axis_option, payload_edge
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array
 
 
 def _maybe_negative(c: Draft, indices: Array, sizes: int | Shape) -> Array:

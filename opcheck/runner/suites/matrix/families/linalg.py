@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from opcheck import dtypes
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.pooling import LONG, long_terms, with_one
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
+from opcheck.spec import dtypes
 
 _PRODUCTS: dict[str, tuple[Shape, Shape]] = {
     "batched": ((2, 3, 4), (2, 4, 5)),

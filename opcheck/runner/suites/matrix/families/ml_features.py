@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto, helper
 
-from opcheck.dtypes import FLOAT32, INT64, STRING, DType
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft, Typed
 from opcheck.runner.suites.matrix.models import tensor_type
 from opcheck.runner.suites.matrix.registry import declare
+from opcheck.spec.dtypes import FLOAT32, INT64, STRING, DType
 
 declare_ml = partial(declare, domain="ai.onnx.ml")
 

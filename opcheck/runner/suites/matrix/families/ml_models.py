@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array
 from opcheck.engine.ops.ml_models import POST_TRANSFORMS
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.ml_features import declare_ml
+from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array
 
 _FEATURES, _CLASSES, _TREES = 4, 3, 3
 _MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER")

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from opcheck import dtypes
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
+from opcheck.spec import dtypes
 
 RANK6 = (2, 1, 3, 2, 2, 3)
 

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import Array
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.movement import RANK6
 from opcheck.runner.suites.matrix.families.pooling import LONG, float16_edge, with_one
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array
 
 _RANGES = {
     "faint": (-1 / 128, 1 / 128),  # the variance is about the default epsilon, which thus shows

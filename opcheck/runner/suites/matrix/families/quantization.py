@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, UINT8, UINT32, Array, DType
 from opcheck.engine.ops.gguf import FORMATS
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.choices import typical_first
@@ -13,6 +11,8 @@ from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.casts import saturation
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, UINT8, UINT32, Array, DType
 
 _E8M0 = dtypes.FLOAT8E8M0
 

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import Array
 from opcheck.runner.suites.matrix import portable, samples
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.movement import RANK6, axis_option
 from opcheck.runner.suites.matrix.families.pooling import float16_edge, long_terms
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array
 
 LONG = (2, 8195)  # a float16 running sum of values under 1 stalls at 2048
 

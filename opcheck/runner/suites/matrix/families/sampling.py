@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from opcheck import dtypes
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
+from opcheck.spec import dtypes
 
 # As x1, y1, x2, y2. No bin's side is close to a whole number, which would leave the count of samples open.
 _REGIONS = np.array([[1.25, 0.75, 8.75, 6.25], [3.5, 2.25, 6.0, 7.5], [0.75, 4.5, 9.25, 7.0]])

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from opcheck import dtypes
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declare
+from opcheck.spec import dtypes
 
 
 @declare("DFT")

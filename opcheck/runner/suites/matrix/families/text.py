@@ -4,10 +4,10 @@ from io import BytesIO
 
 import numpy as np
 
-from opcheck.dtypes import STRING, UINT8
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declare
+from opcheck.spec.dtypes import STRING, UINT8
 
 _PHRASES = (
     "one two",

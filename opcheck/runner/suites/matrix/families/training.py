@@ -2,9 +2,9 @@
 
 from onnx.helper import make_node
 
-from opcheck import dtypes
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declare
+from opcheck.spec import dtypes
 
 _DOMAIN = "ai.onnx.preview.training"
 

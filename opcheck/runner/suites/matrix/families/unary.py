@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opcheck import dtypes
-from opcheck.dtypes import Array
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""What run files say: scores, causes, triggers, diffs and trends. It never runs a case."""

@@ -1,0 +1,189 @@
+"""What changed between two runs, or between two backends. Imports nothing heavy."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from opcheck.records import Result, Run, is_unloaded
+from opcheck.runs.digests import content_changed, of_first_release
+from opcheck.support.errors import UsageError
+
+Kind = Literal["regression", "fix", "changed_failure", "not_loaded", "added", "removed", "changed_case"]
+
+TITLES: dict[Kind, str] = {
+    "regression": "Regressions",
+    "fix": "Fixes",
+    "changed_failure": "Changed kind of failure",
+    "not_loaded": "Cases that could not be loaded",
+    "added": "Cases added to the suite",
+    "removed": "Cases removed from the suite",
+    "changed_case": "Cases changed in the suite",
+}
+
+
+@dataclass(frozen=True)
+class Change:
+    """One case in one variant. An added case has no `old`, and a removed one no `new`."""
+
+    kind: Kind
+    old: Result | None
+    new: Result | None
+    content_changed: bool = False  # the case itself is not the one that it was
+
+    @property
+    def result(self) -> Result:
+        """The newer row of the two."""
+        result = self.new or self.old
+        assert result is not None
+        return result
+
+    @property
+    def transition(self) -> str:
+        """Such as "pass -> fail"."""
+        return " -> ".join(result.status for result in (self.old, self.new) if result)
+
+    @property
+    def mark(self) -> str:
+        """Warns that a regression may come from the case, and not from the backend."""
+        return "case changed" if self.content_changed and self.kind == "regression" else ""
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two runs, with only the results of the backends under comparison."""
+
+    label: str  # as the user named it: a revision, a run id or a file
+    run: Run
+    backends: list[str]
+    results: list[Result]
+
+
+@dataclass(frozen=True)
+class Diff:
+    old: Side
+    new: Side
+    changes: list[Change]  # by backend, case and variant
+    unchanged: int
+    notes: list[str]  # sentences on what limits the comparison
+
+    def of_kind(self, kind: Kind) -> list[Change]:
+        return [change for change in self.changes if change.kind == kind]
+
+    @property
+    def sections(self) -> list[tuple[Kind, str, list[Change]]]:
+        """The kinds of change that occur, with their titles, regressions first."""
+        return [(kind, title, found) for kind, title in TITLES.items() if (found := self.of_kind(kind))]
+
+
+def compare(
+    old: Run,
+    new: Run,
+    *,
+    labels: tuple[str, str] | None = None,
+    backends: list[tuple[str, str]] | None = None,
+) -> Diff:
+    """Matches results by case and variant. `backends` pairs each old backend with a new one."""
+    old_label, new_label = labels or (old.header.id, new.header.id)
+    pairs = backends or _pair_backends(old, new)
+    before = _side(old_label, old, [pair[0] for pair in pairs])
+    after = _side(new_label, new, [pair[1] for pair in pairs])
+
+    same_suite = old.header.suite == new.header.suite
+    changes: list[Change] = []
+    unchanged = uncompared = shared = 0
+    for old_backend, new_backend in pairs:
+        old_rows, new_rows = _rows(before, old_backend), _rows(after, new_backend)
+        shared += len(old_rows.keys() & new_rows.keys())
+        for key in sorted(old_rows.keys() | new_rows.keys()):
+            was, now = old_rows.get(key), new_rows.get(key)
+            if not (was and now) and not _absence_is_the_suites(
+                new if was else old, old if was else new, key[1]
+            ):
+                uncompared += 1
+            elif change := _change(was, now, same_suite):
+                changes.append(change)
+            else:
+                unchanged += 1
+        del old_rows, new_rows  # before the next backend's are made
+    if not shared:
+        raise UsageError(
+            f"{old_label} and {new_label} have no case and variant in common, so nothing can be compared. "
+            "Run both with the same suite, selection and variants."
+        )
+    return Diff(before, after, changes, unchanged, _notes(before, after, uncompared))
+
+
+def _pair_backends(old: Run, new: Run) -> list[tuple[str, str]]:
+    before, after = old.header.backends, new.header.backends
+    if common := [(backend, backend) for backend in after if backend in before]:
+        return common
+    if len(before) == len(after) == 1:
+        return [(before[0], after[0])]
+    raise UsageError(
+        f"the runs share no backend: one has {', '.join(before)}, the other {', '.join(after)}. "
+        "Name the two to compare with --backend OLD,NEW."
+    )
+
+
+def _side(label: str, run: Run, backends: list[str]) -> Side:
+    for backend in backends:
+        if backend not in run.header.backends:
+            raise UsageError(
+                f"{label} has no results of {backend}, only of {', '.join(run.header.backends)}."
+            )
+    return Side(label, run, backends, [result for result in run.results if result.backend in backends])
+
+
+def _rows(side: Side, backend: str) -> dict[tuple[str, str], Result]:
+    return {(result.case, result.variant): result for result in side.results if result.backend == backend}
+
+
+def _absence_is_the_suites(lacking: Run, having: Run, variant: str) -> bool:
+    """Whether `lacking` would have run the case if its suite held it."""
+    header = lacking.header
+    asked_for_it = not header.selection or header.selection == having.header.selection
+    return lacking.complete and asked_for_it and not header.shard and variant in header.variants
+
+
+def _change(old: Result | None, new: Result | None, same_suite: bool) -> Change | None:
+    # A skipped case does not exist in that form.
+    was = old if old and old.status != "skipped" else None
+    now = new if new and new.status != "skipped" else None
+    if was is None or now is None:
+        return Change("added" if now else "removed", old, new) if was or now else None
+    if is_unloaded(was) != is_unloaded(now):  # which says nothing about the backend
+        return Change("not_loaded" if is_unloaded(now) else "added", was, now)
+    changed = content_changed(was.digest, now.digest, same_suite=same_suite)
+    if was.status != now.status and _is_regression(was, now):
+        return Change("regression", was, now, changed)
+    if changed:
+        return Change("changed_case", was, now, changed)
+    if was.status == now.status:
+        return None
+    return Change("fix" if now.status == "pass" else "changed_failure", was, now)
+
+
+def _is_regression(was: Result, now: Result) -> bool:
+    """Of two rows whose statuses differ. The first release disputed wrong answers too."""
+    if was.status == "disputed" and not of_first_release(was.digest):
+        return now.status != "pass"
+    return was.status == "pass"
+
+
+def _notes(old: Side, new: Side, uncompared: int) -> list[str]:
+    notes = [f"{side.label} is incomplete." for side in (old, new) if not side.run.complete]
+    if uncompared:
+        notes.append(f"Not compared, since only one of the runs covers them: {uncompared:,} results.")
+    if old.run is new.run:
+        return notes
+    for side, other in ((old, new), (new, old)):
+        if left_out := [
+            b for b in side.run.header.backends if b not in side.backends + other.run.header.backends
+        ]:
+            notes.append(f"Not compared, since only {side.label} ran it: {', '.join(left_out)}.")
+    before, after = old.run.header, new.run.header
+    if before.seed != after.seed and None not in (before.seed, after.seed):
+        notes.append(f"The seed went from {before.seed} to {after.seed}, so the cases hold other data.")
+    for name, version in after.versions.items():
+        if before.versions.get(name, version) != version:
+            notes.append(f"{name} went from {before.versions[name]} to {version}.")
+    return notes

@@ -1,0 +1,81 @@
+"""What the spec allows for an operator: the grid that results are laid over."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cache
+
+from opcheck.analysis.scores import is_scored, proves_cell
+from opcheck.records import Result
+from opcheck.spec import dtypes, schemas
+from opcheck.spec.domains import is_onnx_domain
+
+DTYPE_NAMES = [dtype.name for dtype in dtypes.ALL]
+
+
+@dataclass(frozen=True)
+class Version:
+    since: int
+    last_opset: int  # the last in which this version is current
+    dtypes: list[str]
+    deprecated: bool
+
+
+@dataclass(frozen=True)
+class Operator:
+    domain: str
+    versions: list[Version]
+
+
+@cache
+def operators() -> dict[str, Operator]:
+    """ONNX's own operators by name."""
+    history = {key: found for key, found in schemas.history().items() if is_onnx_domain(key[0])}
+    newest: dict[str, int] = {}
+    for (domain, _), found in history.items():
+        newest[domain] = max(newest.get(domain, 0), found[-1].since_version)
+    known = {}
+    for (domain, name), found in history.items():
+        ends = [schema.since_version - 1 for schema in found[1:]] + [newest[domain]]
+        versions = [
+            Version(
+                schema.since_version, end, [t.name for t in schemas.cell_types(schema)], schema.deprecated
+            )
+            for schema, end in zip(found, ends, strict=True)
+        ]
+        known[name] = Operator(domain, versions)
+    return known
+
+
+@cache
+def cells() -> set[tuple[str, int, str]]:
+    """Every operator, version and dtype that the spec allows."""
+    return {
+        (name, v.since, dtype) for name, op in operators().items() for v in op.versions for dtype in v.dtypes
+    }
+
+
+def cell_coverage(results: Iterable[Result]) -> tuple[int, int]:
+    """How many of the spec's cells pass all their cases, and how many have any."""
+    verdicts = {
+        (r.op, r.version, r.dtype, r.status == "pass") for r in results if is_scored(r) and proves_cell(r)
+    }
+    tested = {verdict[:3] for verdict in verdicts} & cells()
+    return sum((*cell, False) not in verdicts for cell in tested), len(tested)
+
+
+def sorted_dtypes(names: Iterable[str]) -> list[str]:
+    present = set(names)
+    return [name for name in DTYPE_NAMES if name in present] + sorted(present.difference(DTYPE_NAMES))
+
+
+def version_ranges(op: str, chosen: Collection[int]) -> str:
+    """Such as "versions 1-11, 22". A range holds no version of the operator that is not chosen."""
+    known = [version.since for version in operators()[op].versions] if op in operators() else []
+    ranges: list[list[int]] = [[]]
+    for version in sorted({*known, *chosen}):
+        if version in chosen:
+            ranges[-1].append(version)
+        else:
+            ranges.append([])
+    spans = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in ranges if run]
+    return f"version{'s' * (len(chosen) > 1)} {', '.join(spans)}" if chosen else ""

@@ -1,0 +1,19 @@
+"""The commands that a report offers, to run its cases again."""
+
+from opcheck.records import VARIANT_FLAGS, Header, Result
+from opcheck.support.text import shell_command
+
+
+def run_options(header: Header, backend: str, variant: str) -> list[str]:
+    """The options that pick one backend, variant and suite of a run again."""
+    words = ["--backend", backend, "--suite", header.suite]  # even a default, which a config may change
+    if header.seed is not None:
+        words += ["--seed", str(header.seed)]
+    return words + [flag for name, flag in VARIANT_FLAGS.items() if name == variant]
+
+
+def reproduce_command(result: Result, header: Header) -> str:
+    """The shell command that runs one result's case again and explains it."""
+    options = run_options(header, result.backend, result.variant)
+    words = [*options, "--", result.case] if result.case.startswith("-") else [result.case, *options]
+    return shell_command(["opcheck", "show", *words])

@@ -1,0 +1,1 @@
+"""Reports as folders of files: the dashboard, its badges, and the scoreboard."""

@@ -1,0 +1,1 @@
+"""Reports as text: for the terminal, as Markdown, and as JUnit XML."""

@@ -1,0 +1,55 @@
+"""A run's summary for a CI job's page."""
+
+from collections.abc import Iterator
+
+from opcheck.analysis.causes import group_by_cause, short_message
+from opcheck.analysis.damage import damage_lines
+from opcheck.analysis.scores import column_name, grouped, partial_reason, score
+from opcheck.gate.outcome import Gate
+from opcheck.records import Run
+from opcheck.report.text.gate import MAX_ROWS, verdict
+from opcheck.support.text import count, markdown, markdown_code, markdown_table, one_line
+
+
+def job_summary(run: Run, gate: Gate | None) -> str:
+    """Markdown: the scores, then the gate's surprises or, with no gate, the causes of failure."""
+    partial = partial_reason(run)
+    title = f"opcheck: suite {run.header.suite}" + (f" ({partial})" if partial else "")
+    parts = [f"### {markdown(title)}", markdown_table(["Backend", "Passed:", "Others"], _score_rows(run))]
+    parts += map(markdown, damage_lines(run.results))
+    if gate:
+        parts.append(f"**{markdown(verdict(gate))}**")
+        header, rows = ["Surprise", "Case", "Backend", "Status", "Message"], list(_surprise_rows(gate))
+    else:
+        header, rows = ["Backend", "Status", "Cases:", "Operators", "Cause"], list(_cause_rows(run))
+    if rows:
+        parts.append(markdown_table(header, rows[:MAX_ROWS]))
+    if rest := rows[MAX_ROWS:]:
+        parts.append(f"And {count(len(rest), 'more row')}.")
+    return "\n\n".join(parts) + "\n\n"
+
+
+def _score_rows(run: Run) -> Iterator[list[str]]:
+    for name, results in sorted(grouped(run.results, column_name).items()):
+        points = score(results)
+        for suffix, counts in [("", points.scored), *((f", {kind}", t) for kind, t in points.apart())]:
+            if counts.counts or counts.unloaded:
+                yield [markdown(name + suffix), counts.fraction, counts.remainder]
+
+
+def _surprise_rows(gate: Gate) -> Iterator[list[str]]:
+    for judged in gate.surprises:
+        result = judged.result
+        texts = [column_name(result), judged.transition, short_message(result)]
+        yield [judged.surprise, markdown_code(result.case, in_table=True), *map(markdown, texts)]
+    for result in gate.unloaded:
+        texts = [column_name(result), result.status, short_message(result)]
+        yield ["not loaded", markdown_code(result.case, in_table=True), *map(markdown, texts)]
+
+
+def _cause_rows(run: Run) -> Iterator[list[str]]:
+    for name, results in sorted(grouped(run.results, column_name).items()):
+        for cause in group_by_cause(results):
+            operators = one_line(", ".join(cause.operators), 80)
+            texts = [name, cause.status, f"{len(cause.results):,}", operators, one_line(cause.text)]
+            yield [markdown(text) for text in texts]

@@ -1,0 +1,156 @@
+"""The status document: scores, a line for each operator, unsupported dtypes, and the lists of cases."""
+
+from collections.abc import Iterable, Iterator
+
+from opcheck.analysis.causes import group_by_cause
+from opcheck.analysis.damage import damage_lines
+from opcheck.analysis.features import Code, Phrase
+from opcheck.analysis.scores import LABELS, PROBLEMS, Tally, grouped, operator_name
+from opcheck.analysis.sheets import Sheet, by_backend, results_of
+from opcheck.analysis.status_lines import blocked_by_dtype, describe, operator_statuses, outcome_of
+from opcheck.records import VARIANT_FLAGS, Header, Result
+from opcheck.spec.domains import is_onnx_domain
+from opcheck.support.text import count, markdown, markdown_code, markdown_table, one_line, short_time
+
+TITLE = "# ONNX operator status"
+MAX_CAUSES = 10
+# Past this many cases, as in the matrix suite, each operator's list is cut to its share of them.
+MAX_LISTED = 5000
+
+
+def status_document(sheets: list[Sheet], *, command: str = "", brief: bool = False) -> str:
+    """`brief` leaves out the names of cases."""
+    blocks = [TITLE, _scores(sheets)]
+    if command:
+        blocks.append(f"Made by {markdown_code(command)}.")
+    for name, own in by_backend(sheets).items():
+        blocks += [f"## {markdown(name)}", *_backend(own, brief)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _scores(sheets: list[Sheet]) -> str:
+    rows: list[tuple[Sheet, str, str, Tally]] = []
+    for sheet in sheets:
+        scored, apart = sheet.score.scored, sheet.score.apart()
+        if scored.counts or not apart:
+            rows.append((sheet, "", "partial" if sheet.partial else f"**{scored.percent}**", scored))
+        rows += [(sheet, f", {name} cases", "not scored", counts) for name, counts in apart]
+    statuses = [s for s in (*PROBLEMS, "skipped") if s == "fail" or any(row[3].counts[s] for row in rows)]
+    header = ["backend", "suite", "variant", "score:", "passed:", *(f"{LABELS[s]}:" for s in statuses)]
+    cells = [
+        [
+            markdown(sheet.name),
+            markdown(sheet.suite + kind + (f" ({sheet.partial})" if sheet.partial else "")),
+            markdown_code(sheet.flag) if sheet.flag else "base",
+            points,
+            counts.fraction,
+            *(f"{counts.counts[status]:,}" for status in statuses),
+        ]
+        for sheet, kind, points, counts in rows
+    ]
+    return markdown_table(header, cells)
+
+
+def _backend(sheets: list[Sheet], brief: bool) -> Iterator[str]:
+    results = results_of(sheets)
+    statuses = operator_statuses(results)
+    yield _bullets(dict.fromkeys(_provenance(sheet.header) for sheet in sheets))
+    if partial := "; ".join(dict.fromkeys(sheet.partial for sheet in sheets if sheet.partial)):
+        yield f"These results are partial ({markdown(partial)}), and say nothing of the other cases."
+    yield from map(markdown, damage_lines(results))
+    custom = {operator_name(result) for result in results if not is_onnx_domain(result.domain)}
+    for title, wanted in (("Operators", False), ("Operators of other domains", True)):
+        if own := [status for status in statuses if (status.op in custom) == wanted]:
+            yield f"### {title}"
+            yield _bullets(f"{markdown(status.op)}: {_phrase(status.line)}" for status in own)
+    if causes := group_by_cause(results):
+        yield "### Largest causes"
+        rows = [
+            [f"{len(cause.results):,}", LABELS[cause.status], _some(cause.operators), _cell_code(cause.text)]
+            for cause in sorted(causes, key=lambda cause: -len(cause.results))[:MAX_CAUSES]
+        ]
+        yield markdown_table(["results:", "status", "operators", "cause"], rows)
+    if blocked := blocked_by_dtype(results, statuses):
+        yield "### Unsupported dtypes"
+        yield "Refused everywhere, or by the operators named, in some or all of their versions."
+        yield _bullets(_blocked(name, cases, brief) for name, cases in blocked.items())
+    if not brief:
+        yield from _case_lists(results)
+
+
+def _provenance(header: Header) -> str:
+    facts = [f"Suite {header.suite} ({header.suite_digest[:12]}), run {short_time(header.time)}"]
+    if header.commit:
+        facts[0] += f" at commit {header.commit[:10]}{' with uncommitted changes' * header.dirty}"
+    for details in (header.versions, header.hardware):
+        facts.append(", ".join(f"{name} {value}" for name, value in details.items()))
+    return markdown("; ".join(filter(None, facts)) + ".")
+
+
+def _bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
+
+
+def _phrase(phrase: Phrase) -> str:
+    return "".join(markdown_code(piece) if isinstance(piece, Code) else markdown(piece) for piece in phrase)
+
+
+def _cell_code(text: str) -> str:
+    return markdown_code(one_line(text, 160), in_table=True)
+
+
+def _some(names: list[str]) -> str:
+    return markdown(", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else ""))
+
+
+def _names(names: Iterable[str], limit: int) -> str:
+    ordered = sorted(set(names))
+    more = f" and {len(ordered) - limit:,} more" if len(ordered) > limit else ""
+    return ", ".join(map(markdown_code, ordered[:limit])) + more
+
+
+def _blocked(dtype: str, results: list[Result], brief: bool) -> str:
+    names = {result.case for result in results}
+    operators = sorted(set(map(operator_name, results)))
+    summary = f"{markdown(dtype)} blocks {count(len(names), 'case')} of {_some(operators)}"
+    return summary if brief else f"{summary}: {_names(names, MAX_LISTED // 25)}"
+
+
+def _case_lists(results: list[Result]) -> Iterator[str]:
+    """A case is listed once: as passed if it passes in every form that it has."""
+    cases = grouped((r for r in results if r.status != "skipped"), lambda r: (operator_name(r), r.case))
+    lists: dict[str, dict[tuple[str, str], list[str]]] = {"Failed": {}, "Passed": {}}
+    for (op, name), forms in cases.items():
+        title = "Passed" if all(result.status == "pass" for result in forms) else "Failed"
+        lists[title].setdefault((op, _note(forms)), []).append(name)
+    for title, groups in lists.items():
+        total = sum(map(len, groups.values()))
+        if not total:
+            continue
+        limit = total if total <= MAX_LISTED else max(3, MAX_LISTED // (2 * len(groups)))
+        lines = _bullets(
+            f"{markdown(op)}{f' ({note})' if note else ''}: {_names(names, limit)}"
+            for (op, note), names in sorted(groups.items())
+        )
+        yield f"### {title} cases"
+        yield f"<details><summary>{count(total, 'case')}</summary>\n\n{lines}\n\n</details>"
+
+
+def _note(forms: list[Result]) -> str:
+    """On one case, from its results in all variants."""
+    passing = [result for result in forms if result.status == "pass"]
+    failing = [result for result in forms if result.status != "pass"]
+    notes = [describe(map(outcome_of, failing))] if failing else []
+    if passing and failing:
+        if all(result.variant != "base" for result in failing):
+            notes.append(f"fails only with {_flags(failing)}")
+        elif _flags(passing):
+            notes.append(f"passes only with {_flags(passing)}")
+    if all(result.standing == "self-only" for result in forms):
+        notes.append("self-only")
+    return "; ".join(notes)
+
+
+def _flags(results: list[Result]) -> str:
+    variants = {result.variant for result in results}
+    return " or ".join(flag for variant, flag in VARIANT_FLAGS.items() if variant in variants)

@@ -1,0 +1,162 @@
+"""The summary that ends a run: operators, failures by cause, scores. Imports nothing heavy."""
+
+from collections.abc import Iterator
+from operator import attrgetter
+
+from rich.console import Console
+from rich.text import Text
+
+from opcheck.analysis.causes import Cause, group_by_cause
+from opcheck.analysis.damage import damage_lines
+from opcheck.analysis.scores import (
+    PROBLEMS,
+    column_name,
+    grouped,
+    operator_name,
+    partial_reason,
+    score,
+    tally,
+)
+from opcheck.records import Header, Result, Run, Status
+from opcheck.report.commands import reproduce_command
+from opcheck.support.text import count, one_line, plain
+
+MAX_OPERATORS = 25
+MAX_LISTED = 20
+MAX_CAUSES = 5  # for each status
+
+STYLES: dict[Status, str] = {
+    "pass": "green",
+    "fail": "bold red",
+    "crash": "bold magenta",
+    "timeout": "magenta",
+    "error": "magenta",
+    "unsupported": "yellow",
+    "disputed": "cyan",
+    "skipped": "dim",
+}
+
+
+def print_summary(*runs: Run) -> None:
+    """Prints each backend and variant in turn, and the scores last, where the eye lands."""
+    details: list[Text] = []
+    scores: list[Text] = []
+    for run in runs:
+        for _, results in sorted(
+            grouped(run.results, attrgetter("backend", "variant")).items(), key=_base_first
+        ):
+            title = plain(column_name(results[0]))
+            if run.header.suite != "onnx":
+                title += f" on {plain(run.header.suite)}"
+            details += [Text(title, "bold underline"), *_operators(results), Text()]
+            details += [*_failures(results, run.header), *_non_finite(results), *_profile(results)]
+            scores += _score(title, results, partial_reason(run))
+        scores += [Text(line, "yellow") for line in damage_lines(run.results)]
+        if not run.results:
+            scores.append(Text(f"No results ({one_line(partial_reason(run)) or 'the run is empty'})."))
+    # Soft wrapping leaves long lines to the terminal, so that commands can be copied whole.
+    Console().print(Text("\n").join([*details, *scores]), soft_wrap=True)
+
+
+def _base_first(item: tuple[tuple[str, str], object]) -> tuple[str, bool, str]:
+    backend, variant = item[0]
+    return backend, variant != "base", variant
+
+
+def _operators(results: list[Result]) -> Iterator[Text]:
+    tallies = {name: tally(group) for name, group in sorted(grouped(results, operator_name).items())}
+    shown = list(tallies)
+    if len(shown) > MAX_OPERATORS:
+        troubled = [name for name in shown if tallies[name].worst in PROBLEMS]
+        troubled.sort(key=lambda name: [-tallies[name].counts[status] for status in PROBLEMS])
+        shown = troubled[:MAX_OPERATORS]
+    width = max((len(plain(name)) for name in shown), default=0)
+    digits = max((len(str(tallies[name].total)) for name in shown), default=0)
+    for name in shown:
+        counts = tallies[name]
+        cells = f"  {plain(name):<{width}}  {counts.passed:>{digits}}/{counts.total:<{digits}}  "
+        verdict = counts.remainder if counts.worst != "pass" else f"pass, {counts.remainder}".rstrip(", ")
+        yield Text.assemble(cells, (verdict, STYLES[counts.worst]))
+    hidden = [counts.worst for name, counts in tallies.items() if name not in shown]
+    if troubled_count := sum(status in PROBLEMS for status in hidden):
+        yield Text(f"  {count(troubled_count, 'more operator')} with cases that did not pass", "dim")
+    if "pass" in hidden:
+        yield Text(f"  {count(hidden.count('pass'), 'operator')} with every case passing", STYLES["pass"])
+    if "skipped" in hidden:
+        yield Text(f"  {count(hidden.count('skipped'), 'operator')} with every case skipped", "dim")
+
+
+def _failures(results: list[Result], header: Header) -> Iterator[Text]:
+    causes = group_by_cause(results)
+    for status in PROBLEMS:
+        own = [cause for cause in causes if cause.status == status]
+        for cause in own[:MAX_CAUSES]:
+            yield from _cause(cause, header)
+        if rest := own[MAX_CAUSES:]:
+            cases = count(sum(len(cause.results) for cause in rest), "more case")
+            more = f"  {cases} in {count(len(rest), 'group')}; `opcheck report --html` shows them all"
+            yield Text.assemble((status.upper(), STYLES[status]), (more, "dim"))
+    if causes:
+        yield Text()
+
+
+def _cause(cause: Cause, header: Header) -> Iterator[Text]:
+    first = min(cause.results, key=lambda result: (result.expanded, result.case))
+    label = (cause.status.upper(), STYLES[cause.status])
+    if len(cause.results) == 1:
+        yield Text.assemble(label, "  ", (plain(first.case), "bold"), "  ", facts(first))
+        yield Text(f"      {one_line(cause.text, 300)}")
+    else:
+        names = cause.operators
+        operators = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+        size = (count(len(cause.results), "case"), "bold")
+        # One case's own numbers say more about a wrong answer than a message with the numbers left out.
+        message = f"such as {first.message}" if cause.status == "fail" else cause.text
+        yield Text.assemble(label, "  ", size, f": {plain(operators)}")
+        yield Text(f"      {one_line(message, 300)}")
+    yield Text(f"      {reproduce_command(first, header)}", "dim")
+
+
+def _non_finite(results: list[Result]) -> Iterator[Text]:
+    lines = [f"{result.case}: {result.first_non_finite}" for result in results if result.first_non_finite]
+    yield from _listing("First node to turn finite inputs into NaN or infinity", lines)
+
+
+def _profile(results: list[Result]) -> Iterator[Text]:
+    timed = [(seconds, result.case, name) for result in results for name, seconds in result.profile or ()]
+    lines = [
+        f"{seconds * 1e3:9.3f} ms  {case}: {name}" for seconds, case, name in sorted(timed, reverse=True)
+    ]
+    yield from _listing("Time by node or kernel", lines)
+
+
+def _listing(title: str, lines: list[str]) -> Iterator[Text]:
+    if lines:
+        yield Text(title, "bold")
+        yield from (Text(f"  {plain(line[:200])}") for line in lines[:MAX_LISTED])
+        if len(lines) > MAX_LISTED:
+            yield Text(f"  {len(lines) - MAX_LISTED:,} more are in the run file", "dim")
+        yield Text()
+
+
+def facts(result: Result) -> str:
+    operator = result.op if result.version is None else f"{result.op}-{result.version}"
+    attributes = " ".join(f"{name}={value}" for name, value in result.attributes.items())
+    return "  ".join(one_line(fact, 100) for fact in (operator, result.dtype, attributes) if fact)
+
+
+def _score(title: str, results: list[Result], partial: str) -> Iterator[Text]:
+    points = score(results)
+    parts = [(f"{name} cases, outside the score", counts) for name, counts in points.apart()]
+    if points.scored.counts or not parts:
+        parts.insert(0, ("", points.scored))
+    for name, counts in parts:
+        line = Text.assemble((title, "bold"), f", {name}: " if name else ": ")
+        line.append(f"{counts.fraction} passed", STYLES[counts.worst])
+        if not partial and not name and counts.total:
+            line.append(f" ({counts.percent})")
+        if counts.remainder:
+            line.append(f", {counts.remainder}")
+        if partial:
+            line.append(f" [partial: {one_line(partial, 80)}]", "dim")
+        yield line

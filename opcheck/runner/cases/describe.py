@@ -1,0 +1,158 @@
+"""Reads from a case's graph what it tests: operator, version, dtypes, attributes and optional arguments."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    checker,
+    helper,
+    shape_inference,
+)
+from onnx.defs import OpSchema
+
+from opcheck.records import strict_json
+from opcheck.runner.cases.case import Case
+from opcheck.runner.cases.codec import case_digest
+from opcheck.runner.cases.description import Description
+from opcheck.runner.cases.values import type_name
+from opcheck.spec import dtypes, schemas
+
+_EXPANDED = re.compile(r"_expanded(_ver\d+)?$")
+_LONGEST_LIST = 16
+_LONGEST_TEXT = 80
+_DTYPE_ATTRIBUTES = (
+    "to",
+    "dtype",
+    "output_dtype",
+    "output_datatype",
+    "output_type",
+    "stash_type",
+    "softmax_precision",
+    "precision",
+)
+
+
+def describe(case: Case) -> Description:
+    node = node_under_test(case)
+    domain = schemas.canonical_domain(node.domain)
+    opset = _opset(case.model, domain)
+    schema = schemas.resolve(domain, node.op_type, case.node_opset or opset)
+    dtype, all_dtypes = case_dtypes(case)
+    defaults = _defaults(domain, node.op_type, case.node_opset or opset)
+    attributes = {attribute.name: _summary(attribute) for attribute in node.attribute}
+    return Description(
+        name=case.name,
+        op=node.op_type,
+        domain=domain,
+        version=schema.since_version if schema else None,
+        opset=opset,
+        dtype=dtype,
+        dtypes=all_dtypes,
+        attributes={name: value for name, value in sorted(attributes.items()) if value != defaults.get(name)},
+        optional_inputs=_optional_present(schema.inputs, node.input) if schema else [],
+        optional_outputs=_optional_present(schema.outputs, node.output) if schema else [],
+        expanded=case.expanded,
+        digest=case_digest(case),
+        standing=case.standing,
+    )
+
+
+def as_expansion(case: Case, plain: Case) -> Case:
+    """Marks `case` as the function body of the node that `plain` tests."""
+    node = node_under_test(plain)
+    opset = _opset(plain.model, schemas.canonical_domain(node.domain))
+    return replace(case, node=node, expanded=True, node_opset=opset)
+
+
+def _opset(model: ModelProto, domain: str) -> int:
+    return next((o.version for o in model.opset_import if schemas.canonical_domain(o.domain) == domain), 1)
+
+
+def unexpanded_name(name: str) -> str | None:
+    """The name of the case whose function body this one inlines, by onnx's convention."""
+    plain = _EXPANDED.sub("", name)
+    return plain if plain != name else None
+
+
+def node_under_test(case: Case) -> NodeProto:
+    """The node that the case names. Failing that, the one whose operator is in its name, or the last."""
+    if case.node is not None:
+        return case.node
+    nodes = case.model.graph.node
+    if len(nodes) <= 1:
+        return nodes[0] if nodes else NodeProto(op_type="Identity")  # no node: outputs are inputs
+    working = [node for node in nodes if node.op_type != "Constant"] or list(nodes)
+    words = f"_{case.name.rpartition('/')[2].lower()}_"
+    named = [node for node in working if f"_{node.op_type.lower()}_" in words]
+    return (named or working)[-1]
+
+
+def case_dtypes(case: Case) -> tuple[str | None, list[str]]:
+    """The type of the node's first input, or else of its first output, and all the element types in play."""
+    node, graph = node_under_test(case), case.model.graph
+    first = next((name for name in (*node.input[:1], *node.output) if name), "")
+    types = _declared_types(graph)
+    if first not in types:
+        with suppress(shape_inference.InferenceError, checker.ValidationError):
+            types = _declared_types(shape_inference.infer_shapes(case.model).graph)
+    names = [*node.input, *node.output, *(info.name for info in (*graph.input, *graph.output))]
+    words = re.findall(r"\w+", " ".join(types.get(name, "") for name in names))
+    return types.get(first), [word for word in dict.fromkeys(words) if word in dtypes.BY_NAME]
+
+
+def _declared_types(graph: GraphProto) -> dict[str, str]:
+    types = {info.name: type_name(info.type) for info in (*graph.value_info, *graph.input, *graph.output)}
+    types.update((tensor.name, dtypes.from_code(tensor.data_type).name) for tensor in graph.initializer)
+    return {name: text for name, text in types.items() if text != "?"}
+
+
+def _optional_present(formals: Sequence[OpSchema.FormalParameter], names: Sequence[str]) -> list[str]:
+    optional = OpSchema.FormalParameterOption.Optional
+    return [
+        formal.name
+        for formal, name in zip(formals, names, strict=False)
+        if name and formal.option == optional
+    ]
+
+
+@cache
+def _defaults(domain: str, op: str, opset: int) -> dict[str, Any]:
+    schema = schemas.resolve(domain, op, opset)
+    defaults = [attribute.default_value for attribute in schema.attributes.values()] if schema else []
+    return {default.name: _summary(default) for default in defaults if default.type}
+
+
+def _summary(attribute: AttributeProto) -> Any:
+    """An attribute's value as short JSON. Tensors, graphs and long lists are described, not copied."""
+    value = helper.get_attribute_value(attribute)
+    if attribute.name in _DTYPE_ATTRIBUTES and isinstance(value, int):
+        with suppress(ValueError):
+            return dtypes.from_code(value).name
+    if not isinstance(value, list):
+        return _item_summary(value)
+    return [_item_summary(item) for item in value] if len(value) <= _LONGEST_LIST else f"{len(value)} values"
+
+
+def _item_summary(value: Any) -> Any:
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, float):
+        return strict_json(float(str(np.float32(value))))  # 0.1, not 0.10000000149011612
+    if isinstance(value, bytes):
+        text = value.decode(errors="replace")
+        return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "..."
+    if isinstance(value, TensorProto):
+        return f"{dtypes.from_code(value.data_type)}[{','.join(map(str, value.dims))}]"
+    if isinstance(value, GraphProto):
+        return "graph"
+    return f"sparse {_item_summary(value.values)}" if hasattr(value, "indices") else type_name(value)

@@ -1,0 +1,117 @@
+"""Turns a backend's answer to a case into a result."""
+
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
+from typing import Any
+
+from onnx import ModelProto
+
+from opcheck.records import Result, Status, Variant
+from opcheck.runner.backends.protocol import Backend
+from opcheck.runner.cases.case import Case
+from opcheck.runner.cases.describe import case_dtypes, describe
+from opcheck.runner.cases.description import Description
+from opcheck.runner.cases.values import copied
+from opcheck.runner.execution.answer import Answer, ask
+from opcheck.runner.judge.compare import Verdict, combine, judge
+from opcheck.runner.judge.errata import NO_ANSWER, disputed
+from opcheck.runner.judge.randomness import RANDOM_NOTE, judge_random
+from opcheck.spec.ir_version import stamp
+from opcheck.support.errors import MAX_MESSAGE, error_message
+
+_SHARED_FIELDS = [field.name for field in fields(Description) if field.name != "name"]
+_shared_values = attrgetter(*_SHARED_FIELDS)
+
+
+@dataclass(frozen=True)
+class Observation:
+    result: Result
+    outputs: list[Any]  # for each data set, up to the first that did not pass; none after a crash
+    sources: list[str] = field(default_factory=list)  # the generated C or CUDA, if it was asked for
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+def make_result(
+    description: Description, backend: str, variant: Variant, status: Status, **more: Any
+) -> Result:
+    shared = dict(zip(_SHARED_FIELDS, _shared_values(description), strict=True))
+    return Result(case=description.name, backend=backend, variant=variant, status=status, **shared, **more)
+
+
+def in_variant(case: Case, description: Description, variant: Variant) -> tuple[Case, Description]:
+    """The case in another form, described with its new dtypes. Raises `variants.Skipped`."""
+    if variant == "base":
+        return case, description
+    from opcheck.runner.variants import make_variant
+
+    changed = make_variant(case, variant)
+    stamp(changed.model)
+    dtype, dtypes = case_dtypes(changed)
+    return changed, replace(description, dtype=dtype, dtypes=dtypes, standing=changed.standing)
+
+
+def run_case(
+    case: Case,
+    backend: Backend,
+    backend_name: str,
+    variant: Variant = "base",
+    description: Description | None = None,
+) -> Observation:
+    """Runs a case in this very process, which suits only a backend that can be trusted."""
+    model = ModelProto()
+    model.CopyFrom(case.model)
+    answer = ask(backend, model, [list(map(copied, data_set.inputs)) for data_set in case.data_sets])
+    return judged(case, description or describe(case), variant, backend_name, answer)
+
+
+def judged(
+    case: Case, description: Description, variant: Variant, backend: str, answer: Answer
+) -> Observation:
+    """`case` is already in its variant. The first data set that does not pass decides."""
+    found: dict[str, Any] = {**answer.details, "seconds": answer.seconds}
+    try:
+        status, judged_sets = _status(case, description, answer, found)
+    except Exception as error:
+        message = f"opcheck could not judge the case: {error_message(error)}"
+        return Observation(
+            make_result(description, backend, variant, "error", phase="load", message=message), []
+        )
+    if status != "pass":
+        found["stderr"] = answer.stderr
+    result = make_result(description, backend, variant, status, **found)
+    return Observation(result, answer.outputs[:judged_sets], answer.sources)
+
+
+def _status(
+    case: Case, description: Description, answer: Answer, found: dict[str, Any]
+) -> tuple[Status, int]:
+    """With the number of data sets that were judged. Adds the result's other fields to `found`."""
+    data_set, outputs = case.data_sets[0], NO_ANSWER
+    verdicts: list[Verdict] = []
+    for data_set, outputs in zip(case.data_sets, answer.outputs, strict=False):
+        if random_verdict := judge_random(case, data_set, outputs):
+            found["note"] = RANDOM_NOTE
+        verdicts.append(random_verdict or judge(case, data_set, outputs))
+        if not verdicts[-1].passed:
+            break
+    verdict = combine(verdicts)
+    status: Status = "pass"
+    if verdict.passed and answer.stopped:
+        status, outputs = answer.stopped, NO_ANSWER
+        found |= {"phase": answer.phase, "message": answer.message}
+    else:
+        found |= {"worst_error": verdict.worst_error, "worst_ulp": verdict.worst_ulp}
+        if not verdict.passed:
+            which = f"data set {len(verdicts) - 1}: " if len(case.data_sets) > 1 else ""
+            status, found["phase"], found["message"] = (
+                "fail",
+                "compare",
+                (which + verdict.message)[:MAX_MESSAGE],
+            )
+        elif case.undecided:
+            status, found["message"] = "skipped", f"ran, but its values are not judged: {case.undecided}"
+    if status in ("fail", "error", "unsupported") and (
+        proof := disputed(case, description, data_set, outputs)
+    ):
+        status, found["note"] = "disputed", proof
+    return status, len(verdicts)

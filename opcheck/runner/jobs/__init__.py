@@ -1,0 +1,1 @@
+"""What the commands do: run, export, explain, check a model, and time operators."""

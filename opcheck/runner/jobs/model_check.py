@@ -1,0 +1,85 @@
+"""Runs a model's cases, names their nodes in the run file, and locates what no node explains."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec import structs
+
+from opcheck.records import Result, Run, write_run
+from opcheck.runner.cases.layout import write_case
+from opcheck.runner.reduce.divergence import CASE_NAME, Search
+from opcheck.runner.suites.model.cases import WHOLE
+from opcheck.runner.suites.model.request import Request
+from opcheck.runner.suites.model.stand_in import ONLY_COMPARED, is_same_backend
+from opcheck.runner.suites.model.suite import GRAPH_OP, ModelSuite, blaming
+from opcheck.support.files import is_stream
+
+_PROBLEMS = ("fail", "crash", "error", "unsupported", "timeout")
+
+
+@dataclass(frozen=True)
+class Finding:
+    result: Result  # of the stage or the whole model that was searched
+    text: str
+    folder: Path | None  # holds the smallest part that still goes wrong, as a case
+
+
+def unexplained(run: Run) -> list[Result]:
+    """For each backend and variant, a graph that went wrong in a way that no node did alone.
+
+    A stage comes before the whole, since it is smaller and more closely held. A search for a timeout would
+    wait for it many times over.
+    """
+    columns = defaultdict(list)
+    for result in run.results:
+        if result.status in _PROBLEMS and result.phase != "load":
+            columns[result.backend, result.variant].append(result)
+    found = []
+    for results in columns.values():
+        explained = {result.status for result in results if result.op != GRAPH_OP} | {"timeout"}
+        graphs = [result for result in results if result.status not in explained]
+        found += sorted(graphs, key=lambda result: (result.case == WHOLE, result.case))[:1]
+    return found
+
+
+def locate(run: Run, suite: ModelSuite, request: Request, timeout: float) -> Iterator[Finding]:
+    failures = unexplained(run)
+    for name in dict.fromkeys(result.case for result in failures):
+        with blaming(request), TemporaryDirectory(dir=suite.folder) as scratch:
+            search = Search(suite.load(name), request, Path(scratch))
+            for number, failed in enumerate(failures, start=1):
+                if failed.case != name:
+                    continue
+                divergence, folder = search.locate(failed, timeout), None
+                if divergence.case and run.path and not is_stream(run.path):
+                    # The run's id keeps apart the cases of runs that are written to one path in turn.
+                    folder = run.path.parent / f"{run.header.id}.divergence-{number}" / CASE_NAME
+                    write_case(divergence.case, folder)
+                yield Finding(failed, divergence.text, folder)
+
+
+def _weighed(result: Result, stand_in: str) -> Result:
+    """To agree with the stand-in is a pass for any backend but the stand-in itself."""
+    if result.status != "skipped" or not result.message.endswith(ONLY_COMPARED):
+        return result
+    if not is_same_backend(result.backend, stand_in):
+        return structs.replace(result, status="pass", message="")
+    cause = "this backend is the stand-in, and cannot vouch for itself. Name another with --stand-in"
+    return structs.replace(result, message=result.message.removesuffix(ONLY_COMPARED) + cause)
+
+
+def annotate(run: Run, suite: ModelSuite, findings: list[Finding], stand_in: str) -> Run:
+    """Adds to each result which nodes it is about, and what a search found. Rewrites the run file."""
+    found = {id(finding.result): finding.text for finding in findings}
+
+    def noted(result: Result) -> Result:
+        parts = suite.notes[result.case], result.note, found.get(id(result))
+        return structs.replace(_weighed(result, stand_in), note="; ".join(filter(None, parts)))
+
+    run = replace(run, results=list(map(noted, run.results)))
+    if run.path and not is_stream(run.path):
+        write_run(run, run.path)
+    return run

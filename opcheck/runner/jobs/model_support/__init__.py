@@ -1,0 +1,1 @@
+"""Looks a model's operators up in stored results, and runs nothing."""

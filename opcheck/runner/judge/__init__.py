@@ -1,0 +1,1 @@
+"""Decides whether a backend's outputs are right, and whether a case can tell."""

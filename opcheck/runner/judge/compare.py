@@ -1,0 +1,207 @@
+"""Decides whether a backend's outputs are the expected ones, and says how they differ if not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from opcheck.runner.cases.case import Allowance, Case, DataSet, Foreign, Value
+from opcheck.runner.cases.values import as_array
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array, DType
+
+# ONNX's test suite states its bfloat16 cases to two units in the last place, whatever their rtol says.
+_BFLOAT16_RTOL = 2.0**-6
+
+
+@dataclass(frozen=True)
+class Verdict:
+    message: str = ""  # the first mismatch; empty for a pass
+    worst_error: float | None = None  # absolute, over the numeric elements that are scored
+    worst_ulp: float | None = None  # floats only
+
+    @property
+    def passed(self) -> bool:
+        return not self.message
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element passes if its error is at most `atol + rtol * abs(expected)`. Only floats get one."""
+
+    rtol: float
+    atol: float
+
+
+Limit: TypeAlias = "Allowance | Tolerance"
+
+
+def judge(case: Case, data_set: DataSet, actual: object) -> Verdict:
+    """Compares whatever a backend returned with the expected outputs of one of the case's data sets."""
+    expected = data_set.outputs
+    if not expected:
+        raise ValueError("the case has no expected output")
+    if not isinstance(actual, list | tuple):
+        return Verdict(f"returned {_kind(actual)}, expected a list of {_count(len(expected), 'output')}")
+    if len(actual) != len(expected):
+        return Verdict(f"returned {_count(len(actual), 'output')}, expected {len(expected)}")
+    limits: Sequence[Limit]
+    limits = data_set.allowances or [Tolerance(case.rtol, case.atol)] * len(expected)
+    outputs = zip(case.model.graph.output, actual, expected, limits, strict=True)
+    return combine([compare(f"output {info.name}", *parts) for info, *parts in outputs])  # type: ignore[arg-type]
+
+
+def combine(verdicts: Sequence[Verdict]) -> Verdict:
+    """The first mismatch, or else a pass with the largest errors."""
+    if len(verdicts) == 1:
+        return verdicts[0]
+    return next((verdict for verdict in verdicts if not verdict.passed), None) or Verdict(
+        "",
+        max((v.worst_error for v in verdicts if v.worst_error is not None), default=None),
+        max((v.worst_ulp for v in verdicts if v.worst_ulp is not None), default=None),
+    )
+
+
+def compare(where: str, actual: Any, expected: Value, limit: Limit) -> Verdict:
+    """Compares one value. `where` names it in the message."""
+    if _kind(actual) != _kind(expected):
+        return Verdict(f"{where}: {_kind(actual)}, expected {_kind(expected)}")
+    if expected is None:
+        return Verdict()
+    if isinstance(expected, list):
+        if len(actual) != len(expected):
+            return Verdict(
+                f"{where}: a sequence of {_count(len(actual), 'element')}, expected {len(expected)}"
+            )
+        limits = limit if isinstance(limit, list) else [limit] * len(expected)
+        return combine([compare(f"{where}[{i}]", actual[i], e, limits[i]) for i, e in enumerate(expected)])
+    if isinstance(expected, dict):
+        if actual.keys() != expected.keys():
+            return Verdict(f"{where}: a map with keys {list(actual)}, expected {list(expected)}")
+        return combine([_compare_entry(f"{where}[{k!r}]", actual[k], e, limit) for k, e in expected.items()])
+    assert not isinstance(limit, list)
+    return _compare_tensor(where, as_array(actual), as_array(expected), limit)
+
+
+def _compare_entry(where: str, actual: Any, expected: Any, limit: Limit) -> Verdict:
+    """A map's values may be plain Python scalars, which have no width of their own."""
+    wanted = as_array(expected)
+    if type(actual) in (int, float, str):
+        plain = as_array(actual)
+        actual = plain.astype(wanted.dtype) if plain.dtype.kind == wanted.dtype.kind == "f" else plain
+    return compare(where, actual, wanted, limit)
+
+
+def _kind(value: object) -> str:
+    if isinstance(value, np.ndarray | np.generic):
+        return "a tensor"
+    if isinstance(value, list | tuple):
+        return "a sequence"
+    if isinstance(value, dict):
+        return "a map"
+    name = value.type_name if isinstance(value, Foreign) else type(value).__name__
+    return "no value" if value is None else f"a Python {name}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _compare_tensor(where: str, actual: Array, expected: Array, limit: Array | Tolerance | None) -> Verdict:
+    dtype = dtypes.from_numpy(expected.dtype)
+    if actual.dtype != expected.dtype:
+        return Verdict(f"{where}: dtype {_dtype_name(actual)}, expected {dtype}")
+    if actual.shape != expected.shape:
+        return Verdict(f"{where}: shape {actual.shape}, expected {expected.shape}")
+    inexact = dtype.kind in ("float", "complex")
+    if dtype is not dtypes.STRING and _same_bits(actual, expected):
+        return Verdict("", 0.0, 0.0) if inexact else Verdict()
+    error, wrong = element_errors(actual, expected, limit)
+    ulp = _in_ulp(error, expected, dtype) if inexact else None
+    if not wrong.any():
+        return Verdict() if ulp is None else Verdict("", float(error.max()), float(ulp.max()))
+    worst = int(np.argmax(np.where(wrong, error, -1)))
+    place = [int(i) for i in np.unravel_index(worst, expected.shape)]
+    message = (
+        f"{where}: {np.count_nonzero(wrong)} of {_count(expected.size, 'element')} wrong; "
+        f"worst at {place}: {_show(actual.flat[worst])}, expected {_show(expected.flat[worst])}"
+    )
+    if ulp is None:
+        return Verdict(message, float(error[worst]) if dtype.is_integer else None)
+    if not error[worst]:
+        message += " (a zero of the wrong sign)"
+    elif np.isfinite(error[worst]):
+        message += f" (off by {error[worst]:.3g}, {ulp[worst]:.3g} ULP)"
+    return Verdict(message, float(error[worst]), float(ulp[worst]))
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    if a.size < 1 << 20 or a.itemsize > 8:
+        return a.tobytes() == b.tobytes()
+    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))  # without two large copies
+
+
+def element_errors(actual: Array, expected: Array, limit: Array | Tolerance | None) -> tuple[Array, Array]:
+    """For tensors of one dtype and shape, flat: each element's absolute error, and whether it is wrong.
+
+    A NaN or an infinity that is not matched is infinitely wrong. An element that is not scored has no error.
+    """
+    dtype = dtypes.from_numpy(expected.dtype)
+    shape, actual, expected = expected.shape, actual.ravel(), expected.ravel()
+    allowed: Any = 0.0
+    with np.errstate(all="ignore"):
+        if dtype.kind in ("float", "complex"):
+            wide = np.float64 if dtype.is_float else np.complex128
+            actual, expected = actual.astype(wide), expected.astype(wide)
+            error = _distance(actual.real, expected.real)
+            if not dtype.is_float:
+                error = np.hypot(error, _distance(actual.imag, expected.imag))
+            if isinstance(limit, Tolerance):
+                rtol = max(limit.rtol, _BFLOAT16_RTOL) if dtype is dtypes.BFLOAT16 else limit.rtol
+                allowed = limit.atol + rtol * np.where(np.isfinite(expected), np.abs(expected), 0)
+        elif dtype.is_integer:
+            exact = np.int64 if dtype.kind == "int" else np.uint64
+            actual, expected = actual.astype(exact), expected.astype(exact)
+            # Subtracts before converting, since float64 cannot tell large integers apart.
+            error = (
+                (np.maximum(actual, expected) - np.minimum(actual, expected)).view(np.uint64).astype(float)
+            )
+        else:
+            error = (actual != expected).astype(float)
+        if limit is not None and not isinstance(limit, Tolerance):
+            allowed = np.broadcast_to(np.asarray(limit, np.float64), shape).ravel()
+            error[allowed == np.inf] = 0
+        wrong = (error != 0) & ~(error <= allowed)
+        if dtype.is_float and (signed := np.signbit(allowed)).any():  # `SAME_SIGN`
+            wrong |= signed & (expected == 0) & (np.signbit(actual) != np.signbit(expected))
+        return error, wrong
+
+
+def _distance(actual: Array, expected: Array) -> Array:
+    error = np.abs(actual - expected)
+    if (undefined := np.isnan(error)).any():
+        error[undefined] = np.inf
+        error[(actual == expected) | (np.isnan(actual) & np.isnan(expected))] = 0
+    return error
+
+
+def _in_ulp(error: Array, expected: Array, dtype: DType) -> Array:
+    """Errors in units of the spacing of the dtype's values at each expected value."""
+    info = ml_dtypes.finfo(dtype.numpy)
+    with np.errstate(all="ignore"):
+        size = np.abs(expected.ravel().astype(np.float64 if dtype.is_float else np.complex128))
+        exponent = np.frexp(np.fmax(size, float(info.smallest_normal)))[1]
+        return error / np.ldexp(float(info.eps), exponent - 1)
+
+
+def _dtype_name(array: Array) -> str:
+    try:
+        return dtypes.from_numpy(array.dtype).name
+    except ValueError:
+        return str(array.dtype)
+
+
+def _show(element: object) -> str:
+    return repr(element) if isinstance(element, str) else str(element)

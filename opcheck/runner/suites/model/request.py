@@ -1,0 +1,50 @@
+"""Which model is checked on which inputs, and the suite name that says so. Imports nothing heavy."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qsl, quote, unquote, urlencode
+
+from opcheck.runner.suites import DEFAULT_SEED, MODEL_PREFIX
+from opcheck.support.errors import UsageError
+
+DEFAULT_STAND_IN = "onnxruntime"
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Path
+    inputs: Path | None = None  # None draws them
+    shapes: tuple[str, ...] = ()  # as --shape takes them
+    seed: int = DEFAULT_SEED
+    every_node: bool = False
+    stand_in: str = DEFAULT_STAND_IN  # computes the nodes that the oracle cannot
+
+    @property
+    def suite(self) -> str:
+        """As `--suite` takes it, such as `model:net.onnx?shape=x=1x128&seed=3`."""
+        options = [("inputs", str(self.inputs))] if self.inputs else []
+        options += [("shape", shape) for shape in sorted(self.shapes)]
+        options += [("seed", str(self.seed))] * (self.seed != DEFAULT_SEED)
+        options += [("every_node", "1")] * self.every_node
+        options += [("stand_in", self.stand_in)] * (self.stand_in != DEFAULT_STAND_IN)
+        path = re.sub(r"[%?]", lambda match: quote(match[0]), str(self.model))
+        query = urlencode(options, safe="/=:,", errors="surrogateescape")
+        return MODEL_PREFIX + path + (f"?{query}" if query else "")
+
+
+def parse_request(suite: str) -> Request:
+    path, _, query = suite.removeprefix(MODEL_PREFIX).partition("?")
+    pairs = parse_qsl(query, keep_blank_values=True, errors="surrogateescape")
+    options = dict(pairs)
+    seed = options.get("seed", str(DEFAULT_SEED))
+    if options.keys() - {"inputs", "shape", "seed", "every_node", "stand_in"} or not seed.isdecimal():
+        raise UsageError(f"cannot read the suite name {suite}. Copy it from what `opcheck model` prints.")
+    return Request(
+        Path(unquote(path)).expanduser(),
+        Path(options["inputs"]) if "inputs" in options else None,
+        tuple(value for name, value in pairs if name == "shape"),
+        int(seed),
+        "every_node" in options,
+        options.get("stand_in", DEFAULT_STAND_IN),
+    )

@@ -1,0 +1,208 @@
+"""Keeps a model's cases in the cache, one file each, so that only one is in memory at a time."""
+
+import hashlib
+import json
+import os
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from onnx import ModelProto
+
+from opcheck.runner.cases.case import Case, DataSet, Value
+from opcheck.runner.cases.codec import case_digest
+from opcheck.runner.cases.describe import describe
+from opcheck.runner.cases.description import Description
+from opcheck.runner.cases.values import type_name
+from opcheck.runner.execution.witnesses import Witnesses
+from opcheck.runner.suites.model.cases import WHOLE, pieces
+from opcheck.runner.suites.model.draw import draw_inputs
+from opcheck.runner.suites.model.files import read_inputs, read_model
+from opcheck.runner.suites.model.graph import Graph
+from opcheck.runner.suites.model.request import Request
+from opcheck.runner.suites.protocol import index_digest
+from opcheck.runs import digests
+from opcheck.support.cache import cache_root, source_digest
+from opcheck.support.errors import InvalidModelError, UsageError
+from opcheck.support.files import write_bytes
+from opcheck.support.versions import package_version
+
+GRAPH_OP = "(graph)"  # the operator of a case of many nodes
+
+_INDEX = "index.json"
+_MOST_BYTES = (2 << 30) - (1 << 20)  # that a backend can be handed as one message
+_WITNESS_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class ModelSuite:
+    name: str
+    digest: str
+    index: list[Description]
+    notes: dict[str, str]  # by case: which nodes it stands for
+    fed: list[str]  # each input's name, type and shape
+    folder: Path
+    model_path: Path
+    model_digest: str
+    witnesses: str
+
+    def load(self, name: str) -> Case:
+        try:
+            case: Case = load(self.folder / name)
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            (self.folder / _INDEX).unlink(missing_ok=True)
+            raise UsageError(
+                f"the model's cached cases were removed or damaged ({error}). Run again."
+            ) from error
+        standing = next(description.standing for description in self.index if description.name == name)
+        return replace(
+            case, standing=standing, model=self._whole(case.model) if name == WHOLE else case.model
+        )
+
+    def _whole(self, outline: ModelProto) -> ModelProto:
+        """The user's own file, less any output whose shape depends on rounding."""
+        model, digest = read_model(self.model_path)
+        if digest != self.model_digest:
+            raise UsageError(f"{self.model_path} changed during the run. Run again.")
+        del model.graph.output[:]
+        model.graph.output.extend(outline.graph.output)
+        return model
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Stores a filled tensor as one element."""
+        if type(value) is np.ndarray and value.size > 1 << 12 and value.dtype.kind in "biuf":
+            bits = value.view(f"u{value.itemsize}")
+            if bits.flat[0] == bits.flat[-1] and bits.min() == bits.max():
+                return np.broadcast_to, (value.flat[0], value.shape)
+        return NotImplemented
+
+
+def store(value: Any, path: Path) -> None:
+    """Streams arrays to the file, where `encoding.encode` would first join copies of them."""
+    with path.open("wb") as file:
+        _Pickler(file, protocol=5).dump(value)
+
+
+def load(path: Path) -> Any:
+    with path.open("rb") as file:
+        return pickle.load(file)
+
+
+@contextmanager
+def blaming(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except InvalidModelError as error:
+        way_out = "" if request.inputs else " If the random inputs are at fault, give --shape or --inputs."
+        raise UsageError(f"{request.model} cannot run: {str(error).rstrip('.')}.{way_out}") from error
+    except MemoryError as error:
+        raise UsageError(f"{request.model} does not fit in memory. Try smaller inputs.") from error
+    except OSError as error:
+        raise UsageError(
+            f"cannot keep the model's activations: {error}. Set OPCHECK_CACHE to a folder with room."
+        ) from error
+
+
+def inputs_for(graph: Graph, request: Request) -> list[Value]:
+    if request.inputs and (request.shapes or request.seed):
+        raise UsageError("--shape and --seed are for random inputs. Leave them out, or leave out --inputs.")
+    if request.inputs:
+        return read_inputs(request.inputs, graph.inputs)
+    return draw_inputs(graph, request.shapes, request.seed)
+
+
+def open_model(request: Request, on_miss: Callable[[], None] = lambda: None) -> ModelSuite:
+    """Walks through the model unless its cases are cached. Raises `UsageError`."""
+    with Witnesses(_WITNESS_SECONDS) as witnesses:
+        return _open(request, on_miss, witnesses)
+
+
+def _open(request: Request, on_miss: Callable[[], None], witnesses: Witnesses) -> ModelSuite:
+    installed = str(witnesses)  # first, so that their processes do not inherit the model
+    model, model_digest = read_model(request.model)
+    with blaming(request):
+        graph = Graph(model)
+        del model
+        inputs = inputs_for(graph, request)
+        content = _hash(model_digest, case_digest(Case("", ModelProto(), [DataSet(inputs, [])])))
+        key = _hash(content, request.seed, request.every_node, request.stand_in, installed, _code_digest())
+        folder = cache_root().absolute() / "suites" / "models" / key
+        fed = [
+            f"{info.name} {type_name(info.type)}{list(getattr(value, 'shape', ())) or ''}"
+            for info, value in zip(graph.inputs, inputs, strict=True)
+        ]
+        empty = ModelSuite(
+            request.suite, "", [], {}, fed, folder, request.model.absolute(), model_digest, installed
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):
+            if cached := _cached(empty):
+                return cached
+            on_miss()
+            suite = _build(empty, graph, inputs, request, content)
+            del graph, inputs
+            suite = _corroborated(suite, witnesses)
+            rows = list(map(asdict, suite.index))
+            write_bytes(folder / _INDEX, json.dumps([rows, suite.notes]).encode())
+            return suite
+
+
+def _cached(empty: ModelSuite) -> ModelSuite | None:
+    with suppress(OSError, ValueError):
+        rows, notes = json.loads((empty.folder / _INDEX).read_bytes())
+        for name in (_INDEX, *notes):
+            os.utime(empty.folder / name)  # the cache drops, file by file, what was used longest ago
+        index = [Description(**row) for row in rows]
+        return replace(empty, digest=index_digest(index), index=index, notes=notes)
+    return None
+
+
+def _build(
+    empty: ModelSuite, graph: Graph, inputs: list[Value], request: Request, content: str
+) -> ModelSuite:
+    index, notes = [], {}
+    twins: dict[str, int] = {}
+    fits = sum(graph.weight(name).nbytes for name in graph.weights) < _MOST_BYTES
+    for piece in pieces(graph, inputs, request, twins):
+        name = piece.case.name
+        if name != WHOLE or fits:
+            store(piece.case, empty.folder / name)
+            # Of what went in, since the last bits of the activations vary with the CPU.
+            index.append(replace(_describe(piece.case, graph), digest=_hash(content, name)))
+            notes[name] = piece.note
+        del piece
+    for name, count in twins.items():
+        notes[name] += f", for {count} nodes like it" if count > 1 else ""
+    index.sort(key=lambda description: description.name != WHOLE)  # the longest case starts first
+    return replace(empty, digest=index_digest(index), index=index, notes=notes)
+
+
+def _describe(case: Case, graph: Graph) -> Description:
+    if not case.name.startswith("node"):
+        return Description(case.name, GRAPH_OP, standing="self-only")
+    [node] = case.model.graph.node
+    fed = list(dict.fromkeys(filter(None, node.input)))
+    outline = graph.cut([node], fed, [info.name for info in case.model.graph.output])
+    return describe(replace(case, model=outline, data_sets=[]))
+
+
+def _corroborated(suite: ModelSuite, witnesses: Witnesses) -> ModelSuite:
+    """A node's expected values count toward a score once another runtime has given them too."""
+    agreed = {d.name for d in suite.index if d.op != GRAPH_OP and witnesses.agree(suite.load(d.name))}
+    index = [replace(d, standing="corroborated") if d.name in agreed else d for d in suite.index]
+    return replace(suite, index=index)
+
+
+def _code_digest() -> str:
+    return _hash(*map(package_version, ("onnx", "numpy", "ml_dtypes")), source_digest())
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[: digests.LENGTH]

@@ -1,0 +1,128 @@
+"""Evaluates a model on the oracle one node at a time, rounding in between, so that errors do not pile up."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TypeProto
+
+from opcheck.runner.cases.case import Allowance, Case, DataSet, Value
+from opcheck.runner.judge.randomness import judge_random
+from opcheck.runner.oracle import UndecidedError, expect
+from opcheck.runner.suites.model.graph import Graph, inferred_types, label, type_of
+from opcheck.runner.suites.model.stand_in import (
+    UNSCORED,
+    NoAnswerError,
+    StandIn,
+    allowance_of,
+    makes_only_nan,
+)
+from opcheck.support.errors import InvalidModelError, UnsupportedError, UsageError
+
+_BLOCK = 1 << 20  # elements of a weight matrix that the oracle widens at once
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One node, with its real activations."""
+
+    place: int
+    node: NodeProto
+    model: ModelProto  # the node alone, with all that it reads fed
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
+    allowances: list[Allowance]  # for this node's own rounding
+    unknown: str = ""  # why the outputs come from the stand-in and not from the oracle
+    draws: bool = False  # random numbers
+    stand_in: StandIn | None = None  # the one that computed the outputs, if a backend is held to them
+
+
+def walk(graph: Graph, inputs: Sequence[Value], stand_in: str) -> Iterator[tuple[Visit, dict[str, Value]]]:
+    """Each node in turn, with the values that are alive before it. Raises `InvalidModelError`."""
+    alive = {info.name: value for info, value in zip(graph.inputs, inputs, strict=True)}
+    graph.types |= {name: type_of(alive[name]) for name in alive if graph.types[name].HasField("tensor_type")}
+    for place, node in enumerate(graph.nodes):
+        visit = _visit(graph, place, alive, stand_in)
+        yield visit, alive
+        alive |= visit.outputs
+        for name in (*visit.inputs, *graph.results(node)):
+            if graph.last_use.get(name, -1) <= place:
+                alive.pop(name, None)
+        del visit  # or a weight would stay in memory beside the next
+
+
+def _visit(graph: Graph, place: int, alive: dict[str, Value], stand_in: str) -> Visit:
+    node = graph.nodes[place]
+    inputs = {name: alive[name] if name in alive else graph.weight(name) for name in graph.reads[place]}
+    graph.types |= {name: type_of(value) for name, value in inputs.items() if name in graph.weights}
+    model, unknown = graph.cut([node], inputs, graph.results(node)), ""
+    trusted = None
+    try:
+        expected = _expect_in_blocks(model, list(inputs.values()))
+    except (UnsupportedError, UndecidedError, InvalidModelError) as error:
+        # Runtimes accept small breaches of the spec, and models rely on that.
+        cause = str(error).replace(f"{node.op_type} node #0", label(node))
+        unknown = f"the oracle cannot compute it ({cause}), so {stand_in} did"
+        asked = StandIn.of(stand_in, graph, node, inputs)
+        try:
+            [answer] = asked.compute([inputs])
+        except NoAnswerError as refusal:
+            if isinstance(error, InvalidModelError):
+                raise InvalidModelError(cause) from error
+            raise UsageError(
+                f"cannot compute {label(node)}, which the rest of the model needs. The oracle: {cause}. "
+                f"{stand_in}: {str(refusal).rstrip('.')}. Name a backend that runs it with --stand-in, "
+                "or use --check-support, which runs nothing."
+            ) from error
+        if makes_only_nan(inputs, answer):
+            raise UsageError(
+                f"the stand-in {stand_in} gives only NaN or infinity for {label(node)}, which the oracle "
+                "cannot compute, so nothing after it can be judged. Name another backend with --stand-in, "
+                "or give other --inputs."
+            ) from error
+        if not isinstance(error, UndecidedError) and asked.is_repeatable(inputs, answer):
+            trusted = asked
+        expected = DataSet(
+            [], answer, [allowance_of(value, inputs) if trusted else UNSCORED for value in answer]
+        )
+    outputs = dict(zip(graph.results(node), expected.outputs, strict=True))
+    graph.types |= _types(model, outputs)
+    draws = judge_random(Case("", model, []), expected, expected.outputs) is not None
+    return Visit(place, node, model, inputs, outputs, expected.allowances or [], unknown, draws, trusted)
+
+
+def _expect_in_blocks(model: ModelProto, inputs: list[Any]) -> DataSet:
+    """The oracle holds several float64 copies of a product's operands, so large ones go by columns."""
+    [node] = model.graph.node
+    is_product = node.op_type in ("MatMul", "Gemm") and not node.domain and len(inputs) == len(node.input) > 1
+    if not (is_product and np.ndim(inputs[1]) == 2 and inputs[1].size > _BLOCK):
+        return expect(model, inputs)
+    a, b, *bias = inputs
+    transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
+    columns = b.shape[0 if transposed else 1]
+    width = max(1, _BLOCK * columns // b.size)
+    unsized = ModelProto()
+    unsized.CopyFrom(model)
+    for info in unsized.graph.input:
+        info.type.tensor_type.ClearField("shape")
+    parts: list[Any] = []
+    for start in range(0, columns, width):
+        block = slice(start, start + width)
+        own_bias = [c[..., block] if c.shape[-1:] == (columns,) else c for c in bias]
+        parts.append(expect(unsized, [a, b[block] if transposed else b[:, block], *own_bias]))
+    bounds = [np.zeros(p.outputs[0].shape) if p.allowances[0] is None else p.allowances[0] for p in parts]
+    joined = np.concatenate([part.outputs[0] for part in parts], -1)
+    return DataSet(inputs, [joined], [np.concatenate(bounds, -1)])
+
+
+def _types(model: ModelProto, outputs: dict[str, Value]) -> dict[str, TypeProto]:
+    """A tensor shows its own type. Only inference tells an optional, or an empty container's elements."""
+    types = {name: type_of(value) for name, value in outputs.items()}
+    around = [*types.values(), *(info.type for info in model.graph.input)]
+    if model.graph.node[0].op_type in ("Optional", "If", "Loop") or not all(
+        t.HasField("tensor_type") for t in around
+    ):
+        inferred = inferred_types(model)
+        types |= {n: inferred[n] for n in types if n in inferred and not inferred[n].HasField("tensor_type")}
+    return types

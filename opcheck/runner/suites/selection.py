@@ -1,0 +1,298 @@
+"""Chooses cases from a suite's index: by operator, name, opset and dtype, and then by shard."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, get_args
+
+from opcheck.records import Variant
+from opcheck.runner.cases.description import UNKNOWN_OP, Description
+from opcheck.runner.suites import DEFAULT_SEED, MATRIX, OFFICIAL, open_suite
+from opcheck.runner.suites.protocol import Suite
+from opcheck.spec.domains import selecting_names
+from opcheck.support.case_names import is_glob, unescaped, without_stock_affixes
+from opcheck.support.errors import UsageError, did_you_mean
+
+_SHORT_NAMES = {
+    "avgpool": "AveragePool",
+    "batchnorm": "BatchNormalization",
+    "globalavgpool": "GlobalAveragePool",
+    "groupnorm": "GroupNormalization",
+    "instancenorm": "InstanceNormalization",
+    "layernorm": "LayerNormalization",
+    "lpnorm": "LpNormalization",
+    "mvn": "MeanVarianceNormalization",
+    "nllloss": "NegativeLogLikelihoodLoss",
+    "nms": "NonMaxSuppression",
+    "rmsnorm": "RMSNormalization",
+    "sce": "SoftmaxCrossEntropyLoss",
+}
+_SHORT_DTYPES = {
+    "half": "float16",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "fp32": "float32",
+    "fp64": "float64",
+}
+_LOOKS_LIKE_A_CASE = re.compile(r"(.*(::|/))?test_", re.IGNORECASE)
+_LIST_COLUMNS = re.compile(rf"\t.*\t({'|'.join(get_args(Variant))})$")  # as in the lists beside a run file
+
+
+@dataclass(frozen=True)
+class _Line:
+    """A value of `--ops`, or a line of `--ops-file`. Only the suite can tell if it is a case's name."""
+
+    text: str
+    uncommented: str
+    from_a_run: bool = False  # so it names a case, even if an operator has that name too
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Each filter that is given must hold. The `ops` and `cases` lists together make one filter."""
+
+    ops: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()  # whole names
+    patterns: tuple[str, ...] = ()
+    opset: str | None = None
+    dtypes: tuple[str, ...] = ()
+    shard: tuple[int, int] | None = None  # counted from 1
+    lines: tuple[_Line, ...] = field(default=(), compare=False)  # what `ops` and `cases` were read from
+
+    def filters(self) -> dict[str, Any]:
+        """As a run's header records them."""
+        lists = {"ops": self.ops, "cases": self.cases, "k": self.patterns, "dtype": self.dtypes}
+        given: dict[str, Any] = {name: sorted(set(items)) for name, items in lists.items() if items}
+        return given | ({"opset": self.opset} if self.opset else {})
+
+
+@dataclass(frozen=True)
+class Chosen:
+    suite: Suite
+    selection: Selection  # with operators as the spec spells them
+    cases: list[Description]
+    seed: int | None = None  # of a generated suite
+    untested_ops: tuple[str, ...] = ()  # asked for, but with no case among those selected
+
+
+def parse_selection(
+    ops: Sequence[str] = (),
+    ops_file: Path | None = None,
+    patterns: Sequence[str] = (),
+    opset: str | None = None,
+    dtypes: Sequence[str] = (),
+    shard: str | None = None,
+) -> Selection:
+    """A selection from options as people type them. One that is given but blank is refused, not ignored."""
+    _words(ops, "--ops")
+    lines = (*(_Line(text, text) for text in ops), *(_read_lines(ops_file) if ops_file else ()))
+    operators, cases = _operators_and_cases(lines)
+    if opset is not None:
+        _opset_ranges(opset)
+    return Selection(
+        ops=operators,
+        cases=cases,
+        patterns=tuple(_words(patterns, "-k", separators=",")),
+        opset=opset,
+        dtypes=tuple(map(_dtype_name, _words(dtypes, "--dtype"))),
+        shard=None if shard is None else _parse_shard(shard),
+        lines=lines,
+    )
+
+
+def choose(suite_spec: str, selection: Selection, seed: int | None = None, jobs: int = 1) -> Chosen:
+    """Opens a suite and selects from it. A generated suite builds only the operators asked for."""
+    if suite_spec != MATRIX:
+        if seed is not None:
+            raise UsageError(f"--seed draws data for --suite {MATRIX}; the cases of {suite_spec} are fixed.")
+        return select(open_suite(suite_spec), selection)
+    seed = DEFAULT_SEED if seed is None else seed
+    named = [re.search(r"test_(\w+?)_v\d", name.lower()) for name in selection.cases]
+    wanted = [*selection.ops, *(match[1] for match in named if match)]
+    ops = _spell_ops(wanted, ()) if wanted and all(named) else None
+    return replace(select(open_suite(MATRIX, ops, seed, jobs), selection), seed=seed)
+
+
+def select(suite: Suite, selection: Selection) -> Chosen:
+    """Raises `UsageError` if a name is unknown, or if no case is left."""
+    index = suite.index
+    in_suite = _names_in(index)
+    if selection.lines:
+        ops, names = _operators_and_cases(selection.lines, {case.name for case in index}, in_suite)
+        if not (ops or names):
+            raise UsageError("--ops-file names nothing. Leave it out to select every case.")
+        selection = replace(selection, ops=ops, cases=names, lines=())
+    selection = replace(selection, ops=_spell_ops(selection.ops, in_suite))
+    cases = list(index)
+    for option, keep in _filters(selection, index):
+        cases = [case for case in cases if keep(case)]
+        if not cases:
+            hint = (
+                f", or try --suite {MATRIX}" if suite.name == OFFICIAL and option.startswith("--ops ") else ""
+            )
+            raise UsageError(
+                f"no case of suite {suite.name} is left after {option}. See `opcheck list`{hint}."
+            )
+    if not cases:
+        raise UsageError(f"suite {suite.name} holds no case.")
+    untested = tuple(sorted(set(selection.ops) - _names_in(cases)))
+    if selection.shard:
+        number, count = selection.shard
+        cases = sorted(cases, key=lambda case: case.name)[number - 1 :: count]
+    return Chosen(suite, selection, cases, untested_ops=untested)
+
+
+def _filters(
+    selection: Selection, index: Sequence[Description]
+) -> Iterable[tuple[str, Callable[[Description], bool]]]:
+    """A case that cannot be read might match any filter on its content, so each of those keeps it."""
+    if selection.ops or selection.cases:
+        ops = {*selection.ops, UNKNOWN_OP} if selection.ops else set()
+        named = {key for key in _operators_in(index) if ops & selecting_names(*key)}
+        listed = {case.name for case in _find_cases(selection.cases, index)}
+        yield (
+            f"--ops {','.join(selection.ops)}",
+            lambda case: (case.domain, case.op) in named or case.name in listed,
+        )
+    if selection.patterns:
+        names = [case.name for case in index]
+        matched = {name for pattern in selection.patterns for name in _matches(pattern, names)}
+        yield f"-k {','.join(selection.patterns)}", lambda case: case.name in matched
+    if selection.opset:
+        ranges = _opset_ranges(selection.opset)
+        yield f"--opset {selection.opset}", lambda c: c.opset is None or any(c.opset in r for r in ranges)
+    if selection.dtypes:
+        wanted = set(selection.dtypes)
+        yield (
+            f"--dtype {','.join(selection.dtypes)}",
+            lambda case: case.op == UNKNOWN_OP or not wanted.isdisjoint(case.dtypes),
+        )
+
+
+def _operators_and_cases(
+    lines: Iterable[_Line], case_names: Collection[str] = (), operators: Iterable[str] = ()
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    taken = {name.lower() for name in operators}
+    ops: list[str] = []
+    cases: list[str] = []
+    for line in lines:
+        spellings = (unescaped(line.text), line.text, line.text.strip(), line.uncommented.strip())
+        whole = next((name for name in spellings if name in case_names), None)
+        if whole is not None and (line.from_a_run or whole.lower() not in taken):
+            cases.append(whole)
+            continue
+        for word in re.findall(r"[^,\s]+", line.uncommented):
+            is_case = _LOOKS_LIKE_A_CASE.match(word) or (word in case_names and word.lower() not in taken)
+            (cases if is_case else ops).append(word)
+    return tuple(ops), tuple(cases)
+
+
+def _find_cases(names: Sequence[str], index: Sequence[Description]) -> list[Description]:
+    """The cases of these names, in any letter case, or as the stock runner spells them."""
+    if not names:
+        return []
+    known = {case.name.lower(): case for case in index} | {case.name: case for case in index}
+    found = []
+    for name in names:
+        plain = without_stock_affixes(name)
+        case = next((known[key] for key in (name, name.lower(), plain, plain.lower()) if key in known), None)
+        if case is None:
+            hint = did_you_mean(
+                plain if "test" in plain.lower() else f"test_{plain}", (c.name for c in index)
+            )
+            raise UsageError(f"no case named {name!r}.{hint or ' See `opcheck list`.'}")
+        found.append(case)
+    return found
+
+
+def _matches(pattern: str, names: Sequence[str]) -> list[str]:
+    """The case that a pattern names exactly; or else those that it globs; or else those that contain it."""
+    if pattern in names:
+        return [pattern]
+    pattern = pattern.lower()
+    plain = without_stock_affixes(pattern)
+    if exact := [name for name in names if name.lower() in (pattern, plain)]:
+        return exact
+    if not is_glob(plain):
+        return [name for name in names if plain in name.lower()]
+    matches = re.compile(f"(.*/)?(test_)?{fnmatch.translate(plain)}", re.IGNORECASE).match
+    return [name for name in names if matches(name)]
+
+
+def _operators_in(cases: Iterable[Description]) -> set[tuple[str, str]]:
+    return {(case.domain, case.op) for case in cases}
+
+
+def _names_in(cases: Iterable[Description]) -> set[str]:
+    return {name for operator in _operators_in(cases) for name in selecting_names(*operator)}
+
+
+def _spell_ops(names: Sequence[str], in_suite: Iterable[str]) -> tuple[str, ...]:
+    known = _SHORT_NAMES | {op.lower(): op for op in sorted(in_suite, reverse=True)}
+
+    def spelled(name: str) -> str | None:
+        return known.get(name.lower()) or known.get(name.lower().replace("_", ""))
+
+    if not all(map(spelled, names)):
+        from opcheck.spec import schemas
+
+        for history in (schemas.history, schemas.custom_history):  # plugins load only if a name needs them
+            known = {n.lower(): n for operator in history() for n in selecting_names(*operator)} | known
+            if all(map(spelled, names)):
+                break
+    for name in names:
+        if not spelled(name):
+            raise UsageError(f"no operator named {name!r}.{did_you_mean(name, known.values())}")
+    return tuple(dict.fromkeys(filter(None, map(spelled, names))))
+
+
+def _words(texts: Sequence[str], option: str, separators: str = r",\s") -> list[str]:
+    words = [word.strip() for text in texts for word in re.split(f"[{separators}]", text) if word.strip()]
+    if texts and not words:
+        raise UsageError(f"{option} names nothing. Leave it out to select every case.")
+    return words
+
+
+def _read_lines(path: Path) -> list[_Line]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"cannot read --ops-file {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"--ops-file {path} is not UTF-8 text. Save it as UTF-8.") from error
+    lines = [_LIST_COLUMNS.sub("", line) for line in text.split("\n") if line]
+    if not lines:
+        raise UsageError(f"--ops-file {path} names nothing. Leave it out to select every case.")
+    from_a_run = path.name.endswith((".failed.txt", ".passed.txt"))
+    return [_Line(line, line.partition("#")[0], from_a_run) for line in lines]
+
+
+def _dtype_name(name: str) -> str:
+    from opcheck.spec.dtypes import BY_NAME
+
+    dtype = BY_NAME.get(_SHORT_DTYPES.get(name.lower(), name.lower()))
+    if dtype is None:
+        raise UsageError(f"no dtype named {name!r}.{did_you_mean(name, BY_NAME)}")
+    return dtype.name
+
+
+def _opset_ranges(text: str) -> list[range]:
+    ranges = []
+    for word in _words([text], "--opset", separators=","):
+        match = re.fullmatch(r"(\d*)\s*(-?)\s*(\d*)", word)
+        if not match or word == "-" or (match[3] and not match[2]):
+            raise UsageError(f"--opset {text} is not an opset or a range. Write 13, 11-18, -18 or 11-.")
+        low, high = match[1], match[3] if match[2] else match[1]
+        ranges.append(range(int(low or 0), int(high or 1 << 31) + 1))
+        if not ranges[-1]:
+            raise UsageError(f"--opset {word} runs backwards. Write {high}-{low}.")
+    return ranges
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"--shard {text} is not I/N with I from 1 to N. The first of four is 1/4.")
+    return int(match[1]), int(match[2])

@@ -1,0 +1,1 @@
+"""What ONNX and the plugins define: schemas, dtypes, domains, and how graphs are walked and cut."""

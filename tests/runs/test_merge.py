@@ -1,0 +1,39 @@
+import pytest
+
+from opcheck.runs.merge import merge
+from opcheck.support.errors import UsageError
+from tests.made_runs import made_run
+
+FIRST = made_run("a:pass", shard="1/2", hardware={"cpu": "x"}, versions={"onnx": "1"})
+
+
+def test_shards_join_in_any_order_and_from_any_hardware():
+    run = merge([made_run("b:fail", shard="2/2", hardware={"cpu": "y"}), FIRST])
+    assert [(result.case, result.status) for result in run.results] == [("a", "pass"), ("b", "fail")]
+    assert (run.complete, run.header.shard, run.header.hardware) == (True, None, {"cpu": "x; y"})
+
+
+@pytest.mark.parametrize(
+    ("others", "message"),
+    [
+        ([], "missing shard 2/2"),
+        ([FIRST], "1/2 is given twice"),
+        ([made_run("b:pass")], "not a shard"),
+        ([made_run("b:pass", shard="2/3")], "one of 2"),
+        ([made_run("b:pass", shard="2/2", complete=False)], "incomplete"),
+        ([made_run("a:pass", shard="2/2")], "more than one shard"),
+        ([made_run("b:pass:c", shard="2/2")], "backends"),
+        ([made_run("b:pass", shard="2/2", commit="abc")], "commit"),
+        ([made_run("b:pass", shard="2/2", suite_digest="other")], "suite digest"),
+        ([made_run("b:pass", shard="2/2", selection={"ops": ["Abs"]})], "selection"),
+        ([made_run("b:pass", shard="2/2", versions={"onnx": "2"})], "onnx version"),
+    ],
+)
+def test_a_missing_repeated_or_mismatched_shard_is_refused(others, message):
+    with pytest.raises(UsageError, match=message):
+        merge([FIRST, *others])
+
+
+def test_shards_may_come_from_unlike_builds_of_python():
+    shards = [made_run(f"{n}:pass", shard=f"{n}/2", versions={"python": f"3.12.{n}"}) for n in (1, 2)]
+    assert merge(shards).header.versions == {"python": "3.12.1; 3.12.2"}
