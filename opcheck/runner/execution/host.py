@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_int8
 from dataclasses import dataclass
@@ -60,8 +61,9 @@ class _NoReplyError(Exception):
 class Host:
     """Its process starts when it is needed, and again after it has died or been closed."""
 
-    def __init__(self, name: str, setup: Setup) -> None:
+    def __init__(self, name: str, setup: Setup, on_wait: Callable[[], None] = lambda: None) -> None:
         self.name = name
+        self._on_wait = on_wait  # called now and then while the backend takes its time
         self.seconds_to_open = 0.0
         self._setup = setup
         self._process: BaseProcess | None = None
@@ -159,6 +161,7 @@ class Host:
         assert self._process
         deadline = time.monotonic() + seconds
         while not self._selector.select(_TICK):
+            self._on_wait()
             self._log.trim()
             if not self._process.is_alive():
                 # What it forked may still hold the socket open, so reading could wait for ever.

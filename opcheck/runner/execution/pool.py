@@ -1,6 +1,5 @@
 """Deals units of work to worker processes, and replaces a worker that dies or hangs."""
 
-import pickle
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -12,14 +11,15 @@ from multiprocessing.process import BaseProcess
 from typing import Self
 
 from opcheck.records import Result
+from opcheck.runner.execution.examiner import Verdicts
 from opcheck.runner.execution.host import SETUP_SECONDS, Setup
 from opcheck.runner.execution.worker import Work, Worker
 from opcheck.support import processes
 from opcheck.support.errors import UsageError
 
 _TICK = 0.05
-_GATHER = 0.004  # answers collect for this long, so that the parent wakes once for many
-_MOST_CASES_DEALT = 32
+_GATHER = 0.008  # seconds for which a worker collects verdicts
+_MOST_CASES_DEALT = 64
 _NO_UNIT = -1
 
 
@@ -72,7 +72,6 @@ class Pool:
     def results(self) -> Iterator[list[Result]]:
         """Results in batches as they finish. A batch may be empty, so that a display can keep time."""
         while self._queue or any(member.unanswered for member in self._members):
-            time.sleep(_GATHER)
             try:
                 self._attend()
             finally:
@@ -156,27 +155,50 @@ class Pool:
         self._launch(member.setup.worker)
 
 
+class _Line:
+    """A worker's end. Verdicts go in batches, since a message costs as much as judging a small case."""
+
+    def __init__(self, parent: Connection, activity: _Activity) -> None:
+        self._parent, self._activity = parent, activity
+        self._begun, self._due = 0, 0.0
+        self._verdicts: Verdicts = []
+
+    def note(self, unit: int | None) -> None:
+        self._activity.since, self._activity.unit = time.monotonic(), _NO_UNIT if unit is None else unit
+
+    def add(self, verdicts: Verdicts, begun: int) -> None:
+        self._verdicts += verdicts
+        self._begun += begun
+        if time.monotonic() > self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._begun or self._verdicts:
+            self._parent.send((self._begun, self._verdicts))
+            self._begun, self._verdicts, self._due = 0, [], time.monotonic() + _GATHER
+
+
 def _serve(work: Work, setup: Setup, parent: Connection, activity: _Activity) -> None:
-    """Sends the backends' versions, and then the verdicts that each unit brings, or else a `UsageError`.
+    """Sends the backends' versions and then verdicts, or else a `UsageError`.
 
     An empty list of units asks for the verdicts that it is holding back.
     """
-
-    def on_own_work(unit: int | None) -> None:
-        activity.since, activity.unit = time.monotonic(), _NO_UNIT if unit is None else unit
-
     setup.scratch.mkdir(parents=True, exist_ok=True)
     processes.print_to(setup.scratch / "worker.log", 1)
-    worker = Worker(work, setup, on_own_work)
+    line = _Line(parent, activity)
+    worker = Worker(work, setup, line)
     try:
         parent.send(worker.open())
         while True:
+            if not parent.poll():
+                line.flush()
             units = parent.recv()
             for unit in units:
-                parent.send_bytes(pickle.dumps((1, worker.do(unit))))
+                line.add(worker.do(unit), 1)
             if not units:
-                parent.send((0, worker.settle()))
+                line.add(worker.settle(), 0)
     except UsageError as error:
+        line.flush()
         parent.send(error)
     except (EOFError, ConnectionError):  # the parent was killed
         pass
