@@ -32,7 +32,7 @@ from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.suites.model.cases import WHOLE
 from opcheck.runner.suites.model.files import read_model
-from opcheck.runner.suites.model.graph import Graph
+from opcheck.runner.suites.model.graph import OrderedGraph
 from opcheck.runner.suites.model.request import Request
 from opcheck.runner.suites.model.suite import inputs_for, open_model
 
@@ -138,7 +138,7 @@ def compare(name: str, request: Request, targets: list[str], budget: float, thre
 
 def sizes(request: Request) -> tuple[int, int]:
     """In bytes: the weights, stored or computed from constants, and the most activations alive at once."""
-    graph = Graph(read_model(request.model)[0])
+    graph = OrderedGraph(read_model(request.model)[0])
     inputs = inputs_for(graph, request)
     size = {info.name: np.asarray(x).nbytes for info, x in zip(graph.inputs, inputs, strict=True)}
 

@@ -7,13 +7,12 @@ from typing import Any, Literal, NamedTuple
 
 from opcheck.analysis.grid import version_ranges
 from opcheck.records import VARIANT_FLAGS, Result
+from opcheck.spec import dtype_attributes
 
 Kind = Literal["attribute", "port", "dtype", "version", "variant", "absence"]
 
 # Per-axis attributes, and the value that leaves an axis alone.
 _NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
-# Their values are dtypes, which have features of their own with readable names.
-_DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _LONGEST_VALUE = 40
 _MOST_ATTRIBUTE_FEATURES = 200  # or the search among their pairs would grow with the square of the cases
 
@@ -43,7 +42,7 @@ def spell(value: Any) -> str:
 
 
 def _attribute_features(name: str, value: Any) -> Iterator[Feature]:
-    if name in _DTYPE_ATTRIBUTES:
+    if name in dtype_attributes.OF_OUTPUT:  # dtypes have features of their own, with readable names
         return
     numbers = [v for v in (value if isinstance(value, list) else [value]) if isinstance(v, int | float)]
     if name in _NEUTRAL:

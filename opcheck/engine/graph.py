@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -15,7 +15,6 @@ from onnx import (
     GraphProto,
     ModelProto,
     NodeProto,
-    OperatorSetIdProto,
     SparseTensorProto,
     TensorProto,
     defs,
@@ -25,7 +24,7 @@ from onnx import (
 from onnx.defs import OpSchema
 
 from opcheck.engine import registry
-from opcheck.spec import dtypes, schemas
+from opcheck.spec import dtypes, graphs, schemas
 from opcheck.spec.domains import is_onnx_domain, qualified_name
 from opcheck.spec.dtypes import Array
 from opcheck.support.errors import InvalidModelError, UnsupportedError
@@ -34,7 +33,7 @@ MAX_NESTING = 64  # of subgraphs and function calls
 
 
 @dataclass(frozen=True)
-class Formal:
+class InputRule:
     """One input of an operator's schema."""
 
     name: str
@@ -44,7 +43,7 @@ class Formal:
 
 
 @dataclass(frozen=True)
-class Signature:
+class Implementation:
     """One version of an operator, with what is the same for all its nodes."""
 
     schema: OpSchema
@@ -55,7 +54,7 @@ class Signature:
     attribute_types: dict[str, int]
     required_attributes: frozenset[str]
     required_inputs: dict[int, str]
-    inputs: tuple[Formal, ...]
+    inputs: tuple[InputRule, ...]
     takes_node: bool
 
 
@@ -65,7 +64,7 @@ class Step:
     label: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    callee: Signature | Graph  # a graph is the body of a model-local function
+    callee: Implementation | Graph  # a graph is the body of a model-local function
     attributes: dict[str, Any] = field(default_factory=dict)  # tensors are arrays, and graphs are `Graph`s
     captures: frozenset[str] = frozenset()  # what its subgraphs read from outside
     last_uses: list[str] = field(default_factory=list)
@@ -92,14 +91,10 @@ class _Context:
 
 def load_model(model: ModelProto) -> Graph:
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    opsets = _opsets(model.opset_import) or {"": 1}  # models before IR version 3 import nothing
+    opsets = graphs.opsets(model) or {"": 1}  # models before IR version 3 import nothing
     graph = _load_graph(model.graph, _Context(opsets, functions, {}, 0))
     _refuse_captures(graph)
     return graph
-
-
-def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    return {schemas.canonical_domain(entry.domain): entry.version for entry in imports}
 
 
 def _refuse_captures(graph: Graph) -> None:
@@ -119,14 +114,9 @@ def _load_graph(proto: GraphProto, context: _Context) -> Graph:
     outputs = tuple(value.name for value in proto.output)
     steps = [_load_node(node, position, context) for position, node in enumerate(proto.node)]
 
-    defined, captures = {"", *inputs, *initializers}, set()
-    last_user: dict[str, Step] = {}
-    for step in steps:
-        used = {*step.inputs, *step.captures}
-        captures |= used - defined
-        defined.update(step.outputs)
-        last_user.update(dict.fromkeys((*used, *step.outputs), step))
-    captures |= set(outputs) - defined
+    wiring = [((*step.inputs, *step.captures), step.outputs) for step in steps]
+    captures = graphs.captures(wiring, (*inputs, *initializers), outputs)
+    last_user = {name: step for step in steps for name in (*step.inputs, *step.captures, *step.outputs)}
     if all(step.op != "Gradient" for step in steps):  # which may go back to any value
         for name in last_user.keys() - {"", *outputs}:
             last_user[name].last_uses.append(name)
@@ -169,7 +159,10 @@ def _load_node(node: NodeProto, position: int, context: _Context) -> Step:
 
 
 def _misuse(
-    signature: Signature, inputs: tuple[str, ...], outputs: tuple[str, ...], given: dict[str, AttributeProto]
+    signature: Implementation,
+    inputs: tuple[str, ...],
+    outputs: tuple[str, ...],
+    given: dict[str, AttributeProto],
 ) -> str | None:
     for position, name in signature.required_inputs.items():
         if position >= len(inputs) or not inputs[position]:
@@ -195,14 +188,14 @@ def _load_function(function: FunctionProto, given: dict[str, AttributeProto], co
     body.input.extend(helper.make_empty_tensor_value_info(name) for name in function.input)
     body.output.extend(helper.make_empty_tensor_value_info(name) for name in function.output)
     arguments = {default.name: default for default in function.attribute_proto} | given
-    opsets = context.opsets | _opsets(function.opset_import)
+    opsets = context.opsets | graphs.opsets(function)
     graph = _load_graph(body, replace(context, opsets=opsets, arguments=arguments, depth=context.depth + 1))
     _refuse_captures(graph)
     return graph
 
 
 @cache
-def _signature(domain: str, op: str, opset: int) -> Signature:
+def _signature(domain: str, op: str, opset: int) -> Implementation:
     if domain in registry.KNOWN_OPSETS:
         installed = defs.C.schema_version_map().get(domain, (0, 0))[1]
         if opset > (newest := min(registry.KNOWN_OPSETS[domain], installed)):
@@ -219,14 +212,14 @@ def _signature(domain: str, op: str, opset: int) -> Signature:
 
     parameters = inspect.signature(function).parameters
     attributes = schema.attributes
-    defaults = {}
-    for key, attribute in attributes.items():
-        if attribute.default_value.type:
-            defaults[key] = _attribute_value(attribute.default_value)
-        elif key in parameters and parameters[key].default is inspect.Parameter.empty:
-            defaults[key] = None
+    needed = [
+        key for key in attributes if key in parameters and parameters[key].default is inspect.Parameter.empty
+    ]
+    defaults = dict.fromkeys(needed) | {
+        key: _attribute_value(a) for key, a in graphs.defaults(schema).items()
+    }
     single = OpSchema.FormalParameterOption.Single
-    return Signature(
+    return Implementation(
         schema,
         name,
         schema.since_version,
@@ -240,14 +233,14 @@ def _signature(domain: str, op: str, opset: int) -> Signature:
     )
 
 
-def _formal(parameter: OpSchema.FormalParameter) -> Formal:
+def _formal(parameter: OpSchema.FormalParameter) -> InputRule:
     # A plain value also stands for an optional that holds it.
     outermost = {text.removeprefix("optional(").partition("(")[0] for text in parameter.types}
     kinds = {"sequence" if kind == "seq" else kind for kind in outermost}
     if parameter.option == OpSchema.FormalParameterOption.Optional or "optional(" in "".join(parameter.types):
         kinds.add("nothing")
     variable = parameter.type_str if parameter.is_homogeneous else None
-    return Formal(
+    return InputRule(
         parameter.name, variable, frozenset(schemas.tensor_types(parameter.types)), frozenset(kinds)
     )
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto
 
-from opcheck.engine.graph import Graph, Signature, Step
+from opcheck.engine.graph import Graph, Implementation, Step
 from opcheck.engine.registry import Node, Value
 from opcheck.engine.target import active_target
 from opcheck.engine.tensor import Tensor, constant
+from opcheck.spec.graphs import Wiring, backward_slice
 from opcheck.support.errors import InvalidModelError, NodeError
 
 Scope = ChainMap[str, Value]
@@ -105,7 +106,7 @@ def _kind(value: Value) -> str:
     return "nothing" if value is None else "sequence" if isinstance(value, list) else "map"
 
 
-def _check_types(signature: Signature, inputs: Sequence[Value]) -> None:
+def _check_types(signature: Implementation, inputs: Sequence[Value]) -> None:
     bound: dict[str, Tensor] = {}
     for position, value in enumerate(inputs):
         formal = signature.inputs[min(position, len(signature.inputs) - 1)]
@@ -121,13 +122,12 @@ def _check_types(signature: Signature, inputs: Sequence[Value]) -> None:
 
 
 def _reevaluate(graph: Graph, scope: Scope, feeds: dict[str, Value], output: str) -> Value:
-    needed, steps = {output}, []
-    for step in reversed(graph.steps):
-        if not (needed - feeds.keys()).isdisjoint(filter(None, step.outputs)):
-            needed |= {*step.inputs, *step.captures}
-            if step.op == "Gradient":  # which goes back over the steps that make its `y`
-                needed.add(step.attributes["y"])
-            steps.append(replace(step, outputs=tuple("" if n in feeds else n for n in step.outputs)))
+    def wiring(step: Step) -> Wiring:
+        back = [step.attributes["y"]] if step.op == "Gradient" else []  # it goes back over what makes its `y`
+        return (*step.inputs, *step.captures, *back), (n for n in step.outputs if n and n not in feeds)
+
+    needed = backward_slice(graph.steps, [output], wiring)
+    steps = [replace(step, outputs=tuple("" if n in feeds else n for n in step.outputs)) for step in needed]
     if output not in scope and not steps:
         raise InvalidModelError(f"the graph has no value named '{output}'")
-    return evaluate(replace(graph, steps=steps[::-1], outputs=(output,)), feeds, scope, None)[0]
+    return evaluate(replace(graph, steps=steps, outputs=(output,)), feeds, scope, None)[0]

@@ -5,7 +5,7 @@ from functools import cache
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
-from opcheck.spec import dtypes
+from opcheck.spec import dtype_attributes, dtypes
 
 _FIRST_IR_OF_DTYPE = {
     dtypes.BY_NAME[name].code: version
@@ -65,7 +65,7 @@ def _node_needs(nodes: Iterable[NodeProto]) -> Iterator[int]:
     for node in nodes:
         for attribute in node.attribute:
             if attribute.type == AttributeProto.INT:
-                if attribute.name in ("to", "dtype", "output_dtype", "output_datatype"):
+                if attribute.name in dtype_attributes.OF_OUTPUT:
                     yield _dtype_needs(attribute.i)
             elif attribute.type == AttributeProto.TENSOR:
                 yield _dtype_needs(attribute.t.data_type)

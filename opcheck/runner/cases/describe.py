@@ -8,16 +8,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import (
-    AttributeProto,
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    checker,
-    helper,
-    shape_inference,
-)
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper
 from onnx.defs import OpSchema
 
 from opcheck.records import strict_json
@@ -25,30 +16,20 @@ from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.codec import case_digest
 from opcheck.runner.cases.description import Description
 from opcheck.runner.cases.values import type_name
-from opcheck.spec import dtypes, schemas
+from opcheck.spec import dtype_attributes, dtypes, graphs, schemas
 
 _EXPANDED = re.compile(r"_expanded(_ver\d+)?$")
 _LONGEST_LIST = 16
 _LONGEST_TEXT = 80
-_DTYPE_ATTRIBUTES = (
-    "to",
-    "dtype",
-    "output_dtype",
-    "output_datatype",
-    "output_type",
-    "stash_type",
-    "softmax_precision",
-    "precision",
-)
 
 
 def describe(case: Case) -> Description:
     node = node_under_test(case)
     domain = schemas.canonical_domain(node.domain)
-    opset = _opset(case.model, domain)
+    opset = graphs.opsets(case.model).get(domain, 1)
     schema = schemas.resolve(domain, node.op_type, case.node_opset or opset)
     dtype, all_dtypes = case_dtypes(case)
-    defaults = _defaults(domain, node.op_type, case.node_opset or opset)
+    defaults = _defaults(schema)
     attributes = {attribute.name: _summary(attribute) for attribute in node.attribute}
     return Description(
         name=case.name,
@@ -70,12 +51,8 @@ def describe(case: Case) -> Description:
 def as_expansion(case: Case, plain: Case) -> Case:
     """Marks `case` as the function body of the node that `plain` tests."""
     node = node_under_test(plain)
-    opset = _opset(plain.model, schemas.canonical_domain(node.domain))
+    opset = graphs.opsets(plain.model).get(schemas.canonical_domain(node.domain), 1)
     return replace(case, node=node, expanded=True, node_opset=opset)
-
-
-def _opset(model: ModelProto, domain: str) -> int:
-    return next((o.version for o in model.opset_import if schemas.canonical_domain(o.domain) == domain), 1)
 
 
 def unexpanded_name(name: str) -> str | None:
@@ -103,8 +80,8 @@ def case_dtypes(case: Case) -> tuple[str | None, list[str]]:
     first = next((name for name in (*node.input[:1], *node.output) if name), "")
     types = _declared_types(graph)
     if first not in types:
-        with suppress(shape_inference.InferenceError, checker.ValidationError):
-            types = _declared_types(shape_inference.infer_shapes(case.model).graph)
+        inferred = graphs.inferred_types(case.model).items()
+        types |= {name: text for name, kind in inferred if (text := type_name(kind)) != "?"}
     names = [*node.input, *node.output, *(info.name for info in (*graph.input, *graph.output))]
     words = re.findall(r"\w+", " ".join(types.get(name, "") for name in names))
     return types.get(first), [word for word in dict.fromkeys(words) if word in dtypes.BY_NAME]
@@ -126,16 +103,14 @@ def _optional_present(formals: Sequence[OpSchema.FormalParameter], names: Sequen
 
 
 @cache
-def _defaults(domain: str, op: str, opset: int) -> dict[str, Any]:
-    schema = schemas.resolve(domain, op, opset)
-    defaults = [attribute.default_value for attribute in schema.attributes.values()] if schema else []
-    return {default.name: _summary(default) for default in defaults if default.type}
+def _defaults(schema: OpSchema | None) -> dict[str, Any]:
+    return {name: _summary(default) for name, default in graphs.defaults(schema).items()}
 
 
 def _summary(attribute: AttributeProto) -> Any:
     """An attribute's value as short JSON. Tensors, graphs and long lists are described, not copied."""
     value = helper.get_attribute_value(attribute)
-    if attribute.name in _DTYPE_ATTRIBUTES and isinstance(value, int):
+    if attribute.name in dtype_attributes.ALL and isinstance(value, int):
         with suppress(ValueError):
             return dtypes.from_code(value).name
     if not isinstance(value, list):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, NodeProto, helper
+from onnx import ModelProto, NodeProto, helper
 
-from opcheck.runner.cases.case import Allowance, Case, DataSet, Value
+from opcheck.runner.cases.case import Allowance, Case, DataSet, Value, fed_inputs
 from opcheck.runner.judge import distributions
 from opcheck.runner.judge.compare import Verdict, judge
-from opcheck.spec import schemas
+from opcheck.spec import graphs
 from opcheck.spec.dtypes import Array
 
 RANDOM_NOTE = "random: judged by dtype, shape, support and distribution, not by the expected values"
@@ -42,7 +42,7 @@ def draws_in(case: Case, data_set: DataSet) -> Draws:
     drawn: set[str] = set()
     checks = []
     for node in nodes:
-        downstream = not drawn.isdisjoint(_reads(node))
+        downstream = not drawn.isdisjoint(graphs.reads(node))
         if not downstream and node.op_type in distributions.CHECKS and _may_draw([node], model):
             inputs = _values(model, data_set, node.input)
             if node.op_type == "Dropout" and not distributions.drops(inputs, _attributes(node, model)):
@@ -50,7 +50,7 @@ def draws_in(case: Case, data_set: DataSet) -> Draws:
             if node.output[0] in names:
                 checks.append((node, inputs))
         if downstream or _may_draw([node], model):
-            drawn.update(filter(None, node.output))
+            drawn.update(graphs.writes(node))
     return Draws(frozenset(drawn), tuple(checks))
 
 
@@ -93,27 +93,15 @@ def _may_draw(nodes: Iterable[NodeProto], model: ModelProto) -> bool:
             any(node.input[2:]) or _attributes(node, model).get("is_test") == 0
         ):
             return True
-        bodies = [a.g.node for a in node.attribute if a.type == AttributeProto.GRAPH]
+        bodies = [graph.node for graph in graphs.subgraphs(node)]
         bodies += [f.node for f in model.functions if (f.domain, f.name) == (node.domain, node.op_type)]
         if any(_may_draw(body, model) for body in bodies):
             return True
     return False
 
 
-def _reads(node: NodeProto) -> set[str]:
-    names = set(node.input)
-    for graph in (a.g for a in node.attribute if a.type == AttributeProto.GRAPH):
-        names.update(*map(_reads, graph.node), (info.name for info in graph.output))
-    return names
-
-
 def _attributes(node: NodeProto, model: ModelProto) -> dict[str, Any]:
-    opset = next((o.version for o in model.opset_import if not schemas.canonical_domain(o.domain)), 1)
-    schema = schemas.resolve("", node.op_type, opset)
-    defaults = [a.default_value for a in schema.attributes.values() if a.default_value.type] if schema else []
-    return {
-        a.name: helper.get_attribute_value(a) for a in (*defaults, *node.attribute) if not a.ref_attr_name
-    }
+    return graphs.attributes(node, graphs.schema_of(node, graphs.opsets(model)))
 
 
 def _values(model: ModelProto, data_set: DataSet, names: Iterable[str]) -> list[Array | None]:
@@ -122,16 +110,9 @@ def _values(model: ModelProto, data_set: DataSet, names: Iterable[str]) -> list[
     from opcheck.engine.targets.numpy import NumpyTarget
 
     wanted = list(dict.fromkeys(filter(None, names)))
-    probe = ModelProto()
-    probe.CopyFrom(model)
-    del probe.graph.output[:], probe.graph.node[:]
-    probe.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in wanted)
-    needed, kept = set(wanted), []
-    for node in reversed(model.graph.node):
-        if not needed.isdisjoint(node.output):
-            needed |= _reads(node) - {""}
-            kept.append(node)
-    probe.graph.node.extend(reversed(kept))
+    graph, outputs = model.graph, map(helper.make_empty_tensor_value_info, wanted)
+    nodes = graphs.backward_slice(graph.node, wanted)
+    probe = graphs.cut(model, nodes, fed_inputs(graph), outputs, graphs.weights(graph))
     found: dict[str, Value] = dict(
         zip(wanted, Session(probe, NumpyTarget()).run(data_set.inputs), strict=True)
     )

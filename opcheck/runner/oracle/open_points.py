@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opcheck.engine.eager import evaluate
-from opcheck.engine.graph import Signature, Step
+from opcheck.engine.graph import Implementation, Step
 from opcheck.engine.target import Params
 from opcheck.runner.oracle.bounded import Bounded
 from opcheck.spec import dtypes
@@ -73,7 +73,7 @@ def defaults_as_written(step: Step, outputs: Sequence[dtypes.DType]) -> Iterator
 
     The difference is less than a step's rounding in float32, unless the default is taken from 1.
     """
-    assert isinstance(step.callee, Signature)
+    assert isinstance(step.callee, Implementation)
     for name, default in step.callee.defaults.items():
         if not isinstance(default, float) or step.attributes[name] is not default:  # the node gives its own
             continue

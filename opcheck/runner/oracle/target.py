@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opcheck.engine.eager import evaluate
-from opcheck.engine.graph import Signature, Step
+from opcheck.engine.graph import Implementation, Step
 from opcheck.engine.interpreter import tensors_in
 from opcheck.engine.registry import Node, Value
 from opcheck.engine.target import COMPARISONS, VIEWS, Params, Program, Shape
@@ -96,7 +96,7 @@ class OracleTarget(NumpyTarget):
     def widen_for_family(self, step: Step, inputs: list[Value], outputs: list[Value]) -> None:
         """An observer that adds what the operator's other honest formulas lose."""
         family = family_of(step.op, step.attributes)
-        if not isinstance(step.callee, Signature):
+        if not isinstance(step.callee, Implementation):
             return
         self._widen_for_defaults(step, step.callee, inputs, outputs)
         if step.op in ("Conv", "ConvTranspose"):
@@ -127,7 +127,7 @@ class OracleTarget(NumpyTarget):
                 y.data = replace(y.data, error=np.where(computed, np.hypot(error, extra), error))
 
     def _widen_for_defaults(
-        self, step: Step, callee: Signature, inputs: list[Value], outputs: list[Value]
+        self, step: Step, callee: Implementation, inputs: list[Value], outputs: list[Value]
     ) -> None:
         results = list(tensors_in(outputs))
         for attributes in open_points.defaults_as_written(step, [y.dtype for y in results]):

@@ -15,7 +15,7 @@ from opcheck.runner.cases.case import Case, DataSet
 from opcheck.runner.cases.description import Description
 from opcheck.runner.execution.executor import observe
 from opcheck.runner.execution.observation import in_variant
-from opcheck.runner.suites.model.graph import Graph, label
+from opcheck.runner.suites.model.graph import OrderedGraph, label
 from opcheck.runner.suites.model.noise import Copies
 from opcheck.runner.suites.model.request import Request
 from opcheck.runner.suites.model.suite import GRAPH_OP, load, store
@@ -35,7 +35,7 @@ class Search:
     """Keeps every tensor of one case, with its allowance, in `folder`."""
 
     def __init__(self, case: Case, request: Request, folder: Path) -> None:
-        self._graph = graph = Graph(case.model)
+        self._graph = graph = OrderedGraph(case.model)
         self._has_functions = bool(case.model.functions)
         self._files: dict[str, Path] = {}
         self._shapeless: set[str] = set()

@@ -23,10 +23,8 @@ from onnx import (
 )
 from onnx.defs import OpSchema
 
-from opcheck.spec import schemas
+from opcheck.spec import dtype_attributes, graphs
 from opcheck.spec.dtypes import FLOAT32, Array, DType
-
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 
 class RetypeError(Exception):
@@ -102,14 +100,13 @@ class _Walk:
     def __init__(self, model: ModelProto, dtype: DType) -> None:
         self.dtype = dtype
         self.groups: list[_Group] = []
-        self.opsets = {schemas.canonical_domain(entry.domain): entry.version for entry in model.opset_import}
+        self.opsets = graphs.opsets(model)
         self.functions: dict[tuple[str, str, str], _Scope] = {
             (f.domain, f.name, f.overload): ChainMap() for f in model.functions
         }
         self.signatures = {(f.domain, f.name, f.overload): (f.input, f.output) for f in model.functions}
         for function in model.functions:
-            for entry in function.opset_import:
-                self.opsets.setdefault(schemas.canonical_domain(entry.domain), entry.version)
+            self.opsets = graphs.opsets(function) | self.opsets
             scope = self.functions[function.domain, function.name, function.overload]
             for default in function.attribute_proto:
                 self.attribute(default, self.group(scope, f"@{default.name}"))
@@ -146,12 +143,11 @@ class _Walk:
             for attribute in node.attribute:
                 self.argument(attribute, self.group(body, f"@{attribute.name}"), scope)
             return
-        domain = schemas.canonical_domain(node.domain)
-        schema = schemas.resolve(domain, node.op_type, self.opsets.get(domain, 1))
+        schema = graphs.schema_of(node, self.opsets)
         if schema is None:
             raise RetypeError(f"{node.op_type} has no schema that says which types it takes")
         unbound = self.constrain(schema, node, inputs, outputs)
-        bodies = [a.g for a in node.attribute if a.type == AttributeProto.GRAPH]
+        bodies = list(graphs.subgraphs(node))
         for body_graph in bodies:
             self.tie_body(node, inputs, outputs, *self.graph(body_graph, scope.new_child()))
         for attribute in node.attribute:
@@ -213,7 +209,9 @@ class _Walk:
     ) -> None:
         """For outputs whose type an attribute gives. Left out, it means float32 or the type of an input."""
         given = {attribute.name: attribute for attribute in node.attribute}
-        name = next((name for name in (*_TYPE_ATTRIBUTES, "value", "type") if name in schema.attributes), "")
+        name = next(
+            (name for name in (*dtype_attributes.OF_OUTPUT, "value", "type") if name in schema.attributes), ""
+        )
         edits = unbound[0].root().edits
         if not name and not schema.domain.endswith(".ml") and "stash_type" not in schema.attributes:
             _tie(*unbound, *inputs[:1])
@@ -234,7 +232,7 @@ class _Walk:
         """An attribute of a node, which may pass on one of the enclosing function's."""
         if not attribute.ref_attr_name:
             self.attribute(attribute, group)
-        elif attribute.name in _TYPE_ATTRIBUTES or attribute.type == AttributeProto.TENSOR:
+        elif attribute.name in dtype_attributes.OF_OUTPUT or attribute.type == AttributeProto.TENSOR:
             _tie(group, self.group(scope, f"@{attribute.ref_attr_name}"))
         elif attribute.name in ("value_float", "value_floats"):
             _pin(group, "a function's float attribute is float32")
@@ -252,7 +250,7 @@ class _Walk:
             edits.append(
                 partial(attribute.CopyFrom, helper.make_attribute("value", numpy_helper.from_array(values)))
             )
-        elif attribute.name in _TYPE_ATTRIBUTES and attribute.i == FLOAT32.code:
+        elif attribute.name in dtype_attributes.OF_OUTPUT and attribute.i == FLOAT32.code:
             edits.append(partial(setattr, attribute, "i", self.dtype.code))
         elif attribute.name == "to" and attribute.s.upper() == b"FLOAT":  # as Cast-1 spells it
             edits.append(partial(setattr, attribute, "s", self.dtype.onnx_name.upper().encode()))

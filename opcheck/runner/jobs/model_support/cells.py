@@ -10,8 +10,9 @@ from onnx import TypeProto
 from opcheck.records import Result
 from opcheck.runner.cases.values import type_name
 from opcheck.runner.suites.model.files import read_model
-from opcheck.runner.suites.model.graph import Graph, inferred_types, nested_nodes
+from opcheck.runner.suites.model.graph import OrderedGraph
 from opcheck.spec import dtypes, schemas
+from opcheck.spec.graphs import inferred_types, nested_nodes
 from opcheck.support.errors import InvalidModelError, UsageError
 
 Key = tuple[str, str, int | None, str]  # operator, domain, version and first dtype
@@ -37,7 +38,7 @@ class Cell:
 def needed_cells(path: Path) -> Counter[Cell]:
     """How many nodes need each cell, in subgraphs and local functions too."""
     try:
-        graph = Graph(read_model(path, external_data=False)[0])
+        graph = OrderedGraph(read_model(path, external_data=False)[0])
     except InvalidModelError as error:
         raise UsageError(f"{path} is not a valid model: {error}.") from error
     types = inferred_types(graph.model)

@@ -12,7 +12,7 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper, parser
 
 from opcheck.runner.cases.case import Case, DataSet
 from opcheck.runner.suites.matrix.models import describe_inputs
-from opcheck.spec import dtypes
+from opcheck.spec import dtypes, graphs
 from opcheck.spec.ir_version import stamp
 
 _OPSET = 21
@@ -20,7 +20,7 @@ _OPSET = 21
 
 def decompositions(case: Case) -> Iterator[Case]:
     node = case.model.graph.node[-1]
-    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    attributes = graphs.attributes(node)
     if rewrite := _REWRITES.get(
         node.op_type, _separate_transform if "post_transform" in attributes else None
     ):

@@ -29,7 +29,7 @@ from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-from onnx import NodeProto, TypeProto, helper
+from onnx import NodeProto, TypeProto
 from onnx.defs import OpSchema
 
 from opcheck.runner.cases.case import Value
@@ -45,7 +45,7 @@ from opcheck.runner.suites.matrix.choices import (
     label_of,
 )
 from opcheck.runner.suites.matrix.samples import Shape
-from opcheck.spec import dtypes, schemas
+from opcheck.spec import dtypes, graphs, schemas
 from opcheck.spec.dtypes import Array, DType
 
 T = TypeVar("T")
@@ -92,9 +92,7 @@ def _signature(domain: str, op: str, version: int) -> Signature:
 
     schema = next(s for s in schemas.versions(domain, op) if s.since_version == version)
     attributes = schema.attributes
-    defaults = {
-        n: helper.get_attribute_value(a.default_value) for n, a in attributes.items() if a.default_value.type
-    }
+    defaults = graphs.attributes(NodeProto(), schema)
     return Signature(
         formals(schema.inputs),
         formals(schema.outputs),

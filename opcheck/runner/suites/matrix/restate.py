@@ -14,6 +14,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper, versi
 from opcheck.runner.cases.case import Case
 from opcheck.runner.suites.matrix.decompose import decompositions
 from opcheck.runner.suites.matrix.models import describe_inputs
+from opcheck.spec import graphs
 from opcheck.spec.ir_version import stamp
 
 _CONVERTER_TARGETS = (7, 13, 21)
@@ -24,7 +25,7 @@ Rewrite = Callable[[dict[str, Any], list[Any]], tuple[dict[str, Any], list[Any]]
 
 def restatements(case: Case) -> Iterator[Case]:
     yield from decompositions(case)
-    opset = next((entry.version for entry in case.model.opset_import if not entry.domain), None)
+    opset = graphs.opsets(case.model).get("")
     if opset is None:
         return
     node = case.model.graph.node[-1]
@@ -44,7 +45,7 @@ def restatements(case: Case) -> Iterator[Case]:
 
 def _rewritten(case: Case, opset: int, rewrite: Rewrite) -> Case:
     [data_set], [old] = case.data_sets, case.model.graph.node
-    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in old.attribute}
+    attributes = graphs.attributes(old)
     attributes, inputs = rewrite(attributes, list(data_set.inputs))
     model = ModelProto()
     model.CopyFrom(case.model)

@@ -11,11 +11,12 @@ from onnx import ModelProto, NodeProto, TensorProto
 from opcheck.records import STAND_IN_NOTE
 from opcheck.runner.cases.case import Case, DataSet, Value
 from opcheck.runner.judge.sharpness import undecided
-from opcheck.runner.suites.model.graph import SMALL, Graph, label
+from opcheck.runner.suites.model.graph import OrderedGraph, label
 from opcheck.runner.suites.model.noise import Copies, looseness
 from opcheck.runner.suites.model.request import Request
 from opcheck.runner.suites.model.stand_in import ONLY_COMPARED
 from opcheck.runner.suites.model.walk import Visit, walk
+from opcheck.spec.graphs import SMALL
 
 WHOLE = "whole_model"
 MOST_STAGE_WEIGHTS = 1 << 30  # bytes; half of what one protobuf message holds
@@ -29,7 +30,7 @@ class Piece:
     note: str  # which nodes these are, and how closely they are held
 
 
-def node_case(graph: Graph, visit: Visit) -> Case:
+def node_case(graph: OrderedGraph, visit: Visit) -> Case:
     """Weights and constants are initializers, as in the model, since runtimes pick kernels by that."""
     node, outputs = visit.node, list(visit.outputs.values())
     fed = {name: value for name, value in visit.inputs.items() if not graph.is_literal(name)}
@@ -67,7 +68,7 @@ class _Stages:
     A stage keeps neighbouring nodes together, so a runtime fuses them as it would in the whole model.
     """
 
-    def __init__(self, graph: Graph, whole: Copies, seed: int, inputs: dict[str, Value]) -> None:
+    def __init__(self, graph: OrderedGraph, whole: Copies, seed: int, inputs: dict[str, Value]) -> None:
         self._graph, self._whole = graph, whole
         self._copies = Copies(seed)
         self._start = self._count = self._weights = 0
@@ -127,7 +128,9 @@ class _Stages:
         self._copies.keep(names)
 
 
-def pieces(graph: Graph, inputs: Sequence[Value], request: Request, twins: dict[str, int]) -> Iterator[Piece]:
+def pieces(
+    graph: OrderedGraph, inputs: Sequence[Value], request: Request, twins: dict[str, int]
+) -> Iterator[Piece]:
     """The whole model comes last, with only outputs in its graph. `twins` counts each case's nodes."""
     whole = Copies(request.seed)
     alive = {info.name: value for info, value in zip(graph.inputs, inputs, strict=True)}
@@ -169,7 +172,7 @@ def pieces(graph: Graph, inputs: Sequence[Value], request: Request, twins: dict[
         yield Piece(piece.case, "; ".join(filter(None, (*left_out, piece.note))))
 
 
-def _kind(graph: Graph, visit: Visit) -> bytes:
+def _kind(graph: OrderedGraph, visit: Visit) -> bytes:
     """Equal for nodes that differ only in names and in the values of their data."""
     node = NodeProto(op_type=visit.node.op_type, domain=visit.node.domain, overload=visit.node.overload)
     for attribute in sorted(visit.node.attribute, key=lambda attribute: attribute.name):

@@ -10,9 +10,10 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, TypeProto, ValueInfoProto, helper
 
 from opcheck.runner.cases.case import Value
-from opcheck.runner.suites.model.graph import Graph, inferred_types, nested_nodes
+from opcheck.runner.suites.model.graph import OrderedGraph
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array, DType
+from opcheck.spec.graphs import inferred_types, nested_nodes
 from opcheck.support.errors import UsageError, did_you_mean
 
 Shape = tuple[int, ...]
@@ -30,7 +31,7 @@ _POSITIVE_INPUTS = {"Log": 0, "Sqrt": 0, "Reciprocal": 0, "Pow": 0, "Div": 1, "M
 _VOCABULARIES = re.compile(r"(keys|cats|pool)_(strings|int64s)|(string|int64)_vocabulary|stopwords")
 
 
-def draw_inputs(graph: Graph, shape_options: Sequence[str], seed: int) -> list[Value]:
+def draw_inputs(graph: OrderedGraph, shape_options: Sequence[str], seed: int) -> list[Value]:
     shapes = _shapes(graph.inputs, shape_options)
     drawer = _Drawer(graph, shapes, np.random.default_rng(seed))
     return [drawer.value(info.name, info.type, shapes[info.name]) for info in graph.inputs]
@@ -90,7 +91,7 @@ def _shapes(infos: list[ValueInfoProto], options: Sequence[str]) -> dict[str, Sh
 
 
 class _Drawer:
-    def __init__(self, graph: Graph, shapes: dict[str, Shape], rng: np.random.Generator) -> None:
+    def __init__(self, graph: OrderedGraph, shapes: dict[str, Shape], rng: np.random.Generator) -> None:
         self._graph, self._shapes, self._rng = graph, shapes, rng
         self._readers: dict[str, list[Use]] = defaultdict(list)
         for node in nested_nodes(graph.nodes):

@@ -1,61 +1,20 @@
 """A model's nodes in the order that keeps fewest values alive, and smaller models cut out of them."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from math import prod
 
 import numpy as np
-from onnx import (
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    SparseTensorProto,
-    TensorProto,
-    TypeProto,
-    checker,
-    helper,
-    inliner,
-    numpy_helper,
-    shape_inference,
-)
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, checker, helper, inliner, numpy_helper
 
 from opcheck.engine.graph import densify, to_array
 from opcheck.runner.cases.case import Value, fed_inputs
 from opcheck.runner.judge.distributions import CHECKS as RANDOM_OPERATORS
-from opcheck.spec import dtypes, schemas
+from opcheck.spec import dtypes, graphs
 from opcheck.spec.dtypes import Array
+from opcheck.spec.graphs import nested_nodes, reads, writes
 from opcheck.spec.ir_version import stamp
 from opcheck.support.errors import InvalidModelError
-
-SMALL = 64  # elements; a tensor up to this size may be a shape, a list of axes or another setting
-
-
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
-
-
-def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    for node in nodes:
-        yield node
-        for graph in subgraphs(node):
-            yield from nested_nodes(graph.node)
-
-
-def reads(node: NodeProto) -> list[str]:
-    """The node's inputs, and what its subgraphs capture, each once."""
-    names = list(node.input)
-    for graph in subgraphs(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
-        own.update(sparse.values.name for sparse in graph.sparse_initializer)
-        own.update(name for inner in graph.node for name in inner.output)
-        used = [*(name for inner in graph.node for name in reads(inner)), *(o.name for o in graph.output)]
-        names += [name for name in used if name not in own]
-    return list(dict.fromkeys(filter(None, names)))
-
-
-def writes(node: NodeProto) -> list[str]:
-    return list(filter(None, node.output))
 
 
 def label(node: NodeProto) -> str:
@@ -76,53 +35,21 @@ def type_of(value: Value) -> TypeProto:
     return TypeProto()
 
 
-def inferred_types(
-    model: ModelProto, shapes: Mapping[str, Sequence[int]] | None = None
-) -> dict[str, TypeProto]:
-    """What the model declares and what ONNX can infer, in subgraphs too. Weights are left out of the copy."""
-    outline = ModelProto(
-        ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions
-    )
-    graph, own = model.graph, outline.graph
-    for field in ("node", "input", "output", "value_info", "sparse_initializer"):
-        getattr(own, field).extend(getattr(graph, field))
-    for info in own.input:
-        if shapes and info.name in shapes and info.type.HasField("tensor_type"):
-            info.type.CopyFrom(
-                helper.make_tensor_type_proto(info.type.tensor_type.elem_type, shapes[info.name])
-            )
-    own.initializer.extend(
-        tensor
-        if prod(tensor.dims) <= SMALL
-        else TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
-        for tensor in graph.initializer
-    )
-    with suppress(shape_inference.InferenceError, checker.ValidationError):
-        outline = shape_inference.infer_shapes(outline, data_prop=True)
-    types: dict[str, TypeProto] = {}
-    for part in [outline.graph, *(g for node in nested_nodes(outline.graph.node) for g in subgraphs(node))]:
-        types |= {v.name: v.type for v in (*part.value_info, *part.output, *part.input) if v.type.ByteSize()}
-        types |= {t.name: helper.make_tensor_type_proto(t.data_type, t.dims) for t in part.initializer}
-    return types
-
-
-class Graph:
+class OrderedGraph:
     """Local functions are inlined, so that a fault inside one is pinned to its node."""
 
     def __init__(self, model: ModelProto) -> None:
         if model.functions:
-            with suppress(
-                RuntimeError, checker.ValidationError
-            ):  # a call that stays is a node like any other
+            # A call that stays is a node like any other.
+            with suppress(RuntimeError, checker.ValidationError):
                 model = inliner.inline_local_functions(model)
         graph = model.graph
         self.model = model
-        self.opsets = {schemas.canonical_domain(entry.domain): entry.version for entry in model.opset_import}
+        self.opsets = graphs.opsets(model)
         self.inputs = fed_inputs(graph)
         self.outputs = [info.name for info in graph.output]
         self.types = {info.name: info.type for info in self.inputs}  # a walk adds each node's outputs
-        self.weights: dict[str, TensorProto | SparseTensorProto] = {t.name: t for t in graph.initializer}
-        self.weights |= {sparse.values.name: sparse for sparse in graph.sparse_initializer}
+        self.weights = graphs.weights(graph)
         self.fixed = set(self.weights)  # the values that no input and no draw can change
         self.nodes = self._ordered(graph.node)
         self.reads = [reads(node) for node in self.nodes]
@@ -132,11 +59,6 @@ class Graph:
 
     def _ordered(self, nodes: Sequence[NodeProto]) -> list[NodeProto]:
         """Leaves out what no output needs, and holds back what computes a weight until its first use."""
-        needed, kept = set(self.outputs), []
-        for node in reversed(nodes):
-            if not needed.isdisjoint(writes(node)):
-                needed.update(reads(node))
-                kept.append(node)
         defined = {*self.weights, *self.types}
         waiting: dict[str, NodeProto] = {}
         order: list[NodeProto] = []
@@ -154,7 +76,7 @@ class Graph:
                     for name in writes(node):
                         del waiting[name]
 
-        for node in reversed(kept):
+        for node in graphs.backward_slice(nodes, self.outputs):
             for name in sorted(set(reads(node)) - defined):
                 raise InvalidModelError(f"{label(node)}: nothing before it defines its input '{name}'")
             defined.update(writes(node))
@@ -170,9 +92,7 @@ class Graph:
         return order
 
     def _is_predictable(self, node: NodeProto) -> bool:
-        domain = schemas.canonical_domain(node.domain)
-        known = schemas.resolve(domain, node.op_type, self.opsets.get(domain, 1)) is not None
-        return known and node.op_type not in RANDOM_OPERATORS
+        return graphs.schema_of(node, self.opsets) is not None and node.op_type not in RANDOM_OPERATORS
 
     def weight(self, name: str) -> Array:
         tensor = self.weights[name]
@@ -221,25 +141,15 @@ class Graph:
         literals: Mapping[str, Value] | None = None,
     ) -> ModelProto:
         """A model of these nodes. What they read and are not fed is a weight, or is among `literals`."""
-        functions = self.model.functions
-        inside = list(nested_nodes([*nodes, *(node for function in functions for node in function.node)]))
-        domains = {"", *(schemas.canonical_domain(node.domain) for node in inside)}
-        imports = [o for o in self.model.opset_import if schemas.canonical_domain(o.domain) in domains]
-        model = ModelProto(ir_version=self.model.ir_version, opset_import=imports, functions=functions)
-        graph = model.graph
-        graph.name = "cut"
-        graph.node.extend(nodes)
-        graph.input.extend(helper.make_value_info(name, self.types[name]) for name in fed)
-        graph.output.extend(
-            helper.make_value_info(name, self.types.get(name, TypeProto())) for name in outputs
+        given: dict[str, graphs.Weight] = {
+            name: numpy_helper.from_array(np.asarray(value), name)
+            for name, value in (literals or {}).items()
+            if name not in self.weights and name not in fed
+        }
+        inputs, results = (
+            [helper.make_value_info(name, self.types.get(name, TypeProto())) for name in names]
+            for names in (fed, outputs)
         )
-        for name in dict.fromkeys(name for node in nodes for name in reads(node) if name not in fed):
-            weight = self.weights.get(name)
-            if isinstance(weight, TensorProto):
-                graph.initializer.add().CopyFrom(weight)
-            elif weight is not None:
-                graph.sparse_initializer.append(weight)
-            elif literals and name in literals:
-                graph.initializer.append(numpy_helper.from_array(np.asarray(literals[name]), name))
+        model = graphs.cut(self.model, nodes, inputs, results, ChainMap(self.weights, given))
         stamp(model)
         return model

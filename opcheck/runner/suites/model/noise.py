@@ -15,11 +15,11 @@ from opcheck.engine.session import Session
 from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.runner.cases.case import Allowance, Value
 from opcheck.runner.oracle.bounded import distance
-from opcheck.runner.suites.model.graph import SMALL
 from opcheck.runner.suites.model.stand_in import UNSCORED
 from opcheck.runner.suites.model.walk import Visit
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array
+from opcheck.spec.graphs import SMALL
 from opcheck.support.errors import InvalidModelError
 
 PAIRS = 3

@@ -12,7 +12,7 @@ from opcheck.runner.cases.description import Description
 from opcheck.runner.cases.values import from_python
 from opcheck.runner.execution.executor import observe
 from opcheck.runner.judge.compare import compare
-from opcheck.runner.suites.model.graph import Graph
+from opcheck.runner.suites.model.graph import OrderedGraph
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array
 from opcheck.support.errors import InvalidModelError
@@ -38,7 +38,7 @@ class StandIn:
     model: ModelProto
 
     @classmethod
-    def of(cls, backend: str, graph: Graph, node: NodeProto, inputs: dict[str, Value]) -> "StandIn":
+    def of(cls, backend: str, graph: OrderedGraph, node: NodeProto, inputs: dict[str, Value]) -> "StandIn":
         fed = [name for name in inputs if not graph.is_literal(name)]
         infos = (*graph.model.graph.value_info, *graph.model.graph.output)
         declared = {info.name: info.type for info in infos}

@@ -23,7 +23,7 @@ from opcheck.runner.execution.witnesses import Witnesses
 from opcheck.runner.suites.model.cases import WHOLE, pieces
 from opcheck.runner.suites.model.draw import draw_inputs
 from opcheck.runner.suites.model.files import read_inputs, read_model
-from opcheck.runner.suites.model.graph import Graph
+from opcheck.runner.suites.model.graph import OrderedGraph
 from opcheck.runner.suites.model.request import Request
 from opcheck.runner.suites.protocol import index_digest
 from opcheck.runs import digests
@@ -110,7 +110,7 @@ def blaming(request: Request) -> Iterator[None]:
         ) from error
 
 
-def inputs_for(graph: Graph, request: Request) -> list[Value]:
+def inputs_for(graph: OrderedGraph, request: Request) -> list[Value]:
     if request.inputs and (request.shapes or request.seed):
         raise UsageError("--shape and --seed are for random inputs. Leave them out, or leave out --inputs.")
     if request.inputs:
@@ -128,7 +128,7 @@ def _open(request: Request, on_miss: Callable[[], None], witnesses: Witnesses) -
     installed = str(witnesses)  # first, so that their processes do not inherit the model
     model, model_digest = read_model(request.model)
     with blaming(request):
-        graph = Graph(model)
+        graph = OrderedGraph(model)
         del model
         inputs = inputs_for(graph, request)
         content = _hash(model_digest, case_digest(Case("", ModelProto(), [DataSet(inputs, [])])))
@@ -165,7 +165,7 @@ def _cached(empty: ModelSuite) -> ModelSuite | None:
 
 
 def _build(
-    empty: ModelSuite, graph: Graph, inputs: list[Value], request: Request, content: str
+    empty: ModelSuite, graph: OrderedGraph, inputs: list[Value], request: Request, content: str
 ) -> ModelSuite:
     index, notes = [], {}
     twins: dict[str, int] = {}
@@ -184,7 +184,7 @@ def _build(
     return replace(empty, digest=index_digest(index), index=index, notes=notes)
 
 
-def _describe(case: Case, graph: Graph) -> Description:
+def _describe(case: Case, graph: OrderedGraph) -> Description:
     if not case.name.startswith("node"):
         return Description(case.name, GRAPH_OP, standing="self-only")
     [node] = case.model.graph.node

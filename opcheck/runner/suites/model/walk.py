@@ -10,7 +10,7 @@ from onnx import ModelProto, NodeProto, TypeProto
 from opcheck.runner.cases.case import Allowance, Case, DataSet, Value
 from opcheck.runner.judge.randomness import judge_random
 from opcheck.runner.oracle import UndecidedError, expect
-from opcheck.runner.suites.model.graph import Graph, inferred_types, label, type_of
+from opcheck.runner.suites.model.graph import OrderedGraph, label, type_of
 from opcheck.runner.suites.model.stand_in import (
     UNSCORED,
     NoAnswerError,
@@ -18,6 +18,7 @@ from opcheck.runner.suites.model.stand_in import (
     allowance_of,
     makes_only_nan,
 )
+from opcheck.spec.graphs import inferred_types
 from opcheck.support.errors import InvalidModelError, UnsupportedError, UsageError
 
 _BLOCK = 1 << 20  # elements of a weight matrix that the oracle widens at once
@@ -38,7 +39,9 @@ class Visit:
     stand_in: StandIn | None = None  # the one that computed the outputs, if a backend is held to them
 
 
-def walk(graph: Graph, inputs: Sequence[Value], stand_in: str) -> Iterator[tuple[Visit, dict[str, Value]]]:
+def walk(
+    graph: OrderedGraph, inputs: Sequence[Value], stand_in: str
+) -> Iterator[tuple[Visit, dict[str, Value]]]:
     """Each node in turn, with the values that are alive before it. Raises `InvalidModelError`."""
     alive = {info.name: value for info, value in zip(graph.inputs, inputs, strict=True)}
     graph.types |= {name: type_of(alive[name]) for name in alive if graph.types[name].HasField("tensor_type")}
@@ -52,7 +55,7 @@ def walk(graph: Graph, inputs: Sequence[Value], stand_in: str) -> Iterator[tuple
         del visit  # or a weight would stay in memory beside the next
 
 
-def _visit(graph: Graph, place: int, alive: dict[str, Value], stand_in: str) -> Visit:
+def _visit(graph: OrderedGraph, place: int, alive: dict[str, Value], stand_in: str) -> Visit:
     node = graph.nodes[place]
     inputs = {name: alive[name] if name in alive else graph.weight(name) for name in graph.reads[place]}
     graph.types |= {name: type_of(value) for name, value in inputs.items() if name in graph.weights}

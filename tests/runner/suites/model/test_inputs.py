@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from opcheck import backend
 from opcheck.runner.suites.model.draw import draw_inputs
 from opcheck.runner.suites.model.files import read_inputs, read_model
-from opcheck.runner.suites.model.graph import Graph
+from opcheck.runner.suites.model.graph import OrderedGraph
 from opcheck.runner.suites.model.request import Request, parse_request
 from opcheck.support.errors import UsageError
 from tests.runner.suites.model.support import model_of, network, save
@@ -26,7 +26,7 @@ PAIR = model_of("g (float[2] a, int32[n] b) => (float[2] y) { y = Identity(a) }"
 
 
 def draw(model, *shapes, seed=0):
-    return draw_inputs(Graph(model), shapes, seed)
+    return draw_inputs(OrderedGraph(model), shapes, seed)
 
 
 def test_indices_cover_their_table_and_masks_end_in_padding():
