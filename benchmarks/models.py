@@ -23,7 +23,7 @@ import numpy as np
 import onnx
 import psutil
 
-from opcheck.analysis.scores import PROBLEMS, tally
+from opcheck.analysis.scores import tally
 from opcheck.engine.interpreter import tensors_in
 from opcheck.engine.session import Session
 from opcheck.engine.targets.numpy import NumpyTarget
@@ -35,6 +35,7 @@ from opcheck.runner.suites.model.files import read_model
 from opcheck.runner.suites.model.graph import OrderedGraph
 from opcheck.runner.suites.model.request import Request
 from opcheck.runner.suites.model.suite import inputs_for, open_model
+from opcheck.statuses import PROBLEMS
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 MINILM_FILES = ("model.onnx", "model_quantized.onnx")

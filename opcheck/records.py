@@ -14,17 +14,17 @@ from typing import Any, Literal, Self, TextIO
 import msgspec
 from msgspec.structs import force_setattr
 
+from opcheck.statuses import COUNTED, ShownStatus
+from opcheck.statuses import Status as Status
 from opcheck.support.errors import UsageError
 from opcheck.support.files import make_folder, open_stream, write_lines
 
 FORMAT = 1
 
-Status = Literal["pass", "fail", "unsupported", "error", "crash", "timeout", "skipped", "disputed"]
 Phase = Literal["load", "prepare", "run", "compare"]  # `load` blames the case, not the backend
 Variant = Literal["base", "half", "bfloat16", "double", "constant"]
 Standing = Literal["official", "corroborated", "self-only"]
 
-BLAMELESS: tuple[Status, ...] = ("pass", "skipped", "disputed")  # a disputed case is no pass, and no fault
 STAND_IN_NOTE = "expected values on the word of the stand-in"  # in a `note`, before the stand-in's name
 VARIANT_FLAGS: dict[Variant, str] = {
     "half": "--float_as_half",
@@ -110,11 +110,15 @@ NOTHING_JUDGED = "no case was judged"
 
 def is_unloaded(result: Result) -> bool:
     """The backend never saw the case, which is bad or which opcheck failed to make. That is no verdict."""
-    return result.phase == "load" and result.status != "skipped"
+    return shown_status(result) == "unloaded"
+
+
+def shown_status(result: Result) -> ShownStatus:
+    return "unloaded" if result.phase == "load" and result.status in COUNTED else result.status
 
 
 def is_verdict(result: Result) -> bool:
-    return result.status != "skipped" and result.phase != "load"
+    return result.status in COUNTED and result.phase != "load"
 
 
 def judged_nothing(run: Run) -> bool:

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from opcheck.cli import gate, options
+from opcheck.statuses import ANSWERED, FAULTS, MEANINGS
 from opcheck.support.errors import UsageError
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def command(
     full: Annotated[bool, Option("--full", help="Shorten neither the model nor the tensors.")] = False,
 ) -> None:
     """Run one case, and print its model, its inputs, and expected against actual."""
-    from opcheck.records import BLAMELESS, is_verdict
+    from opcheck.records import is_verdict
     from opcheck.runner.execution.executor import observe
 
     backends = options.backends_of(backend)
@@ -64,7 +65,7 @@ def command(
     if not any(is_verdict(seen.result) for seen in observations):
         gate.say_nothing_was_judged()
         raise typer.Exit(1)
-    raise typer.Exit(0 if all(seen.result.status in BLAMELESS for seen in observations) else 1)
+    raise typer.Exit(1 if any(seen.result.status in FAULTS for seen in observations) else 0)
 
 
 def _load(name: str, suite: str, seed: int | None, variant: "Variant") -> tuple["Case", "Description"]:
@@ -128,13 +129,12 @@ def _print_case(case: "Case", observations: list["Observation"], full: bool) -> 
 
 
 def _print_observation(case: "Case", observation: "Observation", full: bool, kernels: bool) -> None:
-    from opcheck.report.text.terminal import STYLES
     from opcheck.runner.jobs.explain import output_lines
     from opcheck.runner.judge.randomness import RANDOM_NOTE
     from opcheck.support.text import plain_lines
 
     result = observation.result
-    answered = observation.outputs and result.status in ("pass", "fail", "skipped", "disputed")
+    answered = observation.outputs and result.status in ANSWERED
     actual = observation.outputs[-1] if answered and isinstance(observation.outputs[-1], list) else []
     data_set = case.data_sets[_last_data_set(observation)]
     _section(
@@ -147,7 +147,7 @@ def _print_observation(case: "Case", observation: "Observation", full: bool, ker
         _section(f"What {result.backend} printed", plain_lines(result.stderr))
     where = f", in {result.phase}" if result.phase in ("prepare", "run") else ""
     lines = [line for text in (result.message, result.note) if text for line in plain_lines(text)]
-    _section(f"{result.status.upper()} on {result.backend}{where}", lines, STYLES[result.status])
+    _section(f"{result.status.upper()} on {result.backend}{where}", lines, MEANINGS[result.status].style)
 
 
 def _last_data_set(observation: "Observation") -> int:

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from opcheck.records import Result, Run, Status, Variant
 from opcheck.runner.backends import parse_backends
+from opcheck.statuses import COUNTED, FAULTS
 from opcheck.support.case_names import Globs, as_pattern, is_glob, unescaped, without_stock_affixes
 from opcheck.support.errors import UsageError, did_you_mean
 from opcheck.support.settings_file import parse_toml, read_text, with_known_keys
@@ -94,7 +95,7 @@ class Expectations:
 
 def allows(entry: Entry | None, status: Status) -> bool:
     """With no entry a case must pass, or be an erratum. A skipped case proves nothing either way."""
-    return status == "skipped" or status in (entry.statuses if entry else ("pass", "disputed"))
+    return status not in COUNTED or (status in entry.statuses if entry else status not in FAULTS)
 
 
 def read_expectations(path: Path) -> Expectations:

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from opcheck.records import Result
 from opcheck.runner.execution.host import Host
+from opcheck.statuses import BUGS, FATAL
 
 Verdicts = list[tuple[int, Result]]  # by the number of the unit
 
-_WENT_WRONG = ("fail", "error", "crash", "timeout")
 _LEAST_WAIT = 5  # seconds
 _WAIT_PER_OPENING = 30  # so that opening the backend again takes a small share of the run
 _NOT_AGAIN = ", but not when it was run again: the fault comes and goes"
@@ -31,12 +31,12 @@ class _Trial:
 
     @property
     def went_wrong(self) -> bool:
-        return self.result.status in _WENT_WRONG and (self.result.phase != "load" or self.never_began)
+        return self.result.status in BUGS and (self.result.phase != "load" or self.never_began)
 
     @property
     def never_began(self) -> bool:
         """Its process was already dead or stuck."""
-        return self.result.phase == "load" and self.result.status in ("crash", "timeout")
+        return self.result.phase == "load" and self.result.status in FATAL
 
 
 class Examiner:

@@ -17,6 +17,7 @@ from opcheck.runner.judge.compare import Verdict, combine, judge
 from opcheck.runner.judge.errata import NO_ANSWER, disputed
 from opcheck.runner.judge.randomness import RANDOM_NOTE, judge_random
 from opcheck.spec.ir_version import stamp
+from opcheck.statuses import RAISED
 from opcheck.support.errors import MAX_MESSAGE, error_message
 
 _SHARED_FIELDS = [field.name for field in fields(Description) if field.name != "name"]
@@ -110,8 +111,6 @@ def _status(
             )
         elif case.undecided:
             status, found["message"] = "skipped", f"ran, but its values are not judged: {case.undecided}"
-    if status in ("fail", "error", "unsupported") and (
-        proof := disputed(case, description, data_set, outputs)
-    ):
+    if status in ("fail", *RAISED) and (proof := disputed(case, description, data_set, outputs)):
         status, found["note"] = "disputed", proof
     return status, len(verdicts)

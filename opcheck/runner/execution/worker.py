@@ -19,6 +19,7 @@ from opcheck.runner.cases.description import BadCaseError, Description
 from opcheck.runner.execution.examiner import Examiner, Verdicts
 from opcheck.runner.execution.host import Host, Setup
 from opcheck.runner.execution.observation import in_variant, judged, make_result
+from opcheck.statuses import BUGS
 from opcheck.support.errors import UnavailableError, UsageError, error_message
 
 _LEAST_FREE_BYTES = 1 << 20
@@ -107,7 +108,7 @@ class Worker:
             result = judged(*made, self._work.unit(unit)[1], host.name, answer).result
         finally:
             self._on_own_work(None)
-        if result.status in ("fail", "error", "crash"):
+        if result.status in BUGS and result.status != "timeout":
             _refuse_if_disk_is_full(result)
         return result
 

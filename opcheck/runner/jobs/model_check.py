@@ -15,9 +15,8 @@ from opcheck.runner.suites.model.cases import WHOLE
 from opcheck.runner.suites.model.request import Request
 from opcheck.runner.suites.model.stand_in import ONLY_COMPARED, is_same_backend
 from opcheck.runner.suites.model.suite import GRAPH_OP, ModelSuite, blaming
+from opcheck.statuses import FAULTS
 from opcheck.support.files import is_stream
-
-_PROBLEMS = ("fail", "crash", "error", "unsupported", "timeout")
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def unexplained(run: Run) -> list[Result]:
     """
     columns = defaultdict(list)
     for result in run.results:
-        if result.status in _PROBLEMS and result.phase != "load":
+        if result.status in FAULTS and result.phase != "load":
             columns[result.backend, result.variant].append(result)
     found = []
     for results in columns.values():

@@ -11,12 +11,13 @@ import numpy as np
 import onnx
 
 from opcheck import __version__
-from opcheck.records import BLAMELESS, Header, Result, Run, RunWriter, Variant
+from opcheck.records import Header, Result, Run, RunWriter, Variant
 from opcheck.runner.backends import ENGINE_TARGETS
 from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.execution.executor import DEFAULT_TIMEOUT, Executor
 from opcheck.runner.suites.selection import Chosen
 from opcheck.runs import store
+from opcheck.statuses import FAULTS
 from opcheck.support.case_names import lookalikes
 from opcheck.support.errors import UsageError
 from opcheck.support.git import checkout_state
@@ -114,4 +115,4 @@ def _header(
 
 def all_as_expected(run: Run) -> bool:
     """With no known failures to go by."""
-    return run.complete and all(result.status in BLAMELESS for result in run.results)
+    return run.complete and not any(result.status in FAULTS for result in run.results)

@@ -1,0 +1,46 @@
+"""What each status counts as. Scores, gates, reports and the dashboard's scripts all read this one table."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+Status = Literal["pass", "fail", "unsupported", "error", "crash", "timeout", "skipped", "disputed"]
+# Reports tell a case that the backend never saw from the status that its row holds.
+ShownStatus = Status | Literal["unloaded"]
+
+
+class Meaning(NamedTuple):
+    label: str
+    counted: bool  # in the denominator of a score
+    fault: Literal["bug", "gap", ""]  # of the backend
+    ending: Literal["answer", "exception", "death", ""]  # of the call to the backend
+    style: str  # in the terminal
+    look: str  # in the dashboard, as the class `s-LOOK` of base.css
+
+
+# Worst first: a wrong answer is silent, so it outranks a crash.
+MEANINGS: dict[ShownStatus, Meaning] = {
+    "fail": Meaning("wrong answer", True, "bug", "answer", "bold red", "fail"),
+    "crash": Meaning("crash", True, "bug", "death", "bold magenta", "error"),
+    "timeout": Meaning("timeout", True, "bug", "death", "magenta", "error"),
+    "error": Meaning("error", True, "bug", "exception", "magenta", "error"),
+    "unsupported": Meaning("unsupported", True, "gap", "exception", "yellow", "unsupported"),
+    "disputed": Meaning("disputed", True, "", "answer", "cyan", "disputed"),
+    "pass": Meaning("pass", True, "", "answer", "green", "pass"),
+    "skipped": Meaning("skipped", False, "", "answer", "dim", "skipped"),
+    "unloaded": Meaning("not loaded", False, "", "", "bold magenta", "skipped"),
+}
+
+
+def _those(fits: Callable[[Meaning], object]) -> tuple[ShownStatus, ...]:
+    return tuple(status for status, meaning in MEANINGS.items() if fits(meaning))
+
+
+RANKS = {status: rank for rank, status in enumerate(MEANINGS)}
+COUNTED = _those(lambda it: it.counted)
+PROBLEMS = tuple(status for status in COUNTED if status != "pass")
+FAULTS = _those(lambda it: it.fault)  # any other status is allowed without an entry in the expectations
+BUGS = _those(lambda it: it.fault == "bug")
+BROKEN = _those(lambda it: it.fault == "bug" and it.ending != "answer")
+ANSWERED = _those(lambda it: it.ending == "answer")
+RAISED = _those(lambda it: it.ending == "exception")
+FATAL = _those(lambda it: it.ending == "death")
