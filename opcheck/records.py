@@ -22,7 +22,7 @@ from opcheck.support.files import make_folder, open_stream, write_lines
 FORMAT = 1
 
 Phase = Literal["load", "prepare", "run", "compare"]  # `load` blames the case, not the backend
-Variant = Literal["base", "half", "bfloat16", "double", "constant"]
+Variant = str  # "base", or a name in runner/variants, perhaps of a later release
 Standing = Literal["official", "corroborated", "self-only"]
 
 STAND_IN_NOTE = "expected values on the word of the stand-in"  # in a `note`, before the stand-in's name

@@ -10,9 +10,8 @@ from pathlib import Path
 import onnx
 import pytest
 from markdown_it import MarkdownIt
-from typer.main import get_command
 
-from opcheck.cli import build_app
+from opcheck.cli import app
 from tests.runner.small_suites import opcheck
 
 ROOT = Path(__file__).parents[1]
@@ -87,7 +86,6 @@ def project(workdir):
 
 @pages_with(lambda page: commands(page) + mentions(page))
 def test_every_command_and_option_exists(page):
-    app = get_command(build_app())
     top = app.context_class(app, **app.context_settings)
     for line in commands(page) + mentions(page):
         program, name, *words = shlex.split(re.sub(r"\$\{\{.*?\}\}", "1", line))
@@ -99,7 +97,7 @@ def test_every_command_and_option_exists(page):
         elif program == "opcheck" and name.startswith("-"):
             app.make_parser(top).parse_args([name, *words])
         elif program == "opcheck":
-            command = app.commands[name]
+            command = app.get_command(top, name)
             command.make_parser(command.context_class(command, top)).parse_args(words)
 
 

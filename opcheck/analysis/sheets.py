@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import get_args
 
 from opcheck.analysis.scores import Score, grouped, partial_reason, score
 from opcheck.records import VARIANT_FLAGS, Header, Result, Run, Variant, read_run
@@ -123,7 +122,13 @@ def _sheets(shown: dict[Series, list[StoredRun]], loaded: dict[Path, Run], newes
     if not sheets:
         raise UsageError(f"{newest} holds no results. Let `opcheck run` finish, and report again.")
     return sorted(
-        sheets, key=lambda s: (s.name, s.suite != "onnx", s.suite, get_args(Variant).index(s.variant))
+        sheets,
+        key=lambda s: (
+            s.name,
+            s.suite != "onnx",
+            s.suite,
+            ["base", *VARIANT_FLAGS, s.variant].index(s.variant),
+        ),
     )
 
 

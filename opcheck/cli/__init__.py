@@ -6,50 +6,57 @@ import os
 import signal
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from opcheck import __version__
+from opcheck.cli import completion
 from opcheck.cli.streams import prepare_streams
 from opcheck.support.errors import UsageError
 
-# Each is a module of this package with a function named `command`.
+# Each is a module of this package with a `command`, and is loaded when it is called.
 COMMANDS = ("run", "list", "show", "report", "diff", "merge", "export", "model", "bench", "cache")
+INTERRUPTED = 130
 _USING_CACHE = ("run", "list", "show", "report", "export", "model", "bench")
 _WITHOUT_ARGUMENTS = ("run", "list", "bench")
+_SETTINGS = {
+    "help_option_names": ["--help", "-h"],
+    "max_content_width": 110,
+    "token_normalize_func": lambda word: word.replace("_", "-"),  # either spelling
+}
+_COMPLETION: dict[str, Any] = {"is_flag": True, "expose_value": False, "callback": completion.set_up}
 
 
-def build_app() -> typer.Typer:
-    app = typer.Typer(
-        help="Find out which ONNX operators, opsets and dtypes a runtime gets right.",
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        context_settings={
-            "help_option_names": ["--help", "-h"],
-            "token_normalize_func": lambda word: word.replace("_", "-"),  # either spelling
-        },
-    )
-    for name in COMMANDS:
-        app.command(name)(import_module(f"opcheck.cli.{name}").command)
-    app.callback()(_before_command)
-    return app
+class _App(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*COMMANDS]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"opcheck.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """With each summary whole, where click would cut it at the line's end."""
+        helps = {name: import_module(f"opcheck.cli.{name}").command.help for name in COMMANDS}
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, text.partition("\n")[0]) for name, text in helps.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit 1, which says that a case failed
+            ctx.exit(INTERRUPTED)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"opcheck {__version__}")
-        raise typer.Exit
-
-
-def _before_command(
-    context: typer.Context,
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
+@click.group(cls=_App, commands=dict.fromkeys(COMMANDS), context_settings=_SETTINGS)
+@click.version_option(__version__, message="opcheck %(version)s", help="Print the version.")
+@click.option("--install-completion", help="Install completion for your shell.", **_COMPLETION)
+@click.option("--show-completion", help="Print the script that it would install.", **_COMPLETION)
+@click.pass_context
+def app(context: click.Context) -> None:
+    """Find out which ONNX operators, opsets and dtypes a runtime gets right."""
+    from opcheck.cli.defaults import defaults_for
     from opcheck.support.cache import using_cache
-    from opcheck.support.config import defaults_for
 
     if command := context.invoked_subcommand:
         context.default_map = {command: defaults_for(command)}
@@ -82,7 +89,7 @@ def main() -> None:
     gc.set_threshold(20_000)  # imports and results are many objects that all live to the end
     atexit.register(gc.freeze)
     try:
-        build_app()(_with_lists_joined(sys.argv[1:]), prog_name="opcheck")
+        app(_with_lists_joined(sys.argv[1:]), prog_name="opcheck")
     except UsageError as error:
         _exit_with(str(error))
     except OSError as error:

@@ -1,13 +1,15 @@
 """`opcheck bench`."""
 
 import json
+import sys
 from dataclasses import asdict
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from opcheck.cli import options
+from opcheck.cli.declare import as_command, flag, option
 from opcheck.support.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
@@ -16,19 +18,22 @@ if TYPE_CHECKING:
 _CELL = 27
 
 
+@as_command
+@options.backend(help="Ratios are against the last.")
+@options.ops()
+@option("--dtype", default="float32", metavar="T,U", help="float16, bfloat16, float32, float64.")
+@option("--size", default="small,large", metavar="S,...", help="small, large, odd.")
+@option("--threads", type=click.IntRange(1), metavar="N", help="By default, one a core.")
+@option("--seconds", type=click.FloatRange(0), default=0.3, metavar="S", help="To spend timing each result.")
+@flag("--json", "as_json", help="One JSON object a line.")
 def command(
-    backend: Annotated[
-        list[str] | None,
-        typer.Option("--backend", "-b", metavar="B,...", help="Ratios are against the last."),
-    ] = None,
-    ops: options.Ops = None,
-    dtype: Annotated[
-        str, typer.Option(metavar="T,U", help="float16, bfloat16, float32, float64.")
-    ] = "float32",
-    size: Annotated[str, typer.Option(metavar="S,...", help="small, large, odd.")] = "small,large",
-    threads: Annotated[int | None, typer.Option(min=1, show_default="one a core")] = None,
-    seconds: Annotated[float, typer.Option(min=0, help="To spend timing each result.")] = 0.3,
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
+    backend: tuple[str, ...],
+    ops: tuple[str, ...],
+    dtype: str,
+    size: str,
+    threads: int | None,
+    seconds: float,
+    as_json: bool,
 ) -> None:
     """Time operators on backends, by default c and onnxruntime or numpy. A wrong result is not timed."""
     from opcheck.runner.backends import open_backend
@@ -44,7 +49,7 @@ def command(
     names = options.backends_of(backend or ["c,onnxruntime" if find_spec("onnxruntime") else "c,numpy"])
     backends = {name: open_backend(name, BackendOptions(threads)) for name in names}
     rows: list[Row] = []
-    for case, case_size, case_type in chosen_cases(ops or (), sizes, types):
+    for case, case_size, case_type in chosen_cases(ops, sizes, types):
         if not rows and not as_json:
             print(f"Median time, speed-up over {one_line(names[-1])}, and share of a plain copy's bandwidth.")
             print(f"{'':42}" + "".join(f"{one_line(name, _CELL - 1):>{_CELL}}" for name in names))
@@ -61,7 +66,7 @@ def command(
                     print(f"{one_line(name)}, {each}: {mean[0]:.2f}x in geometric mean over {mean[1]}")
         if any(timing.resident for row in rows for timing in row.timings.values()):
             print("* by the GPU's clock, with the data already there")
-    raise typer.Exit(int(any(timing.wrong for row in rows for timing in row.timings.values())))
+    sys.exit(int(any(timing.wrong for row in rows for timing in row.timings.values())))
 
 
 def _choices(option: str, text: str, allowed: tuple[str, ...]) -> list[str]:

@@ -1,21 +1,17 @@
 """`opcheck cache`."""
 
-from enum import StrEnum
-from typing import Annotated
+import click
 
-import typer
-
-
-class Action(StrEnum):
-    SHOW = "show"
-    CLEAR = "clear"
+from opcheck.cli.declare import as_command
 
 
-def command(action: Annotated[Action, typer.Argument(case_sensitive=False)] = Action.SHOW) -> None:
+@as_command
+@click.argument("action", type=click.Choice(["show", "clear"], case_sensitive=False), default="show")
+def command(action: str) -> None:
     """Show or clear the cache of built suites and compiled kernels."""
     from opcheck.support.cache import SECTIONS, cache_limit, cache_root, cached_files, clear_cache
 
-    if action is Action.CLEAR:
+    if action == "clear":
         freed, kept = clear_cache()
         print(f"freed {_megabytes(freed)} in {cache_root()}")
         if kept:

@@ -4,12 +4,13 @@ import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-from typer import Argument, Option
+import click
 
 from opcheck.cli import gate, options
+from opcheck.cli.declare import FILE, as_command, flag, option
+from opcheck.cli.defaults import defaults_for
 from opcheck.support.errors import UsageError
 
 if TYPE_CHECKING:
@@ -18,53 +19,53 @@ if TYPE_CHECKING:
     from opcheck.runs.revisions import Maker, Source, Wanted
     from opcheck.runs.store import StoredRun
 
-_NAME = "A run file, a run id or a git revision."
 _OUTPUT = "Output"
 _WHICH = "Which stored runs count, and what --run runs"
 
 
+@as_command
+@click.argument("old", required=False)
+@click.argument("new", required=False)
+@options.backend(
+    help="Only these. Without both OLD and NEW, two backends are compared with each other.", heading=_WHICH
+)
+@option("--suite", metavar="SUITE", heading=_WHICH)
+@option("--ops", multiple=True, metavar="A,B", heading=_WHICH)
+@option("-k", multiple=True, metavar="GLOB", heading=_WHICH)
+@flag("--run", help="Make a revision's missing run in a temporary worktree.")
+@option("--build", metavar="CMD", help="A shell command for --run to start with.", configured=True)
+@flag("--markdown", help="For a pull request.", heading=_OUTPUT)
+@flag("--json", help="For a program.", heading=_OUTPUT)
+@flag("--html", help="A page.", heading=_OUTPUT)
+@option("--out", type=FILE, help="Write the report to this file.", heading=_OUTPUT)
+@flag("--all", "every", help="Shorten no list.", heading=_OUTPUT)
 def command(
-    old: Annotated[str | None, Argument(help=_NAME, show_default="the run before the latest")] = None,
-    new: Annotated[str | None, Argument(help=_NAME, show_default="the latest run")] = None,
-    backend: Annotated[
-        list[str] | None,
-        Option(
-            "--backend",
-            "-b",
-            metavar="B,...",
-            help="Only these. Without both OLD and NEW, two backends are compared with each other.",
-            rich_help_panel=_WHICH,
-        ),
-    ] = None,
-    suite: Annotated[str | None, Option("--suite", metavar="SUITE", rich_help_panel=_WHICH)] = None,
-    ops: Annotated[list[str] | None, Option("--ops", metavar="A,B", rich_help_panel=_WHICH)] = None,
-    patterns: Annotated[list[str] | None, Option("-k", metavar="GLOB", rich_help_panel=_WHICH)] = None,
-    run: Annotated[
-        bool, Option("--run", help="Make a revision's missing run in a temporary worktree.")
-    ] = False,
-    build: Annotated[
-        str | None, Option(metavar="CMD", help="A shell command for --run to start with.")
-    ] = None,
-    markdown: Annotated[
-        bool, Option("--markdown", help="For a pull request.", rich_help_panel=_OUTPUT)
-    ] = False,
-    json: Annotated[bool, Option("--json", help="For a program.", rich_help_panel=_OUTPUT)] = False,
-    html: Annotated[bool, Option("--html", help="A page.", rich_help_panel=_OUTPUT)] = False,
-    out: Annotated[
-        Path | None, Option(dir_okay=False, help="Write the report to this file.", rich_help_panel=_OUTPUT)
-    ] = None,
-    every: Annotated[bool, Option("--all", help="Shorten no list.", rich_help_panel=_OUTPUT)] = False,
+    old: str | None,
+    new: str | None,
+    backend: tuple[str, ...],
+    suite: str | None,
+    ops: tuple[str, ...],
+    k: tuple[str, ...],
+    run: bool,
+    build: str | None,
+    out: Path | None,
+    every: bool,
+    **formats: bool,
 ) -> None:
-    """Compare two runs, commits or backends. Exits 1 on a regression."""
+    """Compare two runs, commits or backends. Exits 1 on a regression.
+
+    OLD and NEW are each a run file, a run id or a git revision. By default NEW is the latest run, and OLD
+    the one before it.
+    """
     from opcheck.runner.suites.selection import parse_selection
     from opcheck.runs import store
     from opcheck.runs.revisions import Wanted, range_ends
     from opcheck.support import own_files
 
-    forms = [name for name, given in {"markdown": markdown, "json": json, "html": html}.items() if given]
+    forms = [name for name, given in formats.items() if given]
     if len(forms) > 1:
         raise UsageError("choose one of --markdown, --json and --html.")
-    if html:
+    if formats["html"]:
         out = out or store.results_dir() / "site" / "diff.html"
     if out:
         own_files.refuse_to_replace(out, own_files.is_diff, "a diff")
@@ -74,12 +75,12 @@ def command(
         clear_abandoned_trees()
     if old and not new and ".." in old and not Path(old).exists() and "../" not in old:
         old, new = range_ends(old)
-    selection = parse_selection(ops or (), patterns=patterns or ()).filters()
+    selection = parse_selection(ops, patterns=k).filters()
     wanted = Wanted(options.backends_of(backend) if backend else [], suite, selection)
     diff = _compare(old, new, wanted, partial(_make, wanted=wanted, allowed=run, build=build))
     _report(diff, forms[0] if forms else "text", out, every)
     if diff.of_kind("regression"):
-        raise typer.Exit(1)
+        sys.exit(1)
     if diff.of_kind("not_loaded"):
         raise UsageError(
             f"{diff.new.label} could not load some cases, so a regression could be missing here."
@@ -124,7 +125,6 @@ def _make(
     source: "Source", like: "Header | None", wanted: "Wanted", allowed: bool, build: str | None
 ) -> "StoredRun":
     from opcheck.runner.jobs.at_commit import Recipe, run_at
-    from opcheck.support.config import defaults_for
     from opcheck.support.text import shell_command
 
     assert source.commit

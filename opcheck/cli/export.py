@@ -2,41 +2,28 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from opcheck.cli import options
+from opcheck.cli.declare import FOLDER, as_command
 
 
-def command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", file_okay=False, help="Where to write the cases.")],
-    suite: options.Suite = "onnx",
-    ops: options.Ops = None,
-    ops_file: options.OpsFile = None,
-    patterns: options.Patterns = None,
-    opset: options.Opset = None,
-    dtypes: options.Dtypes = None,
-    shard: options.Shard = None,
-    seed: options.Seed = None,
-    half: options.Half = False,
-    bfloat16: options.Bfloat16 = False,
-    double: options.Double = False,
-    constant: options.Constant = False,
-    all_variants: options.AllVariants = False,
-) -> None:
-    """Write cases as model.onnx and .pb files, with a manifest, for a runner in any language."""
-    chosen = options.choose_cases(suite, ops, ops_file, patterns, opset, dtypes, shard, seed)
+@as_command
+@click.argument("folder", metavar="DIR", type=FOLDER)
+@options.cases
+@options.variants(configured=True)
+def command(folder: Path, cases: options.Cases, variants: list[str]) -> None:
+    """Write cases to DIR as model.onnx and .pb files, with a manifest, for a runner in any language."""
+    chosen = cases.choose()
 
     from opcheck.runner.jobs.export import MANIFEST, export_cases
     from opcheck.support.text import plain
 
-    exported = export_cases(
-        chosen, options.variants_of(half, bfloat16, double, constant, all_variants), folder
-    )
+    exported = export_cases(chosen, variants, folder)
     for case in exported.bad:
         print(f"bad case: {plain(case['reason'])}", file=sys.stderr)
     print(f"{len(exported.cases):,} exported to {folder}")
     if exported.skipped:
         print(f"{len(exported.skipped):,} skipped; {folder / MANIFEST} gives the reasons")
-    raise typer.Exit(1 if exported.bad else 0)
+    sys.exit(1 if exported.bad else 0)

@@ -3,11 +3,12 @@
 import os
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from typer import Exit, Option
-
+from opcheck.cli import INTERRUPTED
+from opcheck.cli.declare import FILE, Decorator, flag, group, option
 from opcheck.support.errors import UsageError
 from opcheck.support.files import is_stream, write_text
 
@@ -15,38 +16,36 @@ if TYPE_CHECKING:
     from opcheck.gate.outcome import Gate
     from opcheck.records import Run
 
-_CI = "CI"
-_INTERRUPTED = 130
 
-Expect = Annotated[
-    Path | None,
-    Option(
-        "--expect",
-        dir_okay=False,
-        help="Known failures, in TOML. Any other result exits 1.",
-        rich_help_panel=_CI,
-    ),
-]
-Update = Annotated[
-    bool, Option("--update", help="Rewrite the --expect file to agree with this run.", rich_help_panel=_CI)
-]
-Junit = Annotated[
-    Path | None,
-    Option("--junit", dir_okay=False, help="Write the results as JUnit XML.", rich_help_panel=_CI),
-]
+@dataclass(frozen=True)
+class CI:
+    expect: Path | None
+    update: bool
+    junit: Path | None
 
 
-def check_options(
-    expect: Path | None,
-    update: bool,
-    junit: Path | None,
-    out: Path | None,
-    case_names: Callable[[], Iterable[str]] = tuple,
-) -> None:
+def options(*, configured: bool) -> Decorator:
+    return group(
+        "ci",
+        CI,
+        option(
+            "--expect",
+            type=FILE,
+            help="Known failures, in TOML. Any other result exits 1.",
+            configured=configured,
+        ),
+        flag("--update", help="Rewrite the --expect file to agree with this run."),
+        option("--junit", type=FILE, help="Write the results as JUnit XML.", configured=configured),
+        heading="CI",
+    )
+
+
+def check_options(ci: CI, out: Path | None, case_names: Callable[[], Iterable[str]] = tuple) -> None:
     """Finds a mistake before the run rather than after it."""
     from opcheck.runs import store
     from opcheck.support import own_files
 
+    expect, update, junit = ci.expect, ci.update, ci.junit
     if update and not expect:
         raise UsageError("--update rewrites an expectations file. Name it with --expect FILE.")
     lists = store.list_paths(out) if out and out.name else ()
@@ -67,25 +66,25 @@ def check_options(
         read_expectations(expect)
 
 
-def conclude(run: "Run", expect: Path | None, update: bool, junit: Path | None, *, fine: bool) -> NoReturn:
+def conclude(run: "Run", ci: CI, *, fine: bool) -> NoReturn:
     """Writes the reports that CI asks for, and exits by the gate or, if there is none, by `fine`."""
     from opcheck.records import judged_nothing
 
-    gate = _apply_gate(run, expect, update) if expect else None
-    if junit:
+    gate = _apply_gate(run, ci.expect, ci.update) if ci.expect else None
+    if ci.junit:
         from opcheck.report.text.junit import junit_xml
 
-        write_text(junit, junit_xml(run, gate))
+        write_text(ci.junit, junit_xml(run, gate))
     if os.environ.get("GITHUB_STEP_SUMMARY"):
         from opcheck.report.text.job_summary import job_summary
 
         add_to_job_summary(job_summary(run, gate))
     if not run.complete:
-        raise Exit(_INTERRUPTED)
+        sys.exit(INTERRUPTED)
     if not gate and judged_nothing(run):
         say_nothing_was_judged()
-        raise Exit(1)
-    raise Exit(0 if (gate.passed if gate else fine) else 1)
+        sys.exit(1)
+    sys.exit(0 if (gate.passed if gate else fine) else 1)
 
 
 def say_nothing_was_judged() -> None:

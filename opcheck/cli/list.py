@@ -3,11 +3,10 @@
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Option
+from typing import TYPE_CHECKING
 
 from opcheck.cli import options
+from opcheck.cli.declare import as_command, flag
 
 if TYPE_CHECKING:
     from opcheck.runner.cases.description import Description
@@ -15,21 +14,12 @@ if TYPE_CHECKING:
 _WIDEST_COLUMN = 64  # a longer cell pushes its own row along, not every row
 
 
-def command(
-    suite: options.Suite = "onnx",
-    ops: options.Ops = None,
-    ops_file: options.OpsFile = None,
-    patterns: options.Patterns = None,
-    opset: options.Opset = None,
-    dtypes: options.Dtypes = None,
-    shard: options.Shard = None,
-    seed: options.Seed = None,
-    by_op: Annotated[bool, Option("--by-op", help="One line for each operator.")] = False,
-    as_json: Annotated[bool, Option("--json", help="One JSON object for each case.")] = False,
-    backends: Annotated[
-        bool, Option("--backends", help="Instead, say which backends can run here, and why not.")
-    ] = False,
-) -> None:
+@as_command
+@options.cases
+@flag("--by-op", help="One line for each operator.")
+@flag("--json", "as_json", help="One JSON object for each case.")
+@flag("--backends", help="Instead, say which backends can run here, and why not.")
+def command(cases: options.Cases, by_op: bool, as_json: bool, backends: bool) -> None:
     """List the cases that a selection holds, or the backends."""
     if backends:
         from opcheck.runner.backends import BUILT_IN
@@ -37,15 +27,15 @@ def command(
 
         _print_rows([(name, *probe_backend(name)) for name in BUILT_IN])
         return
-    cases = options.choose_cases(suite, ops, ops_file, patterns, opset, dtypes, shard, seed).cases
+    chosen = cases.choose().cases
     if as_json:
         import json
         from dataclasses import asdict
 
-        sys.stdout.writelines(json.dumps(asdict(case)) + "\n" for case in cases)
+        sys.stdout.writelines(json.dumps(asdict(case)) + "\n" for case in chosen)
     else:
-        _print_rows(_operator_rows(cases) if by_op else [_case_row(case) for case in cases])
-    print(f"cases: {len(cases):,}, operators: {len({case.op for case in cases})}", file=sys.stderr)
+        _print_rows(_operator_rows(chosen) if by_op else [_case_row(case) for case in chosen])
+    print(f"cases: {len(chosen):,}, operators: {len({case.op for case in chosen})}", file=sys.stderr)
 
 
 def _case_row(case: "Description") -> tuple[str, ...]:

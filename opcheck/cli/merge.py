@@ -1,34 +1,31 @@
 """`opcheck merge`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument
+import click
 
 from opcheck.cli import gate, options
+from opcheck.cli.declare import PATH, as_command
 from opcheck.support.errors import UsageError
 
 
-def command(
-    runs: Annotated[
-        list[Path], Argument(metavar="RUN...", help="Every shard's run file, or a folder of them.")
-    ],
-    out: options.Out = None,
-    expect: gate.Expect = None,
-    update: gate.Update = False,
-    junit: gate.Junit = None,
-) -> None:
-    """Join the shards of a run, and refuse a missing, repeated or mismatched one."""
+@as_command
+@click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
+@options.out
+@gate.options(configured=True)
+def command(runs: tuple[Path, ...], out: Path | None, ci: gate.CI) -> None:
+    """Join the shards of a run, and refuse a missing, repeated or mismatched one.
+
+    Give every shard's run file, or a folder of them.
+    """
     from opcheck.records import read_run, write_run
     from opcheck.report.text.terminal import print_summary
     from opcheck.runs import store
     from opcheck.runs.merge import merge
 
-    targets = {path.resolve() for path in (out, junit) if path}
+    targets = {path.resolve() for path in (out, ci.junit) if path}
     shards = [read_run(file) for path in runs for file in _run_files(path, out)]
-    gate.check_options(
-        expect, update, junit, out, lambda: [r.case for shard in shards for r in shard.results]
-    )
+    gate.check_options(ci, out, lambda: [r.case for shard in shards for r in shard.results])
     if any(shard.path and shard.path.resolve() in targets for shard in shards):
         raise UsageError(
             "--out or --junit names one of the shards, which it would replace. Choose another file."
@@ -39,7 +36,7 @@ def command(
     store.write_lists(run, path)
     print_summary(run)
     print(f"Merged {len(shards)} shards into {path}")
-    gate.conclude(run, expect, update, junit, fine=True)
+    gate.conclude(run, ci, fine=True)
 
 
 def _run_files(path: Path, out: Path | None) -> list[Path]:

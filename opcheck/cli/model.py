@@ -2,12 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-from typer import Argument, Option
+import click
 
 from opcheck.cli import gate, options
+from opcheck.cli.declare import PATH, as_command, flag, option
 from opcheck.runner.suites.model.request import DEFAULT_STAND_IN, Request
 from opcheck.support.errors import UsageError
 
@@ -20,68 +20,69 @@ if TYPE_CHECKING:
 _INPUTS = "Inputs"
 
 
+@as_command
+@click.argument("model", metavar="MODEL.onnx", type=PATH)
+@options.backends
+@option(
+    "--inputs", type=PATH, help="An .npz file, or a folder of .pb files. By default, random.", heading=_INPUTS
+)
+@option(
+    "--shape",
+    multiple=True,
+    metavar="NAME=SIZES",
+    help="A random input's shape, as in ids=1x128, or a dynamic axis's size, as in batch=2.",
+    heading=_INPUTS,
+)
+@option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Draw other inputs.", heading=_INPUTS)
+@flag("--check-support", help="Run nothing: look the operators up in stored results.")
+@flag("--every-node", help="Also cut out nodes that differ from another only in their data.")
+@option(
+    "--stand-in",
+    default=DEFAULT_STAND_IN,
+    metavar="B",
+    help="The backend that computes the operators which the oracle lacks.",
+)
+@options.variants(configured=False)
+@options.running(seconds=300)
+@gate.options(configured=False)
 def command(
-    model: Annotated[Path, Argument(metavar="MODEL.onnx", help="Its external data lies beside it.")],
-    backend: options.Backends = None,
-    inputs: Annotated[
-        Path | None,
-        Option(
-            help="An .npz file, or a folder of .pb files.", show_default="random", rich_help_panel=_INPUTS
-        ),
-    ] = None,
-    shape: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME=SIZES",
-            help="A random input's shape, as in ids=1x128, or a dynamic axis's size, as in batch=2.",
-            rich_help_panel=_INPUTS,
-        ),
-    ] = None,
-    seed: Annotated[int, Option(min=0, metavar="N", help="Draw other inputs.", rich_help_panel=_INPUTS)] = 0,
-    check_support: Annotated[
-        bool, Option("--check-support", help="Run nothing: look the operators up in stored results.")
-    ] = False,
-    every_node: Annotated[
-        bool, Option("--every-node", help="Also cut out nodes that differ from another only in their data.")
-    ] = False,
-    stand_in: Annotated[
-        str, Option(metavar="B", help="The backend that computes the operators which the oracle lacks.")
-    ] = DEFAULT_STAND_IN,
-    half: options.Half = False,
-    bfloat16: options.Bfloat16 = False,
-    double: options.Double = False,
-    constant: options.Constant = False,
-    all_variants: options.AllVariants = False,
-    jobs: options.Jobs = None,
-    timeout: options.Timeout = 300,
-    out: options.Out = None,
-    expect: gate.Expect = None,
-    update: gate.Update = False,
-    junit: gate.Junit = None,
+    model: Path,
+    backends: list[str],
+    inputs: Path | None,
+    shape: tuple[str, ...],
+    seed: int,
+    check_support: bool,
+    every_node: bool,
+    stand_in: str,
+    variants: list[str],
+    running: options.Running,
+    ci: gate.CI,
 ) -> None:
-    """Run a real model, whole and node by node, and name the nodes that go wrong."""
+    """Run a real model, whole and node by node, and name the nodes that go wrong.
+
+    The model's external data lies beside it.
+    """
     from rich.console import Console
 
     from opcheck.support.machine import share_cores, usable_cores
 
-    backends, console = options.backends_of(backend), Console(soft_wrap=True)
+    out, console = running.out, Console(soft_wrap=True)
     if check_support:
-        if expect or junit or out:
+        if ci.expect or ci.junit or out:
             raise UsageError("--check-support runs nothing, so it has no use for --out, --expect or --junit.")
-        raise typer.Exit(0 if all([_print_support(model, spec, console) for spec in backends]) else 1)  # noqa: C419
-    gate.check_options(expect, update, junit, out)
+        sys.exit(0 if all([_print_support(model, spec, console) for spec in backends]) else 1)  # noqa: C419
+    gate.check_options(ci, out)
     if {path.resolve() for path in (model, inputs) if path} & {
-        path.resolve() for path in (out, junit) if path
+        path.resolve() for path in (out, ci.junit) if path
     }:
         raise UsageError("--out and --junit must not name the model or its inputs, which they would replace.")
-    variants = options.variants_of(half, bfloat16, double, constant, all_variants)
-    request = Request(model, inputs, tuple(shape or ()), seed, every_node, options.backends_of([stand_in])[0])
-    share_cores(jobs or usable_cores())
+    request = Request(model, inputs, shape, seed, every_node, options.backends_of([stand_in])[0])
+    share_cores(running.jobs or usable_cores())
 
     from opcheck.cli.progress import show_progress
     from opcheck.report.text.model import model_summary
     from opcheck.runner.jobs.model_check import annotate, locate, unexplained
-    from opcheck.runner.jobs.run import RunOptions, all_as_expected, run_suite
+    from opcheck.runner.jobs.run import all_as_expected, run_suite
     from opcheck.runner.suites.model.suite import open_model
     from opcheck.runner.suites.selection import Selection, select
     from opcheck.support.text import plain
@@ -92,20 +93,18 @@ def command(
         highlight=False,
     )
     with show_progress(len(suite.index) * len(variants) * len(backends), Console(stderr=True)) as advance:
-        run = run_suite(
-            select(suite, Selection()), backends, variants, RunOptions(out, jobs, timeout), advance
-        )
+        run = run_suite(select(suite, Selection()), backends, variants, running.options(), advance)
     findings = []
     if run.complete and unexplained(run):
         print("No node explains a failure alone. Looking for where it begins.", file=sys.stderr)
-        findings = list(locate(run, suite, request, timeout))
+        findings = list(locate(run, suite, request, running.timeout))
     run = annotate(run, suite, findings, request.stand_in)
     for line in model_summary(run):
         console.print(line)
     for finding in findings:
         _print_finding(finding, run.header, console)
     judged = {result.backend for result in run.results if result.status == "pass"} == set(backends)
-    gate.conclude(run, expect, update, junit, fine=judged and all_as_expected(run))
+    gate.conclude(run, ci, fine=judged and all_as_expected(run))
 
 
 def _before_walking(backends: list[str]) -> None:

@@ -1,29 +1,29 @@
-"""The options that several commands share."""
+"""The options that several commands share. A group of them is one decorator, and arrives as one value."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Option
+import click
 
+from opcheck.cli.completion import among
+from opcheck.cli.declare import FILE, PATH, Decorator, flag, group, option
 from opcheck.support.errors import UsageError
 
 if TYPE_CHECKING:
-    from opcheck.records import Variant
+    from opcheck.runner.jobs.run import RunOptions
     from opcheck.runner.suites.selection import Chosen
 
-_CASES = "Cases"
-_VARIANTS = "Variants (each flag runs one, in place of the cases as they are)"
 
-
-def _positive(timeout: float) -> float:
+def _positive(_context: click.Context, _option: click.Parameter, timeout: float) -> float:
     if not timeout > 0:
         raise UsageError(f"--timeout is {timeout:g}, and must be more than 0 seconds.")
     return timeout
 
 
-def _suite_name(suite: str) -> str:
+def _suite_name(_context: click.Context, _option: click.Parameter, suite: str) -> str:
     from opcheck.runner.suites import MATRIX, OFFICIAL
 
     if not suite.strip():
@@ -32,166 +32,173 @@ def _suite_name(suite: str) -> str:
     return name if name in (OFFICIAL, MATRIX) and not Path(suite).exists() else suite
 
 
-def _backend_names(incomplete: str) -> list[str]:
+def _backend_names() -> Iterable[str]:
     from opcheck.runner.backends import BUILT_IN
 
-    return _completions(incomplete, BUILT_IN)
+    return BUILT_IN
 
 
-def _operator_names(incomplete: str) -> list[str]:
+def _operator_names() -> Iterable[str]:
     from opcheck.spec import schemas
 
-    return _completions(incomplete, sorted({op for _, op in schemas.history()}))
+    return sorted({op for _, op in schemas.history()})
 
 
-def _completions(incomplete: str, names: Iterable[str]) -> list[str]:
-    """Of the last name in a list."""
-    earlier, comma, last = incomplete.rpartition(",")
-    return [earlier + comma + name for name in names if name.startswith(last)]
-
-
-Timeout = Annotated[
-    float, Option("--timeout", metavar="SECONDS", callback=_positive, help="For one case on one backend.")
-]
-Backends = Annotated[
-    list[str] | None,
-    Option(
-        "--backend",
-        "-b",
-        metavar="B,...",
-        help="numpy, c, cuda, onnxruntime, reference, openvino, py:MODULE or cmd:TEMPLATE.",
-        show_default="numpy",
-        autocompletion=_backend_names,
-    ),
-]
-Suite = Annotated[
-    str,
-    Option(
-        "--suite",
-        metavar="SUITE",
-        callback=_suite_name,
-        autocompletion=lambda: ["onnx", "matrix"],
-        help="onnx, matrix, a folder of cases, one case, or a wheel or zip file.",
-        rich_help_panel=_CASES,
-    ),
-]
-Ops = Annotated[
-    list[str] | None,
-    Option(
-        "--ops",
-        "-n",
-        metavar="A,B",
-        help="Operators under test, in any letter case.",
-        autocompletion=_operator_names,
-        rich_help_panel=_CASES,
-    ),
-]
-OpsFile = Annotated[
-    Path | None,
-    Option("--ops-file", "-f", help="A file that lists operators or case names.", rich_help_panel=_CASES),
-]
-Patterns = Annotated[
-    list[str] | None,
-    Option("-k", metavar="GLOB", help="A case's name, a glob, or a part of a name.", rich_help_panel=_CASES),
-]
-Opset = Annotated[
-    str | None,
-    Option("--opset", metavar="RANGE", help="The model's opset: 13, 11-18 or 11-.", rich_help_panel=_CASES),
-]
-Dtypes = Annotated[
-    list[str] | None,
-    Option(
-        "--dtype", metavar="T,U", help="Cases with an input or output of these types.", rich_help_panel=_CASES
-    ),
-]
-Shard = Annotated[
-    str | None,
-    Option("--shard", metavar="I/N", help="Part I of N, counted from 1.", rich_help_panel=_CASES),
-]
-Seed = Annotated[
-    int | None,
-    Option(
-        "--seed", min=0, metavar="N", help="Draw other data for the matrix suite.", rich_help_panel=_CASES
-    ),
-]
-Jobs = Annotated[
-    int | None,
-    Option("--jobs", "-j", min=1, metavar="N", help="Worker processes.", show_default="one a core"),
-]
-Out = Annotated[
-    Path | None, Option("--out", dir_okay=False, help="The run file.", show_default="in results/runs")
-]
-
-Half = Annotated[bool, Option("--float_as_half", help="float32 as float16.", rich_help_panel=_VARIANTS)]
-Bfloat16 = Annotated[
-    bool,
-    Option("--float_as_bfloat16", help="float32 as bfloat16.", rich_help_panel=_VARIANTS),
-]
-Double = Annotated[
-    bool,
-    Option("--float_as_double", help="float32 as float64.", rich_help_panel=_VARIANTS),
-]
-Constant = Annotated[
-    bool,
-    Option(
-        "--input_as_constant",
-        help="Inputs as initializers.",
-        rich_help_panel=_VARIANTS,
-    ),
-]
-AllVariants = Annotated[
-    bool,
-    Option("--all-variants", help="The cases as they are, and all four variants.", rich_help_panel=_VARIANTS),
-]
-
-
-def backends_of(texts: list[str] | None) -> list[str]:
+def backends_of(texts: Sequence[str] | None) -> list[str]:
     from opcheck.runner.backends import parse_backends
 
     return list(dict.fromkeys(spec for text in texts or ["numpy"] for spec in parse_backends(text)))
 
 
-def variants_of(
-    half: bool, bfloat16: bool, double: bool, constant: bool, every: bool = False
-) -> list["Variant"]:
-    flags: dict[Variant, bool] = {
-        "base": False,
-        "half": half,
-        "bfloat16": bfloat16,
-        "double": double,
-        "constant": constant,
-    }
-    return [variant for variant, given in flags.items() if given or every] or ["base"]
+def backend(**more: Any) -> Decorator:
+    return option(
+        "--backend", "-b", multiple=True, metavar="B,...", shell_complete=among(_backend_names), **more
+    )
+
+
+backends = group(
+    "backends",
+    lambda backend: backends_of(backend),
+    backend(
+        help="numpy, c, cuda, onnxruntime, reference, openvino, py:MODULE or cmd:TEMPLATE.", default=["numpy"]
+    ),
+    configured=True,
+)
+
+
+def ops(**more: Any) -> Decorator:
+    text = "Operators under test, in any letter case."
+    return option(
+        "--ops", "-n", multiple=True, metavar="A,B", help=text, shell_complete=among(_operator_names), **more
+    )
+
+
+suite = option(
+    "--suite",
+    default="onnx",
+    metavar="SUITE",
+    help="onnx, matrix, a folder of cases, one case, or a wheel or zip file.",
+    callback=_suite_name,
+    shell_complete=among(lambda: ["onnx", "matrix"]),
+    configured=True,
+)
+seed = option(
+    "--seed",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Draw other data for the matrix suite.",
+    configured=True,
+)
 
 
 def seed_for(suite: str, seed: int | None) -> int | None:
     """A configured seed is meant for the matrix suite, and does not stand in the way of another."""
     from opcheck.runner.suites import MATRIX
-    from opcheck.support.config import defaults_for
 
-    return None if suite != MATRIX and seed == defaults_for("run").get("seed") else seed
+    configured = click.get_current_context().default_map or {}
+    return None if suite != MATRIX and seed == configured.get("seed") else seed
 
 
-def choose_cases(
-    suite: str,
-    ops: list[str] | None,
-    ops_file: Path | None,
-    patterns: list[str] | None,
-    opset: str | None,
-    dtypes: list[str] | None,
-    shard: str | None,
-    seed: int | None,
-    jobs: int | None = None,
-) -> "Chosen":
-    from opcheck.runner.suites.selection import choose, parse_selection
-    from opcheck.support.machine import share_cores, usable_cores
+@dataclass(frozen=True)
+class Cases:
+    suite: str
+    ops: Sequence[str]
+    ops_file: Path | None
+    k: Sequence[str]
+    opset: str | None
+    dtype: Sequence[str]
+    shard: str | None
+    seed: int | None
 
-    jobs = jobs or usable_cores()
-    share_cores(jobs)
-    selection = parse_selection(ops or (), ops_file, patterns or (), opset, dtypes or (), shard)
-    chosen = choose(suite, selection, seed_for(suite, seed), jobs)
-    if chosen.suite.witnesses:
-        print(f"note: the witnesses to these standings are {chosen.suite.witnesses}.", file=sys.stderr)
-    if chosen.untested_ops:
-        print(f"note: no selected case tests {', '.join(chosen.untested_ops)}.", file=sys.stderr)
-    return chosen
+    def choose(self, jobs: int | None = None) -> "Chosen":
+        from opcheck.runner.suites.selection import choose, parse_selection
+        from opcheck.support.machine import share_cores, usable_cores
+
+        jobs = jobs or usable_cores()
+        share_cores(jobs)
+        selection = parse_selection(self.ops, self.ops_file, self.k, self.opset, self.dtype, self.shard)
+        chosen = choose(self.suite, selection, seed_for(self.suite, self.seed), jobs)
+        if chosen.suite.witnesses:
+            print(f"note: the witnesses to these standings are {chosen.suite.witnesses}.", file=sys.stderr)
+        if chosen.untested_ops:
+            print(f"note: no selected case tests {', '.join(chosen.untested_ops)}.", file=sys.stderr)
+        return chosen
+
+
+cases = group(
+    "cases",
+    Cases,
+    suite,
+    ops(configured=True),
+    option("--ops-file", "-f", type=PATH, help="A file that lists operators or case names.", configured=True),
+    option(
+        "-k",
+        multiple=True,
+        metavar="GLOB",
+        help="A case's name, a glob, or a part of a name.",
+        configured=True,
+    ),
+    option("--opset", metavar="RANGE", help="The model's opset: 13, 11-18 or 11-.", configured=True),
+    option(
+        "--dtype",
+        multiple=True,
+        metavar="T,U",
+        help="Cases with an input or output of these types.",
+        configured=True,
+    ),
+    option("--shard", metavar="I/N", help="Part I of N, counted from 1."),
+    seed,
+    heading="Cases",
+)
+
+
+def variants(*, configured: bool, several: bool = True) -> Decorator:
+    def chosen(all_variants: bool = False, **given: bool) -> list[str]:
+        names = [name for name, spelled in FLAGS.items() if given[spelled.lstrip("-")] or all_variants]
+        return ["base", *names] if all_variants or not names else names
+
+    FLAGS = {
+        "half": "--float_as_half",
+        "bfloat16": "--float_as_bfloat16",
+        "double": "--float_as_double",
+        "constant": "--input_as_constant",
+    }
+    helps = ["float32 as float16.", "float32 as bfloat16.", "float32 as float64.", "Inputs as initializers."]
+    flags = [flag(spelled, help=text) for spelled, text in zip(FLAGS.values(), helps, strict=True)]
+    flags += [flag("--all-variants", help="The cases as they are, and all four variants.")] * several
+    heading = "Variants (each flag runs one, in place of the cases as they are)"
+    return group("variants", chosen, *flags, heading=heading, configured=configured)
+
+
+def timeout(seconds: float) -> Decorator:
+    text = "For one case on one backend."
+    return option(
+        "--timeout",
+        type=float,
+        default=seconds,
+        metavar="SECONDS",
+        help=text,
+        callback=_positive,
+        configured=True,
+    )
+
+
+out = option("--out", type=FILE, help="The run file, by default in results/runs.")
+
+
+@dataclass(frozen=True)
+class Running:
+    jobs: int | None
+    timeout: float
+    out: Path | None
+
+    def options(self, **more: Any) -> "RunOptions":
+        from opcheck.runner.jobs.run import RunOptions
+
+        return RunOptions(**vars(self), **more)
+
+
+def running(seconds: float) -> Decorator:
+    text = "Worker processes, by default one a core."
+    jobs = option("--jobs", "-j", type=click.IntRange(1), metavar="N", help=text, configured=True)
+    return group("running", Running, jobs, timeout(seconds), out)

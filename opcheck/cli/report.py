@@ -1,37 +1,30 @@
 """`opcheck report`: stored runs as a summary, a dashboard, a status document or scoreboard files."""
 
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
+
+from opcheck.cli.declare import PATH, as_command, flag, option
 
 
-def command(
-    runs: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[RUN]...",
-            help="Run files, folders of them, or run ids. "
-            "By default, the latest complete runs of each backend, variant and suite.",
-        ),
-    ] = None,
-    html: Annotated[bool, typer.Option("--html", help="Write the dashboard, a static site.")] = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print the status document.")] = False,
-    scoreboard: Annotated[
-        bool, typer.Option("--scoreboard", help="Write the ONNX Backend Scoreboard's files.")
-    ] = False,
-    brief: Annotated[
-        bool, typer.Option("--brief", help="Leave the names of cases out of the status document.")
-    ] = False,
-    out: Annotated[
-        Path | None,
-        typer.Option(
-            help="A file for --markdown alone, and otherwise a folder. "
-            "By default results/site for --html and results/scoreboard for --scoreboard."
-        ),
-    ] = None,
-) -> None:
-    """Summarise stored runs, or write the dashboard or the status document."""
+@as_command
+@click.argument("runs", metavar="[RUN]...", nargs=-1)
+@flag("--html", help="Write the dashboard, a static site.")
+@flag("--markdown", help="Print the status document.")
+@flag("--scoreboard", help="Write the ONNX Backend Scoreboard's files.")
+@flag("--brief", help="Leave the names of cases out of the status document.")
+@option(
+    "--out",
+    type=PATH,
+    help="A file for --markdown alone, and otherwise a folder. "
+    "By default results/site for --html and results/scoreboard for --scoreboard.",
+)
+def command(runs: tuple[str, ...], **outputs: Any) -> None:
+    """Summarise stored runs, or write the dashboard or the status document.
+
+    Each RUN is a run file, a folder of them, or a run id. By default, the latest complete runs of each
+    backend, variant and suite.
+    """
     from opcheck.report.outputs import Request, report
 
-    report(Request(runs or [], html, markdown, scoreboard, brief, out))
+    report(Request(list(runs), **outputs))

@@ -1,13 +1,14 @@
 """`opcheck show`."""
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-from typer import Argument, Option
+import click
 
 from opcheck.cli import gate, options
+from opcheck.cli.declare import FOLDER, as_command, flag, option
 from opcheck.statuses import ANSWERED, FAULTS, MEANINGS
 from opcheck.support.errors import UsageError
 
@@ -18,29 +19,35 @@ if TYPE_CHECKING:
     from opcheck.runner.execution.observation import Observation
 
 
+@as_command
+@click.argument("name", metavar="CASE")
+@options.backends
+@options.suite
+@options.seed
+@options.variants(configured=False, several=False)
+@options.timeout(seconds=60)
+@flag("--kernels", help="Print the generated C or CUDA.")
+@option("--repro", type=FOLDER, metavar="DIR", help="Write the case and a script that needs no opcheck.")
+@flag("--full", help="Shorten neither the model nor the tensors.")
 def command(
-    name: Annotated[str, Argument(metavar="CASE", help="A case's name, as `opcheck list` prints it.")],
-    backend: options.Backends = None,
-    suite: options.Suite = "onnx",
-    seed: options.Seed = None,
-    half: options.Half = False,
-    bfloat16: options.Bfloat16 = False,
-    double: options.Double = False,
-    constant: options.Constant = False,
-    timeout: options.Timeout = 60,
-    kernels: Annotated[bool, Option("--kernels", help="Print the generated C or CUDA.")] = False,
-    repro: Annotated[
-        Path | None,
-        Option(metavar="DIR", file_okay=False, help="Write the case and a script that needs no opcheck."),
-    ] = None,
-    full: Annotated[bool, Option("--full", help="Shorten neither the model nor the tensors.")] = False,
+    name: str,
+    backends: list[str],
+    suite: str,
+    seed: int | None,
+    variants: list[str],
+    timeout: float,
+    kernels: bool,
+    repro: Path | None,
+    full: bool,
 ) -> None:
-    """Run one case, and print its model, its inputs, and expected against actual."""
+    """Run one case, and print its model, its inputs, and expected against actual.
+
+    CASE is a case's name, as `opcheck list` prints it.
+    """
     from opcheck.records import is_verdict
     from opcheck.runner.execution.executor import observe
 
-    backends = options.backends_of(backend)
-    variant, *other_variants = options.variants_of(half, bfloat16, double, constant)
+    variant, *other_variants = variants
     if other_variants:
         raise UsageError("show takes one variant at a time.")
     if repro and len(backends) > 1:
@@ -64,8 +71,8 @@ def command(
         print(f"\nWrote the case to {repro}. To run it: {shell_command(['python', str(script)])}")
     if not any(is_verdict(seen.result) for seen in observations):
         gate.say_nothing_was_judged()
-        raise typer.Exit(1)
-    raise typer.Exit(1 if any(seen.result.status in FAULTS for seen in observations) else 0)
+        sys.exit(1)
+    sys.exit(1 if any(seen.result.status in FAULTS for seen in observations) else 0)
 
 
 def _load(name: str, suite: str, seed: int | None, variant: "Variant") -> tuple["Case", "Description"]:

@@ -121,7 +121,7 @@ def test_a_diff_needs_neither_onnx_nor_numpy_and_writes_each_form():
         [sys.executable, "-X", "importtime", "-m", "opcheck", "diff"], capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.split("\n")}
-    assert done.returncode == 1 and "typer" in imported and not {"numpy", "onnx"} & imported
+    assert done.returncode == 1 and "click" in imported and not {"numpy", "onnx"} & imported
     for form, start in {"--markdown": "### opcheck: 1 regression", "--html": "<!doctype html>"}.items():
         assert opcheck("diff", form, "--out", "report")[0] == 1
         assert Path("report").read_text().lower().startswith(start)

@@ -88,8 +88,11 @@ def test_cache_shows_and_clears(own_cache):
 
 
 def test_building_the_command_line_imports_nothing_heavy():
-    code = "import sys, opcheck.cli; opcheck.cli.build_app(); print({'numpy', 'onnx'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+    code = (
+        "import sys, opcheck.cli; opcheck.cli.app(['--help'], standalone_mode=False)\n"
+        "print({'numpy', 'onnx', 'rich'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("\nset()\n")
 
 
 def capped(*words):

@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from onnx import TensorProto, helper
-from typer.testing import CliRunner
 
-from opcheck.cli import build_app
+from opcheck.cli import app
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.execution.observation import run_case
@@ -105,6 +105,6 @@ def test_detection_output_on_boxes_that_overlap_at_random(seed):
 def test_a_repro_script_reads_the_domain_without_opcheck(tmp_path):
     case = "test_grucell_v1_opcheck_ngraph_float32"
     arguments = ["show", case, "--suite", "matrix", "--backend", "openvino", "--repro", str(tmp_path)]
-    assert CliRunner().invoke(build_app(), arguments).exit_code == 0
+    assert CliRunner().invoke(app, arguments).exit_code == 0
     assert "import opcheck" not in (tmp_path / "repro.py").read_text()
     assert subprocess.run([sys.executable, tmp_path / "repro.py"], timeout=120).returncode == 0

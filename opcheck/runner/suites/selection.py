@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from opcheck.records import Variant
+from opcheck.records import VARIANT_FLAGS
 from opcheck.runner.cases.description import UNKNOWN_OP, Description
 from opcheck.runner.suites import DEFAULT_SEED, MATRIX, OFFICIAL, open_suite
 from opcheck.runner.suites.protocol import Suite
@@ -37,7 +37,9 @@ _SHORT_DTYPES = {
     "fp64": "float64",
 }
 _LOOKS_LIKE_A_CASE = re.compile(r"(.*(::|/))?test_", re.IGNORECASE)
-_LIST_COLUMNS = re.compile(rf"\t.*\t({'|'.join(get_args(Variant))})$")  # as in the lists beside a run file
+_LIST_COLUMNS = re.compile(
+    rf"\t.*\t({'|'.join(['base', *VARIANT_FLAGS])})$"
+)  # as in the lists beside a run file
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,18 @@
-import inspect
-from importlib import import_module
 from pathlib import Path
 
+import click
 import pytest
+import tomlkit
 
-from opcheck.support import config
-from opcheck.support.config import defaults_for
+from opcheck.cli import app, defaults
 from opcheck.support.errors import UsageError
 
 pytestmark = pytest.mark.usefixtures("workdir")
+
+
+def defaults_for(command):
+    with click.Context(app):
+        return defaults.defaults_for(command)
 
 
 @pytest.mark.parametrize(
@@ -47,8 +51,22 @@ def test_a_pyproject_that_does_not_mention_opcheck_is_none_of_its_business():
     assert defaults_for("run") == {}
 
 
-def test_each_setting_is_a_parameter_of_its_commands():
-    for setting in config._SETTINGS.values():
-        for name in setting.commands:
-            command = import_module(f"opcheck.cli.{name}").command
-            assert setting.parameter in inspect.signature(command).parameters, name
+def test_each_command_takes_the_keys_that_the_manual_gives_it():
+    selecting = {"suite": "matrix", "seed": 1, "ops": ["Abs"], "ops_file": "f", "k": ["a"], "opset": "9"}
+    selecting["dtype"] = ["int8"]
+    variants = {"float_as_half": True, "input_as_constant": True, "all_variants": False}
+    one_case, gate = {"backend": ["c"], "timeout": 2.5}, {"expect": "e", "junit": "j"}
+    run = selecting | variants | one_case | gate | {"jobs": 2}
+    Path("opcheck.toml").write_text(tomlkit.dumps(run | {"build": "make", "plugins": []}))
+    assert {name: defaults_for(name) for name in app.commands} == {
+        "run": run,
+        "list": selecting,
+        "export": selecting | variants,
+        "show": one_case | {"suite": "matrix", "seed": 1},
+        "model": one_case | {"jobs": 2},
+        "merge": gate,
+        "diff": {"build": "make"},
+        "report": {},
+        "bench": {},
+        "cache": {},
+    }
