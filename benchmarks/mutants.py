@@ -23,7 +23,7 @@ from opcheck.runner.cases.case import Case, Value
 from opcheck.runner.cases.description import Description
 from opcheck.runner.execution.observation import run_case
 from opcheck.runner.suites import MATRIX, OFFICIAL, open_suite
-from opcheck.runner.suites.protocol import Suite
+from opcheck.runner.suites.suite import Suite
 from opcheck.spec import dtypes, schemas
 from opcheck.spec.dtypes import DType
 

@@ -12,7 +12,7 @@ from benchmarks import mutants
 from benchmarks.faults import attributes, edges, shortcuts, versions
 from benchmarks.faults.kernels import Call, Kernel, Values
 from opcheck.runner.cases.case import fed_inputs
-from opcheck.runner.suites.protocol import Suite
+from opcheck.runner.suites.suite import Suite
 from opcheck.spec import schemas
 
 _TABLES = {"attribute": attributes, "version": versions, "shortcut": shortcuts, "edge": edges}

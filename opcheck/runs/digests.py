@@ -4,6 +4,8 @@ A digest begins with a hash of the graph, the inputs and the stated tolerances. 
 a user's files, `-` and a hash of those follow. Computed ones do not count, as their last bits follow the CPU.
 """
 
+import hashlib
+
 LENGTH = 20  # of the first hash
 
 _LENGTH_IN_FIRST_RELEASE = 16  # those hashed the expected values too, in every suite
@@ -23,3 +25,7 @@ def content_changed(old: str, new: str, *, same_suite: bool) -> bool:
         return False
     # A wheel has files for the values that the installed onnx computes.
     return same_suite or not (old.startswith(f"{new}-") or new.startswith(f"{old}-"))
+
+
+def digest_of(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]

@@ -12,7 +12,7 @@ from opcheck.cli import app
 from opcheck.runner.backends import open_backend
 from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.execution.observation import run_case
-from opcheck.runner.suites.matrix import open_matrix
+from opcheck.runner.suites import open_suite
 from opcheck.spec import dtypes, schemas
 from opcheck.support.errors import UnsupportedError
 
@@ -54,7 +54,7 @@ def test_the_domain_has_its_eleven_operators():
 
 @pytest.mark.parametrize("op", [op for op in OPERATORS if op != "Atan2"])
 def test_openvino_and_the_engine_both_pass_the_matrix_cases(op):
-    suite = open_matrix([f"{DOMAIN}.{op}"])
+    suite = open_suite("matrix", [f"{DOMAIN}.{op}"])
     assert problems("numpy", suite, suite.index) == {}
     safe = [
         d
@@ -66,7 +66,7 @@ def test_openvino_and_the_engine_both_pass_the_matrix_cases(op):
 
 @pytest.mark.parametrize("target", ["c", "py:tests.engine.emulated_gpu"])
 def test_the_compiled_targets_compute_every_operator_themselves(target):
-    suite = open_matrix([DOMAIN])
+    suite = open_suite("matrix", [DOMAIN])
     floats = [d for d in suite.index if d.dtype == "float32" and "large" not in d.name]
     richest = {d.op: d for d in sorted(floats, key=lambda d: len(d.name))}
     assert problems(target, suite, list(richest.values())) == {}

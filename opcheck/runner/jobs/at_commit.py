@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import structs
 
 from opcheck.records import VARIANT_FLAGS, Header, Run, Variant, read_run, write_run
+from opcheck.runner.suites import NAMED
 from opcheck.runs import store
 from opcheck.runs.scratch_tree import scratch_tree
 from opcheck.runs.store import StoredRun
@@ -116,7 +117,7 @@ def _moved(text: str, root: Path, tree: Path) -> str:
 
 def _suite(suite: str, root: Path, folder: Path) -> str:
     """The commit's own copy of a suite that git tracks, and the checkout's copy of any other."""
-    if suite in ("onnx", "matrix"):
+    if suite in NAMED:
         return suite
     path = Path(suite).resolve()
     there = folder / os.path.relpath(path)

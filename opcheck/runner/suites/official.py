@@ -4,23 +4,25 @@ import hashlib
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opcheck.runner.suites import OFFICIAL
-from opcheck.runner.suites.packed import PackedSuite, cached_suite
+from opcheck.runner.suites.packed import cached_pack
+from opcheck.runner.suites.suite import Source, Suite, Wanted
 from opcheck.support.versions import package_version
 
 if TYPE_CHECKING:
     from opcheck.runner.cases.case import Case
 
 
-def open_official() -> PackedSuite:
+def _open(wanted: Wanted) -> Suite:
     digest = _source_digest()
-    key = f"onnx-{package_version('onnx')}-{digest}-numpy-{package_version('numpy')}"
-    return replace(cached_suite(OFFICIAL, key, _build), digest=digest)
+    pack = cached_pack(f"onnx-{package_version('onnx')}-{digest}-numpy-{package_version('numpy')}", _build)
+    return Suite(wanted.name, digest, pack.index, pack.load, fuller="matrix")
+
+
+SOURCE = Source(_open)
 
 
 def _source_digest() -> str:

@@ -1,23 +1,21 @@
-"""Keeps a built suite in one cache file, from which a case loads without the others.
+"""Keeps built cases in one cache file, from which each loads without the others.
 
 The file is the encoded cases, then a JSON index, then the index's offset and a checksum of all before it.
 """
 
-import json
 import os
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, fields
-from functools import partial
+from dataclasses import dataclass, field
 from io import BytesIO
-from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+import msgspec
+
 from opcheck.runner.cases.description import Description
-from opcheck.runner.suites.protocol import index_digest
 from opcheck.support.cache import cache_root, source_digest
 from opcheck.support.errors import UsageError
 from opcheck.support.files import write_bytes
@@ -25,29 +23,31 @@ from opcheck.support.files import write_bytes
 if TYPE_CHECKING:
     from opcheck.runner.cases.case import Case
 
+Build = Callable[[], Iterable["Case"]]  # must survive pickling, as a pack keeps it
+Places = dict[str, tuple[int, int, int]]  # offset, size and checksum of each case
+
 _TRAILER = struct.Struct("<QI")
-_description_values = attrgetter(*(field.name for field in fields(Description)))
+_INDEX = msgspec.json.Decoder(tuple[list[Description], Places])
 
 
 @dataclass
-class PackedSuite:
-    name: str
-    digest: str
-    index: list[Description]
-    places: dict[str, list[int]]  # offset, size and checksum of each case
+class Pack:
+    key: str
+    build: Build = field(compare=False)
     source: Path | bytes  # the bytes themselves where the cache cannot be written
-    reopen: "Callable[[], PackedSuite]" = field(compare=False)
-    witnesses: str = ""
+    index: list[Description]
+    places: Places
 
     def load(self, name: str) -> "Case":
         """A file that is removed or damaged during a run is built again."""
         from opcheck.runner.cases.codec import decode
 
-        if (blob := self._blob(name)) is None and (again := self.reopen()).digest == self.digest:
+        blob = self._blob(name)
+        if blob is None and (again := cached_pack(self.key, self.build)).index == self.index:
             self.places, self.source = again.places, again.source
             blob = self._blob(name)
         if blob is None:
-            raise UsageError(f"the cached suite {self.name} changed during the run. Run again.")
+            raise UsageError(f"the cached case {name} changed during the run. Run again.")
         return decode(blob)
 
     def _blob(self, name: str) -> bytes | None:
@@ -59,33 +59,32 @@ class PackedSuite:
         return None
 
 
-def cached_suite(name: str, key: str, build: Callable[[], Iterable["Case"]]) -> PackedSuite:
+def cached_pack(key: str, build: Build) -> Pack:
     """The cases that `build` gives, built only if no sound file for `key` is cached.
 
     `key` is a relative path that names all that the cases depend on, besides opcheck's own source.
-    Processes that ask together build once. `build` must survive pickling, as the suite keeps it.
+    Processes that ask together build once.
     """
-    if suite := find_cached(name, key, build):
-        return suite
+    if pack := find_cached(key, build):
+        return pack
     path = _path(key)
     with _building(path):
-        if suite := find_cached(name, key, build):
-            return suite
+        if pack := find_cached(key, build):
+            return pack
         data = _pack(build())
         with suppress(OSError):
             write_bytes(path, data)
-        return find_cached(name, key, build) or _read(name, data, partial(cached_suite, name, key, build))
+        return find_cached(key, build) or _read(key, build, data)
 
 
-def find_cached(name: str, key: str, build: Callable[[], Iterable["Case"]]) -> PackedSuite | None:
-    """The cached suite, unless it is missing or damaged."""
+def find_cached(key: str, build: Build) -> Pack | None:
+    """None if it is missing or damaged."""
     path = _path(key)
     with suppress(OSError):
         os.utime(path)  # the cache drops what was used longest ago
-    try:
-        return _read(name, path, partial(cached_suite, name, key, build))
-    except (OSError, ValueError):
-        return None
+    with suppress(OSError, ValueError, msgspec.DecodeError):
+        return _read(key, build, path)
+    return None
 
 
 def _path(key: str) -> Path:
@@ -120,7 +119,7 @@ def _pack(cases: Iterable["Case"]) -> bytes:
         places[case.name] = [file.tell(), len(blob), zlib.crc32(blob)]
         file.write(blob)
     index_offset = file.tell()
-    file.write(json.dumps([index_digest(index), list(map(_description_values, index)), places]).encode())
+    file.write(msgspec.json.encode([index, places]))
     file.write(_TRAILER.pack(index_offset, zlib.crc32(file.getbuffer())))
     return file.getvalue()
 
@@ -129,7 +128,7 @@ def _open(source: Path | bytes) -> BinaryIO:
     return BytesIO(source) if isinstance(source, bytes) else source.open("rb", buffering=0)
 
 
-def _read(name: str, source: Path | bytes, reopen: Callable[[], PackedSuite]) -> PackedSuite:
+def _read(key: str, build: Build, source: Path | bytes) -> Pack:
     with _open(source) as file:
         end = file.seek(-_TRAILER.size, os.SEEK_END)
         index_offset, expected = _TRAILER.unpack(file.read())
@@ -139,5 +138,4 @@ def _read(name: str, source: Path | bytes, reopen: Callable[[], PackedSuite]) ->
         if checksum != expected or index_offset >= end:
             raise ValueError("damaged")
         file.seek(index_offset)
-        digest, rows, places = json.loads(file.read(end - index_offset))
-    return PackedSuite(name, digest, [Description(*row) for row in rows], places, source, reopen)
+        return Pack(key, build, source, *_INDEX.decode(file.read(end - index_offset)))

@@ -9,8 +9,8 @@ from typing import Any
 
 from opcheck.records import VARIANT_FLAGS
 from opcheck.runner.cases.description import UNKNOWN_OP, Description
-from opcheck.runner.suites import DEFAULT_SEED, MATRIX, OFFICIAL, open_suite
-from opcheck.runner.suites.protocol import Suite
+from opcheck.runner.suites import NAMED, source_of
+from opcheck.runner.suites.suite import DEFAULT_SEED, Suite, Wanted
 from opcheck.spec.domains import selecting_names
 from opcheck.support.case_names import is_glob, unescaped, without_stock_affixes
 from opcheck.support.errors import UsageError, did_you_mean
@@ -106,15 +106,16 @@ def parse_selection(
 
 def choose(suite_spec: str, selection: Selection, seed: int | None = None, jobs: int = 1) -> Chosen:
     """Opens a suite and selects from it. A generated suite builds only the operators asked for."""
-    if suite_spec != MATRIX:
-        if seed is not None:
-            raise UsageError(f"--seed draws data for --suite {MATRIX}; the cases of {suite_spec} are fixed.")
-        return select(open_suite(suite_spec), selection)
+    source, ops = source_of(suite_spec), None
+    if seed is not None and not source.seeded:
+        seeded = " or ".join(name for name in NAMED if source_of(name).seeded)
+        raise UsageError(f"--seed draws data for --suite {seeded}; the cases of {suite_spec} are fixed.")
+    if source.operator_of:
+        needed = [*selection.ops, *(source.operator_of(name) or "" for name in selection.cases)]
+        ops = _spell_ops(needed, ()) if needed and all(needed) else None
     seed = DEFAULT_SEED if seed is None else seed
-    named = [re.search(r"test_(\w+?)_v\d", name.lower()) for name in selection.cases]
-    wanted = [*selection.ops, *(match[1] for match in named if match)]
-    ops = _spell_ops(wanted, ()) if wanted and all(named) else None
-    return replace(select(open_suite(MATRIX, ops, seed, jobs), selection), seed=seed)
+    chosen = select(source.open(Wanted(suite_spec, ops, seed, jobs)), selection)
+    return replace(chosen, seed=seed if source.seeded else None)
 
 
 def select(suite: Suite, selection: Selection) -> Chosen:
@@ -131,9 +132,7 @@ def select(suite: Suite, selection: Selection) -> Chosen:
     for option, keep in _filters(selection, index):
         cases = [case for case in cases if keep(case)]
         if not cases:
-            hint = (
-                f", or try --suite {MATRIX}" if suite.name == OFFICIAL and option.startswith("--ops ") else ""
-            )
+            hint = f", or try --suite {suite.fuller}" if suite.fuller and option.startswith("--ops ") else ""
             raise UsageError(
                 f"no case of suite {suite.name} is left after {option}. See `opcheck list`{hint}."
             )

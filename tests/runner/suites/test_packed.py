@@ -8,7 +8,7 @@ import pytest
 
 from opcheck.runner.cases.case import DataSet
 from opcheck.runner.cases.codec import case_digest
-from opcheck.runner.suites.packed import cached_suite
+from opcheck.runner.suites.packed import cached_pack
 from tests.runner.small_suites import X, neg_case
 
 ODD_VALUES = [None, [X, X[:0]], {"é": X[0]}, {3: np.array("a", object)}, np.array([["a", ""]], object)]
@@ -32,7 +32,7 @@ def builds():
 
 @pytest.fixture
 def open_small(own_cache, builds):
-    return lambda: cached_suite("small", "small", build)
+    return lambda: cached_pack("small", build)
 
 
 def test_a_suite_is_built_once_and_its_cases_come_back_whole(open_small, builds):

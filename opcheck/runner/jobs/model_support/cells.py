@@ -19,7 +19,7 @@ Key = tuple[str, str, int | None, str]  # operator, domain, version and first dt
 
 
 @dataclass(frozen=True)
-class Cell:
+class NeededCell:
     op: str
     domain: str
     version: int | None  # None where no schema is known
@@ -35,7 +35,7 @@ class Cell:
         return bool(results) and self.dtypes <= {name for result in results for name in result.dtypes}
 
 
-def needed_cells(path: Path) -> Counter[Cell]:
+def needed_cells(path: Path) -> Counter[NeededCell]:
     """How many nodes need each cell, in subgraphs and local functions too."""
     try:
         graph = OrderedGraph(read_model(path, external_data=False)[0])
@@ -44,7 +44,7 @@ def needed_cells(path: Path) -> Counter[Cell]:
     types = inferred_types(graph.model)
     functions = {(function.domain, function.name) for function in graph.model.functions}
     bodies = [node for function in graph.model.functions for node in function.node]
-    cells: Counter[Cell] = Counter()
+    cells: Counter[NeededCell] = Counter()
     for node in nested_nodes([*graph.nodes, *bodies]):
         if (node.domain, node.op_type) not in functions:
             domain = schemas.canonical_domain(node.domain)
@@ -53,5 +53,7 @@ def needed_cells(path: Path) -> Counter[Cell]:
             dtype = type_name(types.get(first, TypeProto()))
             names = " ".join(type_name(types[n]) for n in (*node.input, *node.output) if n in types)
             elements = frozenset(re.findall(r"\w+", names)).intersection(dtypes.BY_NAME)
-            cells[Cell(node.op_type, domain, schema.since_version if schema else None, dtype, elements)] += 1
+            cells[
+                NeededCell(node.op_type, domain, schema.since_version if schema else None, dtype, elements)
+            ] += 1
     return cells

@@ -14,19 +14,19 @@ from opcheck.records import Header, Result, is_verdict, read_run
 from opcheck.runner.backends import ENGINE_TARGETS
 from opcheck.runner.cases.case import Case, Value
 from opcheck.runner.cases.description import BadCaseError
-from opcheck.runner.jobs.model_support.cells import Cell, Key
+from opcheck.runner.jobs.model_support.cells import Key, NeededCell
 from opcheck.runner.jobs.run import probe_backend
 from opcheck.runner.judge.compare import judge
-from opcheck.runner.suites import DEFAULT_SEED, MATRIX, MODEL_PREFIX, open_suite
+from opcheck.runner.suites import open_suite, source_of
 from opcheck.runner.suites.model.request import parse_request
 from opcheck.runner.suites.model.suite import open_model
-from opcheck.runner.suites.protocol import Suite
+from opcheck.runner.suites.suite import DEFAULT_SEED, MODEL_PREFIX, Suite
 from opcheck.runs import store
 from opcheck.spec import dtypes
 from opcheck.support.errors import UsageError
 from opcheck.support.git import checkout_state
 
-Source = tuple[str, int | None]  # a suite and its seed
+Origin = tuple[str, int | None]  # a suite and its seed
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Stored:
     """The latest result of each case and variant that ran the operator's own node."""
 
     basis: str  # which version of the backend they are of, and how that is known
-    results: dict[Key, list[tuple[Source, Result]]]
+    results: dict[Key, list[tuple[Origin, Result]]]
     outdated: set[Key]  # tested on another version
 
 
@@ -60,7 +60,7 @@ def stored_results(backend: str) -> Stored:
             "stores one."
         )
     basis, marks = _current_version(backend, runs[-1].header)
-    latest: dict[tuple[Source, str, str], Result] = {}
+    latest: dict[tuple[Origin, str, str], Result] = {}
     outdated: set[Key] = set()
     for run in runs:
         try:
@@ -107,7 +107,7 @@ def _current_version(backend: str, newest: Header) -> tuple[str, set[str]]:
     return f"It reports no version, so {counted}", {f"commit {commit}"}
 
 
-def weigh(cell: Cell, stored: Stored) -> Evidence:
+def weigh(cell: NeededCell, stored: Stored) -> Evidence:
     """A cell is confirmed if nothing failed, and one suite's cases of it all ran and some tell much."""
     by_source = defaultdict(list)
     for source, result in stored.results.get(cell.key, []):
@@ -121,14 +121,14 @@ def weigh(cell: Cell, stored: Stored) -> Evidence:
     if (evidence := Evidence(verdicts)).is_troubled:
         return evidence
     doubts = []
-    for source in sorted(by_source, key=lambda source: source[0] != MATRIX):
+    for source in sorted(by_source, key=lambda source: source[1] is None):  # generated suites first
         if not (doubt := _doubt(cell, source, by_source[source])):
             return evidence
         doubts.append(doubt)
     return Evidence(verdicts, doubts[0])
 
 
-def _doubt(cell: Cell, source: Source, results: list[Result]) -> str:
+def _doubt(cell: NeededCell, source: Origin, results: list[Result]) -> str:
     """Why one suite's results, none of which failed, do not confirm the cell."""
     passed = [result for result in results if result.status == "pass"]
     if not cell.is_covered_by(passed):
@@ -136,7 +136,7 @@ def _doubt(cell: Cell, source: Source, results: list[Result]) -> str:
     confirmed = [result for result in passed if result.standing != "self-only"]
     if not cell.is_covered_by(confirmed):
         return "only opcheck vouches for the expected values (self-only)"
-    suite = _open(*source, cell.op if source[0] == MATRIX else None)
+    suite = _open(*source, cell.op if source_of(source[0]).operator_of else None)
     if suite is None:
         return f"the cases of {source[0]} are gone, so what they checked is unknown"
     digests = {case.name: case.digest for case in suite.index}

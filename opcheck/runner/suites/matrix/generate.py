@@ -7,6 +7,7 @@ import numpy as np
 from onnx import ModelProto, checker
 
 from opcheck.runner.cases.case import SAME_SIGN, Allowance, Case, DataSet, Value
+from opcheck.runner.cases.describe import node_under_test
 from opcheck.runner.judge.sharpness import COMFORTABLE, undecided
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.suites.matrix import models, plan, standings
@@ -34,6 +35,25 @@ def generate(domain: str, op: str, seed: int) -> list[Case]:
 def drafts(domain: str, op: str, seed: int) -> Iterator[Draft]:
     for cell in cells_of(domain, op):
         yield from plan.plan(declarations()[domain, op], cell, seed)
+
+
+def plainer(case: Case, seed: int, known: dict[str, Draft]) -> Iterator[Case]:
+    """The case with each of its picks in turn set back to the default.
+
+    `known` gathers drafts by name, since a plainer form need not be in the suite.
+    """
+    node = node_under_test(case)
+    if case.name not in known and (node.domain, node.op_type) in declarations():
+        known |= {draft.name: draft for draft in drafts(node.domain, node.op_type, seed)}
+    if (draft := known.get(case.name)) is None:
+        return
+    declaration = declarations()[draft.cell.schema.domain, draft.op]
+    for name in draft.picks:
+        picks = {other: label for other, label in draft.picks.items() if other != name}
+        if fewer := plan.draft(declaration, draft.cell, picks, seed):
+            known[fewer.name] = fewer
+            if (form := case_of(fewer, seed)).data_sets:
+                yield replace(form, standing=case.standing)
 
 
 def case_of(draft: Draft, seed: int) -> Case:

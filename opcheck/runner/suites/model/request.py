@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from opcheck.runner.suites import DEFAULT_SEED, MODEL_PREFIX
+from opcheck.runner.suites.suite import DEFAULT_SEED, MODEL_PREFIX
 from opcheck.support.errors import UsageError
 
 DEFAULT_STAND_IN = "onnxruntime"

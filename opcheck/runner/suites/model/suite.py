@@ -6,10 +6,12 @@ import os
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from filelock import FileLock
 from onnx import ModelProto
@@ -24,8 +26,8 @@ from opcheck.runner.suites.model.cases import WHOLE, pieces
 from opcheck.runner.suites.model.draw import draw_inputs
 from opcheck.runner.suites.model.files import read_inputs, read_model
 from opcheck.runner.suites.model.graph import OrderedGraph
-from opcheck.runner.suites.model.request import Request
-from opcheck.runner.suites.protocol import index_digest
+from opcheck.runner.suites.model.request import Request, parse_request
+from opcheck.runner.suites.suite import Source, Suite, index_digest
 from opcheck.runs import digests
 from opcheck.support.cache import cache_root, source_digest
 from opcheck.support.errors import InvalidModelError, UsageError
@@ -34,44 +36,34 @@ from opcheck.support.versions import package_version
 
 GRAPH_OP = "(graph)"  # the operator of a case of many nodes
 
+_Listing = tuple[list[Description], dict[str, str]]  # the index, and the notes
+
 _INDEX = "index.json"
 _MOST_BYTES = (2 << 30) - (1 << 20)  # that a backend can be handed as one message
 _WITNESS_SECONDS = 30
 
 
-@dataclass(frozen=True)
-class ModelSuite:
-    name: str
-    digest: str
-    index: list[Description]
+@dataclass(frozen=True, kw_only=True)
+class ModelSuite(Suite):
     notes: dict[str, str]  # by case: which nodes it stands for
     fed: list[str]  # each input's name, type and shape
     folder: Path
-    model_path: Path
-    model_digest: str
-    witnesses: str
 
-    def load(self, name: str) -> Case:
-        try:
-            case: Case = load(self.folder / name)
-        except (OSError, EOFError, pickle.UnpicklingError) as error:
-            (self.folder / _INDEX).unlink(missing_ok=True)
-            raise UsageError(
-                f"the model's cached cases were removed or damaged ({error}). Run again."
-            ) from error
-        standing = next(description.standing for description in self.index if description.name == name)
-        return replace(
-            case, standing=standing, model=self._whole(case.model) if name == WHOLE else case.model
-        )
 
-    def _whole(self, outline: ModelProto) -> ModelProto:
-        """The user's own file, less any output whose shape depends on rounding."""
-        model, digest = read_model(self.model_path)
-        if digest != self.model_digest:
-            raise UsageError(f"{self.model_path} changed during the run. Run again.")
+def _load(folder: Path, path: Path, model_digest: str, index: list[Description], name: str) -> Case:
+    try:
+        case: Case = load(folder / name)
+    except (OSError, EOFError, pickle.UnpicklingError) as error:
+        (folder / _INDEX).unlink(missing_ok=True)
+        raise UsageError(f"the model's cached cases were removed or damaged ({error}). Run again.") from error
+    if name == WHOLE:  # the user's own file, less any output whose shape depends on rounding
+        model, digest = read_model(path)
+        if digest != model_digest:
+            raise UsageError(f"{path} changed during the run. Run again.")
         del model.graph.output[:]
-        model.graph.output.extend(outline.graph.output)
-        return model
+        model.graph.output.extend(case.model.graph.output)
+        case = replace(case, model=model)
+    return replace(case, standing=next(each.standing for each in index if each.name == name))
 
 
 class _Pickler(pickle.Pickler):
@@ -124,6 +116,9 @@ def open_model(request: Request, on_miss: Callable[[], None] = lambda: None) -> 
         return _open(request, on_miss, witnesses)
 
 
+SOURCE = Source(lambda wanted: open_model(parse_request(wanted.name)))
+
+
 def _open(request: Request, on_miss: Callable[[], None], witnesses: Witnesses) -> ModelSuite:
     installed = str(witnesses)  # first, so that their processes do not inherit the model
     model, model_digest = read_model(request.model)
@@ -132,48 +127,46 @@ def _open(request: Request, on_miss: Callable[[], None], witnesses: Witnesses) -
         del model
         inputs = inputs_for(graph, request)
         content = _hash(model_digest, case_digest(Case("", ModelProto(), [DataSet(inputs, [])])))
-        key = _hash(content, request.seed, request.every_node, request.stand_in, installed, _code_digest())
+        code = *map(package_version, ("onnx", "numpy", "ml_dtypes")), source_digest()
+        key = _hash(content, request.seed, request.every_node, request.stand_in, installed, code)
         folder = cache_root().absolute() / "suites" / "models" / key
         fed = [
             f"{info.name} {type_name(info.type)}{list(getattr(value, 'shape', ())) or ''}"
             for info, value in zip(graph.inputs, inputs, strict=True)
         ]
-        empty = ModelSuite(
-            request.suite, "", [], {}, fed, folder, request.model.absolute(), model_digest, installed
-        )
+        loader = partial(_load, folder, request.model.absolute(), model_digest)
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):
-            if cached := _cached(empty):
-                return cached
-            on_miss()
-            suite = _build(empty, graph, inputs, request, content)
-            del graph, inputs
-            suite = _corroborated(suite, witnesses)
-            rows = list(map(asdict, suite.index))
-            write_bytes(folder / _INDEX, json.dumps([rows, suite.notes]).encode())
-            return suite
+            if not (listing := _cached(folder)):
+                on_miss()
+                index, notes = _build(folder, graph, inputs, request, content)
+                del graph, inputs
+                listing = [_with_standing(each, partial(loader, index), witnesses) for each in index], notes
+                write_bytes(folder / _INDEX, json.dumps(msgspec.to_builtins(listing)).encode())
+    index, notes = listing
+    digest, load_case = index_digest(index), partial(loader, index)
+    return ModelSuite(request.suite, digest, index, load_case, installed, notes=notes, fed=fed, folder=folder)
 
 
-def _cached(empty: ModelSuite) -> ModelSuite | None:
-    with suppress(OSError, ValueError):
-        rows, notes = json.loads((empty.folder / _INDEX).read_bytes())
-        for name in (_INDEX, *notes):
-            os.utime(empty.folder / name)  # the cache drops, file by file, what was used longest ago
-        index = [Description(**row) for row in rows]
-        return replace(empty, digest=index_digest(index), index=index, notes=notes)
+def _cached(folder: Path) -> _Listing | None:
+    with suppress(OSError, ValueError, msgspec.ValidationError):
+        listing: _Listing = msgspec.convert(json.loads((folder / _INDEX).read_bytes()), _Listing)
+        for name in (_INDEX, *listing[1]):
+            os.utime(folder / name)  # the cache drops, file by file, what was used longest ago
+        return listing
     return None
 
 
 def _build(
-    empty: ModelSuite, graph: OrderedGraph, inputs: list[Value], request: Request, content: str
-) -> ModelSuite:
+    folder: Path, graph: OrderedGraph, inputs: list[Value], request: Request, content: str
+) -> _Listing:
     index, notes = [], {}
     twins: dict[str, int] = {}
     fits = sum(graph.weight(name).nbytes for name in graph.weights) < _MOST_BYTES
     for piece in pieces(graph, inputs, request, twins):
         name = piece.case.name
         if name != WHOLE or fits:
-            store(piece.case, empty.folder / name)
+            store(piece.case, folder / name)
             # Of what went in, since the last bits of the activations vary with the CPU.
             index.append(replace(_describe(piece.case, graph), digest=_hash(content, name)))
             notes[name] = piece.note
@@ -181,7 +174,7 @@ def _build(
     for name, count in twins.items():
         notes[name] += f", for {count} nodes like it" if count > 1 else ""
     index.sort(key=lambda description: description.name != WHOLE)  # the longest case starts first
-    return replace(empty, digest=index_digest(index), index=index, notes=notes)
+    return index, notes
 
 
 def _describe(case: Case, graph: OrderedGraph) -> Description:
@@ -193,15 +186,10 @@ def _describe(case: Case, graph: OrderedGraph) -> Description:
     return describe(replace(case, model=outline, data_sets=[]))
 
 
-def _corroborated(suite: ModelSuite, witnesses: Witnesses) -> ModelSuite:
+def _with_standing(case: Description, load_case: Callable[[str], Case], witnesses: Witnesses) -> Description:
     """A node's expected values count toward a score once another runtime has given them too."""
-    agreed = {d.name for d in suite.index if d.op != GRAPH_OP and witnesses.agree(suite.load(d.name))}
-    index = [replace(d, standing="corroborated") if d.name in agreed else d for d in suite.index]
-    return replace(suite, index=index)
-
-
-def _code_digest() -> str:
-    return _hash(*map(package_version, ("onnx", "numpy", "ml_dtypes")), source_digest())
+    agreed = case.op != GRAPH_OP and witnesses.agree(load_case(case.name))
+    return replace(case, standing="corroborated") if agreed else case
 
 
 def _hash(*parts: object) -> str:

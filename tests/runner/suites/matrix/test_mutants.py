@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import faults, mutants
-from opcheck.runner.suites.matrix import open_matrix
+from opcheck.runner.suites import open_suite
 
 
 def computes(function):
@@ -93,7 +93,7 @@ FAULTS = {
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_gives_a_case_that_does_not_pass(name):
     op, version, dtype, fault = FAULTS[name]
-    suite = open_matrix([op])
+    suite = open_suite("matrix", [op])
     cases = [(suite.load(d.name), d) for d in suite.index if (d.version, d.dtype) == (version, dtype)]
     assert all(mutants.passes(*case, mutants.no_fault) for case in cases)
     assert not all(mutants.passes(*case, fault) for case in cases)
@@ -101,14 +101,14 @@ def test_a_planted_fault_gives_a_case_that_does_not_pass(name):
 
 def test_every_fault_made_from_these_schemas_is_caught():
     ops = ["ArgMin", "Concat", "GatherElements", "Div", "Selu", "Softmax"]
-    outcomes = list(mutants.trial(open_matrix(ops), ops))
+    outcomes = list(mutants.trial(open_suite("matrix", ops), ops))
     assert len(outcomes) > 200
     assert [str(mutant) for mutant, is_caught in outcomes if not is_caught] == []
 
 
 def test_a_sample_of_the_model_written_faults_is_caught():
     ops = ["Clip", "GatherElements", "Max", "NonZero", "Pow", "ReduceMean", "Relu", "Softmax"]
-    suite = open_matrix(ops)
+    suite = open_suite("matrix", ops)
     sample = [fault for fault in faults.FAULTS if fault.op in ops]
     assert len(sample) > 30
     assert [fault.name for fault in sample if not any(faults.catches(suite, fault))] == []
@@ -116,4 +116,4 @@ def test_a_sample_of_the_model_written_faults_is_caught():
 
 def test_a_correct_kernel_is_not_counted_as_caught():
     harmless = faults.Fault("edge", "Relu: nothing", faults.Call.run)
-    assert list(faults.catches(open_matrix(["Relu"]), harmless)) == []
+    assert list(faults.catches(open_suite("matrix", ["Relu"]), harmless)) == []

@@ -11,7 +11,8 @@ from opcheck.runner.execution import witnesses
 from opcheck.runner.execution.executor import observe
 from opcheck.runner.judge.compare import judge
 from opcheck.runner.reduce.shrink import shrink
-from opcheck.runner.suites.matrix import generate, open_matrix, plan, standings
+from opcheck.runner.suites import open_suite
+from opcheck.runner.suites.matrix import generate, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
 from opcheck.runner.suites.selection import Selection, choose
 
@@ -19,11 +20,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 
 def load(op, name):
-    return open_matrix([op]).load(name)
+    return open_suite("matrix", [op]).load(name)
 
 
 def test_only_the_operators_asked_for_are_generated(own_cache):
-    suite = open_matrix(["Not", "Xor"], jobs=2)
+    suite = open_suite("matrix", ["Not", "Xor"], jobs=2)
     assert {case.op for case in suite.index} == {"Not", "Xor"}
     assert len(list(own_cache.rglob("*.cases"))) == 2
 
@@ -34,14 +35,14 @@ def test_naming_a_case_generates_its_operator_alone(own_cache):
 
 
 def test_another_process_generates_the_same_cases(tmp_path):
-    script = "from opcheck.runner.suites.matrix import *; print(open_matrix(['Gather']).index)"
+    script = "from opcheck.runner.suites import *; print(open_suite('matrix', ['Gather']).index)"
     environment = os.environ | {"OPCHECK_CACHE": str(tmp_path), "PYTHONHASHSEED": "7"}
     printed = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
-    assert printed.stdout.strip() == str(open_matrix(["Gather"]).index)
+    assert printed.stdout.strip() == str(open_suite("matrix", ["Gather"]).index)
 
 
 def test_a_seed_changes_the_digest_and_the_data_but_not_the_names():
-    first, second = open_matrix(["Xor"], 0), open_matrix(["Xor"], 5)
+    first, second = open_suite("matrix", ["Xor"], 0), open_suite("matrix", ["Xor"], 5)
     assert first.digest != second.digest
     assert [case.name for case in first.index] == [case.name for case in second.index]
     assert first.index[0].digest != second.index[0].digest
@@ -83,8 +84,21 @@ def test_the_table_of_standings_is_what_the_witnesses_say(op):
 
 def test_standings_of_shipped_operators_need_no_witness(own_cache, monkeypatch):
     monkeypatch.setattr(witnesses, "WITNESSES", {})
-    suite = open_matrix(["Xor"])
+    suite = open_suite("matrix", ["Xor"])
     assert ({case.standing for case in suite.index}, suite.witnesses) == ({"corroborated"}, "")
+
+
+def test_plainer_forms_lead_step_by_step_to_the_defaults():
+    suite = open_suite("matrix", ["Xor"])
+    case, names = suite.load("test_xor_v1_bool_broadcast_axis_0"), []
+    while case := next(suite.plainer(case), None):
+        names.append(case.name)
+    assert names[-1] == "test_xor_v1_bool"
+
+
+def test_declaring_an_operator_loads_no_executor():
+    script = "import sys, opcheck.runner.suites.matrix; assert 'opcheck.runner.execution' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_a_case_that_cannot_be_made_stays_with_its_cause():
