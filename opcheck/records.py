@@ -26,12 +26,6 @@ Variant = str  # "base", or a name in runner/variants, perhaps of a later releas
 Standing = Literal["official", "corroborated", "self-only"]
 
 STAND_IN_NOTE = "expected values on the word of the stand-in"  # in a `note`, before the stand-in's name
-VARIANT_FLAGS: dict[Variant, str] = {
-    "half": "--float_as_half",
-    "bfloat16": "--float_as_bfloat16",
-    "double": "--float_as_double",
-    "constant": "--input_as_constant",
-}
 
 
 @dataclass(frozen=True, slots=True)

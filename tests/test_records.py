@@ -118,7 +118,7 @@ def test_a_mistyped_field_of_a_result_is_named(path, name):
         *[(0, name, None) for name in ("selection", "time", "backends", "versions", "id")],
         (0, "time", "yesterday"),
         (0, "selection", {"ops": None}),
-        (0, "variants", ["thirds"]),
+        (0, "variants", [3]),
         (1, "worst_error", "large"),
         (3, "results", "2"),
     ],

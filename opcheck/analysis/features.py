@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from opcheck.analysis.grid import version_ranges
-from opcheck.records import VARIANT_FLAGS, Result
+from opcheck.records import Result
+from opcheck.runner.variants import variant_flags
 from opcheck.spec import dtype_attributes
 
 Kind = Literal["attribute", "port", "dtype", "version", "variant", "absence"]
@@ -86,8 +87,8 @@ def _features(kind: str, name: str, sample: Result) -> Iterator[Feature]:
         yield Feature("dtype", (name,), name, 0.98 if name == sample.dtype else 1.005)
     elif kind == "cell" and name:
         yield Feature("dtype", (f"{name} input",), name, 1.02)
-    elif kind == "variant":
-        yield from (Feature("variant", (Code(f),), f, 1.01) for v, f in VARIANT_FLAGS.items() if v == name)
+    elif kind == "variant" and (flag := " ".join(variant_flags(name))):
+        yield Feature("variant", (Code(flag),), flag, 1.01)
 
 
 def _ranges(op: str, versions: dict[int, int], opsets: dict[int, int]) -> Iterator[tuple[Feature, int]]:

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from opcheck.analysis.scores import Score, grouped, partial_reason, score
-from opcheck.records import VARIANT_FLAGS, Header, Result, Run, Variant, read_run
+from opcheck.records import Header, Result, Run, Variant, read_run
+from opcheck.runner.variants import variant_flags, variant_order
 from opcheck.runs.store import StoredRun, runs_dir, stored_run, stored_runs
 from opcheck.support.errors import UsageError, did_you_mean
 
@@ -35,7 +36,7 @@ class Sheet:
 
     @property
     def flag(self) -> str:
-        return VARIANT_FLAGS.get(self.variant, "")
+        return " ".join(variant_flags(self.variant))
 
     @property
     def partial(self) -> str:
@@ -123,12 +124,7 @@ def _sheets(shown: dict[Series, list[StoredRun]], loaded: dict[Path, Run], newes
         raise UsageError(f"{newest} holds no results. Let `opcheck run` finish, and report again.")
     return sorted(
         sheets,
-        key=lambda s: (
-            s.name,
-            s.suite != "onnx",
-            s.suite,
-            ["base", *VARIANT_FLAGS, s.variant].index(s.variant),
-        ),
+        key=lambda s: (s.name, s.suite != "onnx", s.suite, variant_order(s.variant)),
     )
 
 

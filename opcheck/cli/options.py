@@ -10,6 +10,7 @@ import click
 
 from opcheck.cli.completion import among
 from opcheck.cli.declare import FILE, PATH, Decorator, flag, group, option
+from opcheck.runner.variants import ALL_VARIANTS, BASE, VARIANTS
 from opcheck.support.errors import UsageError
 
 if TYPE_CHECKING:
@@ -154,18 +155,14 @@ cases = group(
 
 def variants(*, configured: bool, several: bool = True) -> Decorator:
     def chosen(all_variants: bool = False, **given: bool) -> list[str]:
-        names = [name for name, spelled in FLAGS.items() if given[spelled.lstrip("-")] or all_variants]
-        return ["base", *names] if all_variants or not names else names
+        asked = [name for name, form in VARIANTS.items() if given[form.flag[2:].replace("-", "_")]]
+        return list(dict.fromkeys([*ALL_VARIANTS, *asked])) if all_variants else asked or [BASE]
 
-    FLAGS = {
-        "half": "--float_as_half",
-        "bfloat16": "--float_as_bfloat16",
-        "double": "--float_as_double",
-        "constant": "--input_as_constant",
-    }
-    helps = ["float32 as float16.", "float32 as bfloat16.", "float32 as float64.", "Inputs as initializers."]
-    flags = [flag(spelled, help=text) for spelled, text in zip(FLAGS.values(), helps, strict=True)]
-    flags += [flag("--all-variants", help="The cases as they are, and all four variants.")] * several
+    flags = [flag(form.flag, help=form.help) for form in VARIANTS.values()]
+    if several:
+        flags.append(
+            flag("--all-variants", help=f"The cases as they are, and {', '.join(ALL_VARIANTS[1:])}.")
+        )
     heading = "Variants (each flag runs one, in place of the cases as they are)"
     return group("variants", chosen, *flags, heading=heading, configured=configured)
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
-from opcheck.records import VARIANT_FLAGS, Result, Run, Status
+from opcheck.records import Result, Run, Status
 from opcheck.runner.backends import parse_backends
+from opcheck.runner.variants import variant_names
 from opcheck.statuses import COUNTED, FAULTS
 from opcheck.support.case_names import Globs, as_pattern, is_glob, unescaped, without_stock_affixes
 from opcheck.support.errors import UsageError, did_you_mean
@@ -145,7 +146,7 @@ def _parse_entry(table: dict[str, Any], path: Path, number: int) -> Entry:
         case=unescaped(case) if exact else case,
         statuses=tuple(_choice("status", name, get_args(Status), where) for name in statuses),
         backend=_backend(unescaped(backend) if exact else backend, where),
-        variant=_choice("variant", fields.get("variant", "base"), ("base", *VARIANT_FLAGS, ANY), where),
+        variant=_choice("variant", fields.get("variant", "base"), (*variant_names(), ANY), where),
         reason=fields.get("reason", ""),
         link=fields.get("link", ""),
         exact=exact,

@@ -1,6 +1,7 @@
 """The commands that a report offers, to run its cases again."""
 
-from opcheck.records import VARIANT_FLAGS, Header, Result
+from opcheck.records import Header, Result
+from opcheck.runner.variants import variant_flags
 from opcheck.support.text import shell_command
 
 
@@ -9,7 +10,7 @@ def run_options(header: Header, backend: str, variant: str) -> list[str]:
     words = ["--backend", backend, "--suite", header.suite]  # even a default, which a config may change
     if header.seed is not None:
         words += ["--seed", str(header.seed)]
-    return words + [flag for name, flag in VARIANT_FLAGS.items() if name == variant]
+    return words + variant_flags(variant)
 
 
 def reproduce_command(result: Result, header: Header) -> str:

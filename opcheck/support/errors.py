@@ -30,6 +30,10 @@ class MachineError(Exception):
     """The machine lacks something that one case needs, such as a locale. The case is `skipped`."""
 
 
+class Skipped(Exception):
+    """A case does not exist in the variant asked for. The message says why."""
+
+
 class InvalidModelError(ValueError):
     """A model, or the values fed to it, break a rule of the spec."""
 

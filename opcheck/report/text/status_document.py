@@ -8,7 +8,8 @@ from opcheck.analysis.features import Code, Phrase
 from opcheck.analysis.scores import LABELS, PROBLEMS, Tally, grouped, operator_name
 from opcheck.analysis.sheets import Sheet, by_backend, results_of
 from opcheck.analysis.status_lines import blocked_by_dtype, describe, operator_statuses, outcome_of
-from opcheck.records import VARIANT_FLAGS, Header, Result
+from opcheck.records import Header, Result
+from opcheck.runner.variants import variant_flags, variant_order
 from opcheck.spec.domains import is_onnx_domain
 from opcheck.support.text import count, markdown, markdown_code, markdown_table, one_line, short_time
 
@@ -152,5 +153,5 @@ def _note(forms: list[Result]) -> str:
 
 
 def _flags(results: list[Result]) -> str:
-    variants = {result.variant for result in results}
-    return " or ".join(flag for variant, flag in VARIANT_FLAGS.items() if variant in variants)
+    variants = sorted({result.variant for result in results} - {"base"}, key=variant_order)
+    return " or ".join(" ".join(variant_flags(variant)) for variant in variants)

@@ -9,8 +9,9 @@ from typing import Any
 
 from msgspec import structs
 
-from opcheck.records import VARIANT_FLAGS, Header, Run, Variant, read_run, write_run
+from opcheck.records import Header, Run, Variant, read_run, write_run
 from opcheck.runner.suites import NAMED
+from opcheck.runner.variants import ALL_VARIANTS, variant_flags, variant_names
 from opcheck.runs import store
 from opcheck.runs.scratch_tree import scratch_tree
 from opcheck.runs.store import StoredRun
@@ -46,9 +47,13 @@ class Recipe:
                 words += [word for case in value for word in ("--ops", escaped(case))]
             else:
                 words += [_SELECTION_OPTIONS[name], ",".join(value) if isinstance(value, list) else value]
-        if "base" in self.variants and len(self.variants) > 1:
-            return [*words, "--all-variants"]
-        return words + [VARIANT_FLAGS[variant] for variant in self.variants if variant != "base"]
+        if unknown := [variant for variant in self.variants if variant not in variant_names()]:
+            raise UsageError(f"this opcheck has no variant {unknown[0]!r} to run again. Upgrade opcheck.")
+        every = ALL_VARIANTS if set(ALL_VARIANTS) <= set(self.variants) else ()
+        others = [
+            word for variant in self.variants if variant not in every for word in variant_flags(variant)
+        ]
+        return words + ["--all-variants"] * bool(every) + others
 
 
 def run_at(commit: str, recipe: Recipe, build: str | None) -> StoredRun:

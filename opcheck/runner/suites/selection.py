@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from opcheck.records import VARIANT_FLAGS
 from opcheck.runner.cases.description import UNKNOWN_OP, Description
 from opcheck.runner.suites import NAMED, source_of
 from opcheck.runner.suites.suite import DEFAULT_SEED, Suite, Wanted
+from opcheck.runner.variants import variant_names
 from opcheck.spec.domains import selecting_names
 from opcheck.support.case_names import is_glob, unescaped, without_stock_affixes
 from opcheck.support.errors import UsageError, did_you_mean
@@ -37,9 +37,7 @@ _SHORT_DTYPES = {
     "fp64": "float64",
 }
 _LOOKS_LIKE_A_CASE = re.compile(r"(.*(::|/))?test_", re.IGNORECASE)
-_LIST_COLUMNS = re.compile(
-    rf"\t.*\t({'|'.join(['base', *VARIANT_FLAGS])})$"
-)  # as in the lists beside a run file
+_LIST_COLUMNS = re.compile(rf"\t.*\t({'|'.join(variant_names())})$")  # as in the lists beside a run file
 
 
 @dataclass(frozen=True)

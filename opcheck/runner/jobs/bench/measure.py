@@ -6,7 +6,6 @@ from math import exp, log
 
 import numpy as np
 
-from opcheck.records import Variant
 from opcheck.runner.backends.protocol import Backend
 from opcheck.runner.cases.case import Case, DataSet
 from opcheck.runner.jobs.bench import timing
@@ -17,11 +16,11 @@ from opcheck.runner.judge.randomness import judge_random
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.suites import OFFICIAL
 from opcheck.runner.suites.selection import choose, parse_selection
-from opcheck.runner.variants import Skipped, make_variant
+from opcheck.runner.variants import RETYPE, VARIANTS, Skipped, make_variant
 from opcheck.spec.dtypes import FLOAT32, DType
 from opcheck.support.errors import UnsupportedError, error_message
 
-FLOAT_VARIANTS: dict[str, Variant] = {"float16": "half", "bfloat16": "bfloat16", "float64": "double"}
+FLOAT_VARIANTS = {form.arguments[0]: name for name, form in VARIANTS.items() if form.maker == RETYPE}
 
 
 @dataclass(frozen=True)
