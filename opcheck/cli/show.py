@@ -13,10 +13,11 @@ from opcheck.statuses import ANSWERED, FAULTS, MEANINGS
 from opcheck.support.errors import UsageError
 
 if TYPE_CHECKING:
-    from opcheck.records import Variant
+    from opcheck.records import Result, Variant
     from opcheck.runner.cases.case import Case
     from opcheck.runner.cases.description import Description
     from opcheck.runner.execution.observation import Observation
+    from opcheck.runner.suites.suite import Suite
 
 
 @as_command
@@ -54,7 +55,8 @@ def command(
         raise UsageError("--repro writes a script for one backend. Name one with --backend.")
     if kernels and not {"c", "cuda"} & set(backends):
         raise UsageError("--kernels prints generated code, which needs --backend c or --backend cuda.")
-    case, description = _load(name, suite, seed, variant)
+    opened, base, description = _load(name, suite, seed)
+    case, description = _in_variant(base, description, variant)
     observations = [observe(case, description, spec, variant, timeout) for spec in backends]
 
     _print_case(case, observations, full)
@@ -64,9 +66,9 @@ def command(
         from opcheck.runner.jobs.repro import write_repro
         from opcheck.support.text import shell_command
 
-        shown = (
-            _shrunk(case, observations[0], seed, timeout) if suite == "matrix" else (case, observations[0])
-        )
+        shown = case, observations[0]
+        if suite == "matrix":
+            shown = _shrunk(opened, base, observations[0].result, timeout) or shown
         script = write_repro(*shown, repro)
         print(f"\nWrote the case to {repro}. To run it: {shell_command(['python', str(script)])}")
     if not any(is_verdict(seen.result) for seen in observations):
@@ -75,47 +77,53 @@ def command(
     sys.exit(1 if any(seen.result.status in FAULTS for seen in observations) else 0)
 
 
-def _load(name: str, suite: str, seed: int | None, variant: "Variant") -> tuple["Case", "Description"]:
+def _load(name: str, suite: str, seed: int | None) -> tuple["Suite", "Case", "Description"]:
     from opcheck.runner.cases.description import BadCaseError
-    from opcheck.runner.execution.observation import in_variant
     from opcheck.runner.suites.selection import Selection, choose
-    from opcheck.support.errors import error_message
     from opcheck.support.machine import usable_cores
 
     chosen = choose(suite, Selection(cases=(name,)), options.seed_for(suite, seed), usable_cores())
     [description] = chosen.cases
     try:
-        case = chosen.suite.load(description.name)
+        return chosen.suite, chosen.suite.load(description.name), description
     except BadCaseError as error:
         raise UsageError(f"bad case: {error}") from error
+
+
+def _in_variant(case: "Case", description: "Description", variant: "Variant") -> tuple["Case", "Description"]:
     if variant == "base":
         return case, description
+    from opcheck.runner.execution.observation import in_variant
     from opcheck.runner.variants import Skipped
+    from opcheck.support.errors import error_message
 
     try:
         return in_variant(case, description, variant)
     except Skipped as reason:
         raise UsageError(f"{description.name} has no {variant} variant: {reason}") from reason
     except Exception as error:
-        raise UsageError(f"cannot make the {variant} variant of {name}: {error_message(error)}") from error
+        raise UsageError(
+            f"cannot make the {variant} variant of {case.name}: {error_message(error)}"
+        ) from error
 
 
 def _shrunk(
-    case: "Case", seen: "Observation", seed: int | None, timeout: float
-) -> tuple["Case", "Observation"]:
+    suite: "Suite", base: "Case", failure: "Result", timeout: float
+) -> tuple["Case", "Observation"] | None:
     from opcheck.runner.cases.describe import describe
-    from opcheck.runner.execution.executor import observe
-    from opcheck.runner.execution.observation import in_variant
-    from opcheck.runner.reduce.shrink import shrink
-    from opcheck.runner.suites import DEFAULT_SEED
+    from opcheck.runner.execution.executor import Executor
+    from opcheck.runner.execution.witnesses import Witnesses
+    from opcheck.runner.reduce.passes import REDUCIBLE, shrinking
+    from opcheck.runner.reduce.reducer import reduce
 
-    result = seen.result
-    base, _ = _load(result.case, "matrix", seed, "base")
-    small = shrink(base, result, DEFAULT_SEED if seed is None else seed, timeout)
-    if small is base:
-        return case, seen
-    small, description = in_variant(small, describe(small), result.variant)
-    seen = observe(small, description, result.backend, result.variant, timeout)
+    if failure.status not in REDUCIBLE:
+        return None
+    with Executor(timeout) as executor, Witnesses() as witnesses:
+        small, _ = reduce(base, failure, executor, shrinking(suite.plainer, witnesses))
+        if small is base:
+            return None
+        small, description = _in_variant(small, describe(small), failure.variant)
+        seen = executor.observe(small, failure.backend, description, failure.variant, fresh=True)
     print("\nA smaller case fails the same way:\n")
     _print_case(small, [seen], full=False)
     _print_observation(small, seen, full=False, kernels=False)

@@ -9,9 +9,13 @@ from tempfile import TemporaryDirectory
 from msgspec import structs
 
 from opcheck.records import Result, Run, write_run
+from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.layout import write_case
-from opcheck.runner.reduce.divergence import CASE_NAME, Search
+from opcheck.runner.execution.executor import Executor
+from opcheck.runner.reduce.reducer import reduce
+from opcheck.runner.reduce.sections import CASE_NAME, Sections
 from opcheck.runner.suites.model.cases import WHOLE
+from opcheck.runner.suites.model.graph import label
 from opcheck.runner.suites.model.request import Request
 from opcheck.runner.suites.model.stand_in import ONLY_COMPARED, is_same_backend
 from opcheck.runner.suites.model.suite import GRAPH_OP, ModelSuite, blaming
@@ -48,16 +52,40 @@ def locate(run: Run, suite: ModelSuite, request: Request, timeout: float) -> Ite
     failures = unexplained(run)
     for name in dict.fromkeys(result.case for result in failures):
         with blaming(request), TemporaryDirectory(dir=suite.folder) as scratch:
-            search = Search(suite.load(name), request, Path(scratch))
+            case = suite.load(name)
+            sections = Sections(case, request, Path(scratch))
             for number, failed in enumerate(failures, start=1):
                 if failed.case != name:
                     continue
-                divergence, folder = search.locate(failed, timeout), None
-                if divergence.case and run.path and not is_stream(run.path):
+                with Executor(timeout) as executor:
+                    # A message changes with the place where the graph is cut, so only the status counts.
+                    part, result = reduce(case, failed, executor, [sections.bisect], by_status=True)
+                folder = None
+                if part is not case and run.path and not is_stream(run.path):
                     # The run's id keeps apart the cases of runs that are written to one path in turn.
                     folder = run.path.parent / f"{run.header.id}.divergence-{number}" / CASE_NAME
-                    write_case(divergence.case, folder)
-                yield Finding(failed, divergence.text, folder)
+                    write_case(part, folder)
+                yield Finding(failed, _not_again(case) if part is case else _where(part, result), folder)
+
+
+def _not_again(case: Case) -> str:
+    changes = "with its local functions inlined" if case.model.functions else "as a copy of its nodes"
+    return (
+        f"it does not go wrong when run again {changes}: the fault is in how the model's file is "
+        "read, or it comes and goes"
+    )
+
+
+def _where(part: Case, result: Result) -> str:
+    assert part.node
+    working = [node for node in part.model.graph.node if node.op_type != "Constant"]
+    if len(working) <= 1:
+        company = "It goes wrong alone on these values"
+    else:
+        operators = ", ".join(node.op_type for node in working[:12]) + ", ..." * (len(working) > 12)
+        company = f"It takes {len(working)} nodes together, from {label(working[0])} on: {operators}"
+    what = f"'{part.node.output[0]}' diverges first, at" if result.status == "fail" else "it first stops at"
+    return f"{what} {label(part.node)}: {result.message.rstrip('.')}. {company}"
 
 
 def _weighed(result: Result, stand_in: str) -> Result:

@@ -75,7 +75,9 @@ def _sharpest(draft: Draft, seed: int) -> Case:
     cases, errors = [], []
     for drawn in _draws(draft, seed):
         try:
-            cases.append(_with_values(drawn, *models.build(drawn)))
+            model, inputs = models.build(drawn)
+            data_set = expected_values(model, inputs, drawn.scores_sign_of_zero)
+            cases.append(Case(drawn.name, model, [data_set], standing="self-only"))
         except UndecidedError as error:  # this draw lies too close to a decision, such as a rounding
             errors.append(error)
             continue
@@ -94,23 +96,16 @@ def _draws(draft: Draft, seed: int) -> Iterator[Draft]:
             yield redrawn
 
 
-def with_expected_values(draft: Draft, model: ModelProto, inputs: list[Value]) -> Case:
-    """The draft's case on just these inputs, which is not scored if they make it blunt."""
-    return _marked_if_blunt(_with_values(draft, model, inputs))
-
-
 def _marked_if_blunt(case: Case) -> Case:
     return replace(case, undecided=undecided(case))
 
 
-def _with_values(draft: Draft, model: ModelProto, inputs: list[Value]) -> Case:
+def expected_values(model: ModelProto, inputs: list[Value], scores_sign_of_zero: bool = False) -> DataSet:
     """Completes the model's output types from the oracle's values, which onnx's own inference then checks."""
     data_set = expect(model, inputs)
     models.state_shapes(model, data_set.outputs)
     checker.check_model(model, full_check=True)
-    if draft.scores_sign_of_zero:
-        data_set = _with_signed_zeros(data_set)
-    return Case(draft.name, model, [data_set], standing="self-only")
+    return _with_signed_zeros(data_set) if scores_sign_of_zero else data_set
 
 
 def _with_signed_zeros(data_set: DataSet) -> DataSet:

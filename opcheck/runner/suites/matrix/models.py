@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import IR_VERSION, AttributeProto, ModelProto, TypeProto, helper, numpy_helper
 
-from opcheck.runner.cases.case import Value
+from opcheck.runner.cases.case import Value, fed_inputs
 from opcheck.runner.suites.matrix.draft import Draft, Typed
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import DType
@@ -82,7 +82,7 @@ def state_shapes(model: ModelProto, outputs: list[Value]) -> None:
 
 def describe_inputs(model: ModelProto, inputs: list[Value]) -> None:
     """Give the tensor inputs the types and shapes of these values."""
-    for declared, value in zip(model.graph.input, inputs, strict=True):
+    for declared, value in zip(fed_inputs(model.graph), inputs, strict=True):
         if isinstance(value, np.ndarray) and declared.type.HasField("tensor_type"):
             declared.type.Clear()
             _state(declared.type, dtypes.from_numpy(value.dtype), value.shape)

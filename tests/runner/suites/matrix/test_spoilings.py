@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks.spoilings import passed_spoilings
+from opcheck.runner.cases.case import Case
+from opcheck.runner.judge.sharpness import undecided
 from opcheck.runner.suites.matrix import generate, models, plan
 from opcheck.runner.suites.matrix.choices import cells_of
 from opcheck.runner.suites.matrix.registry import declarations
@@ -38,7 +40,8 @@ def test_data_that_cancels_is_drawn_again(monkeypatch):
 
     monkeypatch.setitem(declarations(), ("", "ReduceSum"), centred)
     draft = half_sum(centred)
-    assert generate.with_expected_values(draft, *models.build(draft)).undecided
+    model, inputs = models.build(draft)
+    assert undecided(Case("first", model, [generate.expected_values(model, inputs)]))
     case = generate.case_of(draft, 0)
     assert not case.undecided and not list(passed_spoilings(case))
 

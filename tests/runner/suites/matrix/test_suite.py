@@ -6,11 +6,8 @@ import numpy as np
 import pytest
 
 from opcheck.runner.backends.reference import ReferenceBackend
-from opcheck.runner.cases.describe import describe
 from opcheck.runner.execution import witnesses
-from opcheck.runner.execution.executor import observe
 from opcheck.runner.judge.compare import judge
-from opcheck.runner.reduce.shrink import shrink
 from opcheck.runner.suites import open_suite
 from opcheck.runner.suites.matrix import generate, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
@@ -118,18 +115,3 @@ def test_the_sign_of_zero_is_scored_only_where_it_is_decided(op, is_scored):
     flipped = np.where(expected == 0, -expected, expected)
     assert judge(case, case.data_sets[0], [expected]).passed
     assert judge(case, case.data_sets[0], [flipped]).passed != is_scored
-
-
-def test_shrinking_drops_options_and_elements_and_keeps_the_failure():
-    case = load("Softmax", "test_softmax_v11_float32_large")
-    failure = observe(case, describe(case), "reference").result
-    small = shrink(case, failure, 0)
-    assert small.name == "test_softmax_v11_float32_shrunk"
-    assert small.data_sets[0].inputs[0].size == 2
-    assert observe(small, describe(small), "reference").result.status == "fail"
-    assert observe(small, describe(small), "onnxruntime").result.status == "pass"
-
-
-def test_a_case_that_passes_is_not_shrunk():
-    case = load("Neg", "test_neg_v13_float32")
-    assert shrink(case, observe(case, describe(case), "numpy").result, 0) is case
