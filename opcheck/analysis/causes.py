@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from opcheck.analysis.scores import PROBLEMS, grouped, operator_name
-from opcheck.records import Phase, Result, Status
+from opcheck.analysis.scores import grouped, operator_name
+from opcheck.records import Phase, Result, shown_status
+from opcheck.statuses import BUGS, PROBLEMS, RAISED, RANKS, ShownStatus
 from opcheck.support.text import one_line
 
 _MESSAGE_LIMIT = 400
@@ -36,7 +37,7 @@ _VARYING = re.compile(
 
 @dataclass(frozen=True)
 class Cause:
-    status: Status
+    status: ShownStatus
     phase: Phase | None
     text: str  # one printable line: the shared message, with "…" where the cases differ
     results: list[Result]
@@ -66,10 +67,10 @@ def _cause_pieces(result: Result) -> tuple[str, ...]:
     return _pieces((result.status == "disputed" and result.note) or result.message, result.op)
 
 
-def _key(result: Result) -> tuple[Status, Phase | None, str, tuple[str, ...]]:
+def _key(result: Result) -> tuple[ShownStatus, Phase | None, str, tuple[str, ...]]:
     # Wrong answers and crashes read alike whatever went wrong, so the operator is the best sign of the cause.
-    operator = operator_name(result) if result.status in ("fail", "crash", "timeout") else ""
-    return result.status, result.phase, operator, _cause_pieces(result)[::2]
+    operator = operator_name(result) if result.status in BUGS and result.status not in RAISED else ""
+    return shown_status(result), result.phase, operator, _cause_pieces(result)[::2]
 
 
 def _shared_text(results: list[Result]) -> str:
@@ -84,4 +85,4 @@ def group_by_cause(results: Iterable[Result]) -> list[Cause]:
     causes = [
         Cause(status, phase, _shared_text(group), group) for (status, phase, *_), group in groups.items()
     ]
-    return sorted(causes, key=lambda cause: (PROBLEMS.index(cause.status), -len(cause.results), cause.text))
+    return sorted(causes, key=lambda cause: (RANKS[cause.status], -len(cause.results), cause.text))

@@ -5,6 +5,7 @@ from typing import Literal
 
 from opcheck.records import Result, Run, is_unloaded
 from opcheck.runs.digests import content_changed, of_first_release
+from opcheck.statuses import COUNTED
 from opcheck.support.errors import UsageError
 
 Kind = Literal["regression", "fix", "changed_failure", "not_loaded", "added", "removed", "changed_case"]
@@ -146,8 +147,8 @@ def _absence_is_the_suites(lacking: Run, having: Run, variant: str) -> bool:
 
 def _change(old: Result | None, new: Result | None, same_suite: bool) -> Change | None:
     # A skipped case does not exist in that form.
-    was = old if old and old.status != "skipped" else None
-    now = new if new and new.status != "skipped" else None
+    was = old if old and old.status in COUNTED else None
+    now = new if new and new.status in COUNTED else None
     if was is None or now is None:
         return Change("added" if now else "removed", old, new) if was or now else None
     if is_unloaded(was) != is_unloaded(now):  # which says nothing about the backend

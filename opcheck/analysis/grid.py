@@ -13,7 +13,7 @@ DTYPE_NAMES = [dtype.name for dtype in dtypes.ALL]
 
 
 @dataclass(frozen=True)
-class Version:
+class SpecVersion:
     since: int
     last_opset: int  # the last in which this version is current
     dtypes: list[str]
@@ -21,13 +21,13 @@ class Version:
 
 
 @dataclass(frozen=True)
-class Operator:
+class SpecOperator:
     domain: str
-    versions: list[Version]
+    versions: list[SpecVersion]
 
 
 @cache
-def operators() -> dict[str, Operator]:
+def operators() -> dict[str, SpecOperator]:
     """ONNX's own operators by name."""
     history = {key: found for key, found in schemas.history().items() if is_onnx_domain(key[0])}
     newest: dict[str, int] = {}
@@ -37,12 +37,12 @@ def operators() -> dict[str, Operator]:
     for (domain, name), found in history.items():
         ends = [schema.since_version - 1 for schema in found[1:]] + [newest[domain]]
         versions = [
-            Version(
+            SpecVersion(
                 schema.since_version, end, [t.name for t in schemas.cell_types(schema)], schema.deprecated
             )
             for schema, end in zip(found, ends, strict=True)
         ]
-        known[name] = Operator(domain, versions)
+        known[name] = SpecOperator(domain, versions)
     return known
 
 

@@ -1,27 +1,27 @@
 """What counts towards a score. Every output takes its numbers from here."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from opcheck.records import Result, Run, Status, is_unloaded, is_verdict
+from opcheck.records import Result, Run, is_unloaded, is_verdict, shown_status
 from opcheck.spec.domains import is_onnx_domain, qualified_name
+from opcheck.statuses import COUNTED, MEANINGS, ShownStatus
+from opcheck.support.text import count, one_line
 
+Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
-
-# Worst first: a wrong answer is silent, so it outranks a crash.
-PROBLEMS: tuple[Status, ...] = ("fail", "crash", "timeout", "error", "unsupported", "disputed")
-STATUSES: tuple[Status, ...] = ("pass", *PROBLEMS, "skipped")
-LABELS: dict[Status, str] = {status: status for status in STATUSES} | {"fail": "wrong answer"}
 
 
 @dataclass(frozen=True)
 class Tally:
     """How many results have each status."""
 
-    counts: Counter[Status]
-    unloaded: int = 0  # cases that the backend never saw, which are in no count
+    counts: Counter[ShownStatus]
+
+    def of(self, statuses: Iterable[ShownStatus]) -> int:
+        return sum(self.counts[status] for status in statuses)
 
     @property
     def passed(self) -> int:
@@ -29,12 +29,11 @@ class Tally:
 
     @property
     def total(self) -> int:
-        """A skipped case does not exist in this form, so it is outside the denominator."""
-        return self.counts.total() - self.counts["skipped"]
+        return self.of(COUNTED)
 
     @property
-    def worst(self) -> Status:
-        return next((status for status in (*PROBLEMS, "pass") if self.counts[status]), "skipped")
+    def worst(self) -> ShownStatus:
+        return next((status for status in COUNTED if self.counts[status]), "skipped")
 
     @property
     def percent(self) -> str:
@@ -50,9 +49,8 @@ class Tally:
     @property
     def remainder(self) -> str:
         """All that did not pass, such as "2 wrong answer, 5 unsupported"."""
-        present = (status for status in STATUSES[1:] if self.counts[status])
-        parts = [f"{self.counts[status]:,} {LABELS[status]}" for status in present]
-        return ", ".join([*parts, f"{self.unloaded:,} not loaded"] if self.unloaded else parts)
+        present = (status for status in MEANINGS if status != "pass" and self.counts[status])
+        return ", ".join(f"{self.counts[status]:,} {MEANINGS[status].label}" for status in present)
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,12 @@ class Score:
     def apart(self) -> list[tuple[str, Tally]]:
         """The tallies that are shown beside the score and never in it."""
         named = (("self-only", self.self_only), ("custom-domain", self.custom))
-        return [(name, counts) for name, counts in named if counts.total or counts.unloaded]
+        return [(name, counts) for name, counts in named if counts.total or counts.counts["unloaded"]]
+
+    def parts(self) -> list[tuple[str, Tally]]:
+        """The score, which has no name, and those apart. An empty score gives way to them."""
+        apart = self.apart()
+        return apart if apart and self.scored.counts.keys() <= {"unloaded"} else [("", self.scored), *apart]
 
 
 def is_scored(result: Result) -> bool:
@@ -83,8 +86,7 @@ def proves_cell(result: Result) -> bool:
 
 
 def tally(results: Iterable[Result]) -> Tally:
-    counts = Counter(None if is_unloaded(result) else result.status for result in results)
-    return Tally(Counter({status: n for status, n in counts.items() if status}), counts[None])
+    return Tally(Counter(map(shown_status, results)))
 
 
 def score(results: Iterable[Result]) -> Score:
@@ -108,11 +110,25 @@ def operator_name(result: Result) -> str:
 
 
 def column_name(result: Result) -> str:
-    return result.backend if result.variant == "base" else f"{result.backend} ({result.variant})"
+    return column_title(result.backend, result.variant)
 
 
-def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
+def column_title(backend: str, variant: str) -> str:
+    return backend if variant == "base" else f"{backend} ({variant})"
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
-    for result in results:
-        groups[key(result)].append(result)
+    for item in items:
+        groups[key(item)].append(item)
     return dict(groups)
+
+
+def damage_lines(results: list[Result]) -> Iterator[str]:
+    """One printable line for each backend whose earlier cases spoilt later ones."""
+    for backend, own in sorted(grouped((r for r in results if r.damage), lambda r: r.backend).items()):
+        example = min(own, key=lambda result: (result.case, result.variant))
+        yield (
+            f"{one_line(backend)} damaged its process: {count(len(own), 'case')} went wrong there, and ran "
+            f"again in a fresh one. For example, {one_line(example.case)}: {one_line(example.damage)}"
+        )

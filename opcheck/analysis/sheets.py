@@ -1,8 +1,5 @@
 """Chooses what a report shows. A sheet is the results of one backend, variant and suite from one run."""
 
-import re
-from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +7,10 @@ from pathlib import Path
 from opcheck.analysis.scores import Score, grouped, partial_reason, score
 from opcheck.records import Header, Result, Run, Variant, read_run
 from opcheck.runner.variants import variant_flags, variant_order
-from opcheck.runs.store import StoredRun, runs_dir, stored_run, stored_runs
-from opcheck.support.errors import UsageError, did_you_mean
+from opcheck.runs.store import OnDamage, StoredRun
+from opcheck.support.errors import UsageError
 
 Series = tuple[str, Variant, str]  # backend, variant and suite
-OnDamage = Callable[[UsageError], None]  # is told of a run that cannot be read, which is then left out
 
 
 @dataclass(frozen=True)
@@ -45,32 +41,6 @@ class Sheet:
     @cached_property
     def score(self) -> Score:
         return score(self.results)
-
-
-def find_runs(names: list[str], on_damage: OnDamage) -> list[StoredRun]:
-    """The runs named by file, folder or id, or else every complete stored run. Oldest first."""
-    if not names:
-        stored = stored_runs(on_damage=on_damage)
-        if complete := [run for run in stored if run.complete]:
-            return complete
-        way_out = f"Name one to see what it holds: `opcheck report {stored[-1].path.stem}`" if stored else ""
-        raise UsageError(f"{runs_dir()} holds no complete run. {way_out or '`opcheck run` stores one'}.")
-    found = {run.path.resolve(): run for name in names for run in _named(name, on_damage)}
-    return sorted(found.values(), key=lambda run: run.header.time)
-
-
-def _named(name: str, on_damage: OnDamage) -> list[StoredRun]:
-    path = Path(name)
-    if path.is_dir():
-        if found := stored_runs(path, on_damage) or stored_runs(path / "runs", on_damage):
-            return found
-        raise UsageError(f"the folder {name} holds no run file (*.jsonl).")
-    if path.exists():
-        return [stored_run(path)]
-    by_id = {run.path.stem: run for run in stored_runs()}
-    if name in by_id:
-        return [by_id[name]]
-    raise UsageError(f"{name} is neither a run file nor a run in {runs_dir()}.{did_you_mean(name, by_id)}")
 
 
 def is_whole(run: StoredRun) -> bool:
@@ -129,19 +99,8 @@ def _sheets(shown: dict[Series, list[StoredRun]], loaded: dict[Path, Run], newes
 
 
 def by_backend(sheets: list[Sheet]) -> dict[str, list[Sheet]]:
-    return {name: [s for s in sheets if s.name == name] for name in dict.fromkeys(s.name for s in sheets)}
+    return grouped(sheets, lambda sheet: sheet.name)
 
 
 def results_of(sheets: list[Sheet]) -> list[Result]:
     return [result for sheet in sheets for result in sheet.results]
-
-
-def file_names(labels: list[str]) -> list[str]:
-    """A distinct name for each label, safe in any file system and URL."""
-    seen: Counter[str] = Counter()
-    names = []
-    for label in labels:
-        name = re.sub(r"[^a-z0-9]+", "-", label.lower())[:80].strip("-") or "backend"
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
-    return names

@@ -5,24 +5,19 @@ from dataclasses import dataclass
 
 from opcheck.analysis.features import Code, Feature, Phrase, feature_table, mask_of
 from opcheck.analysis.grid import sorted_dtypes, version_ranges
-from opcheck.analysis.scores import LABELS, PROBLEMS, grouped, operator_name, proves_cell, tally
+from opcheck.analysis.scores import grouped, operator_name, proves_cell, tally
 from opcheck.analysis.triggers import Clause, separate
-from opcheck.records import Phase, Result, Status, is_verdict
+from opcheck.records import Phase, Result, is_verdict, shown_status
+from opcheck.statuses import MEANINGS, RAISED, RANKS, ShownStatus
 from opcheck.support.text import count
 
 MAX_TERMS = 12
 MAX_NAMES = 4
 
-_PHASES: dict[Phase | None, str] = {
-    "load": " in loading the case",
-    "prepare": " at import",
-    "run": " at execution",
-    "compare": " at execution",
-    None: "",
-}
+PHASES: dict[Phase | None, str] = {"prepare": "at import", "run": "at execution", "compare": "at execution"}
 _KIND_ORDER = ("attribute", "port", "absence", "dtype", "variant", "version")
 
-Outcome = tuple[Status, str]
+Outcome = tuple[ShownStatus, str]
 
 
 @dataclass(frozen=True)
@@ -42,14 +37,14 @@ class OperatorStatus:
 
 
 def outcome_of(result: Result) -> Outcome:
-    return result.status, _PHASES[result.phase]
+    return shown_status(result), PHASES.get(result.phase, "")
 
 
 def describe(outcomes: Iterable[Outcome]) -> str:
     """Such as "wrong answer at execution", or "error or unsupported at import"."""
-    ordered = sorted(set(outcomes), key=lambda outcome: (PROBLEMS.index(outcome[0]), outcome[1]))
-    by_phase = {phase: [LABELS[s] for s, own in ordered if own == phase] for _, phase in ordered}
-    return " or ".join(" or ".join(labels) + phase for phase, labels in by_phase.items())
+    ordered = sorted(set(outcomes), key=lambda outcome: (RANKS[outcome[0]], outcome[1]))
+    by_phase = {phase: [MEANINGS[s].label for s, own in ordered if own == phase] for _, phase in ordered}
+    return " or ".join(f"{' or '.join(labels)} {phase}".rstrip() for phase, labels in by_phase.items())
 
 
 def operator_statuses(results: Iterable[Result]) -> list[OperatorStatus]:
@@ -168,11 +163,9 @@ def _hint(op: str, loose: list[Result], passed: list[Result]) -> Phrase:
 
 
 def _exceptions(limits: list[Limit], loose: list[Result], hint: Phrase) -> list[Phrase]:
-    by_outcomes: dict[tuple[Outcome, ...], list[Limit]] = {}
-    for limit in limits:
-        by_outcomes.setdefault(limit.outcomes, []).append(limit)
+    by_outcomes = grouped(limits, lambda limit: limit.outcomes)
     parts: list[Phrase] = []
-    for outcomes in sorted(by_outcomes, key=lambda group: sorted(PROBLEMS.index(s) for s, _ in group)):
+    for outcomes in sorted(by_outcomes, key=lambda group: sorted(RANKS[s] for s, _ in group)):
         terms = _terms(by_outcomes[outcomes])
         if len(terms) > MAX_TERMS:
             terms[MAX_TERMS - 1 :] = [(f"{len(terms) - MAX_TERMS + 1} narrower combinations",)]
@@ -222,7 +215,7 @@ def blocked_by_dtype(results: list[Result], statuses: list[OperatorStatus]) -> d
 
     A dtype blocks a refused case if no case at all passes with it, or if it limits the case's operator.
     """
-    refused = [result for result in results if result.status in ("unsupported", "error")]
+    refused = [result for result in results if shown_status(result) in RAISED]
     working = {name for result in results if result.status == "pass" for name in _dtypes(result)}
     blocked: dict[str, dict[int, Result]] = {}
     for result in refused if working else []:
@@ -230,7 +223,7 @@ def blocked_by_dtype(results: list[Result], statuses: list[OperatorStatus]) -> d
             blocked.setdefault(name, {})[id(result)] = result
     for limit in (limit for status in statuses for limit in status.limits):
         if [feature.kind for feature in limit.features] in (["dtype"], ["dtype", "version"]):
-            cases = {id(r): r for r in limit.results if r.status in ("unsupported", "error")}
+            cases = {id(r): r for r in limit.results if r.status in RAISED}
             blocked.setdefault(limit.features[0].name, {}).update(cases)
     ordered = sorted(sorted_dtypes(blocked), key=lambda name: -len(blocked[name]))
     return {name: list(blocked[name].values()) for name in ordered if blocked[name]}

@@ -1,4 +1,4 @@
-"""Scores over time, from the whole runs among the stored ones, and their layout as a chart."""
+"""Scores over time, from the whole runs among the stored ones."""
 
 import json
 from collections import Counter
@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opcheck.analysis.scores import Tally, grouped, is_scored, score
-from opcheck.analysis.sheets import OnDamage, Series, Sheet, is_whole, series_of
-from opcheck.records import Header, Result, Status, read_run
-from opcheck.runs.store import StoredRun
+from opcheck.analysis.sheets import Series, Sheet, is_whole, series_of
+from opcheck.records import Header, Result, read_run
+from opcheck.runs.store import OnDamage, StoredRun
+from opcheck.statuses import ShownStatus
 from opcheck.support.cache import cached_bytes, source_digest
 from opcheck.support.errors import UsageError
 
@@ -56,12 +57,12 @@ def load_history(runs: list[StoredRun], sheets: list[Sheet], on_damage: OnDamage
     return history
 
 
-def _figures(results: list[Result]) -> tuple[dict[Status, int], int]:
+def _figures(results: list[Result]) -> tuple[dict[ShownStatus, int], int]:
     """The scored cases by status, and how many operators they test."""
     return score(results).scored.counts, len({(r.domain, r.op) for r in results if is_scored(r)})
 
 
-def _stored_figures(stored: StoredRun) -> dict[str, tuple[dict[Status, int], int]]:
+def _stored_figures(stored: StoredRun) -> dict[str, tuple[dict[ShownStatus, int], int]]:
     """Kept in the cache, so that a long history is read only once."""
 
     def read() -> bytes:
@@ -72,45 +73,3 @@ def _stored_figures(stored: StoredRun) -> dict[str, tuple[dict[Status, int], int
     stat = stored.path.stat()
     key = ascii((source_digest(), stored.path.resolve(), stat.st_size, stat.st_mtime_ns))
     return json.loads(cached_bytes("trend", key, read))
-
-
-@dataclass(frozen=True)
-class Line:
-    name: str
-    dots: list[tuple[float, float, Point]]  # in percent of the plot, from its top left
-
-
-@dataclass(frozen=True)
-class Chart:
-    suite: str
-    lines: list[Line]
-    levels: list[tuple[float, str]]  # the height and label of each grid line
-    span: tuple[str, str]  # the first and last time
-
-
-def charts(history: History) -> list[Chart]:
-    """One for each suite in which some series has two runs. Runs are spaced evenly, in order of time."""
-    found = []
-    for suite in sorted({series[2] for series in history}, key=lambda name: (name != "onnx", name)):
-        own = {series: points for series, points in history.items() if series[2] == suite}
-        if max(map(len, own.values())) > 1:
-            found.append(_chart(suite, own))
-    return found
-
-
-def _chart(suite: str, history: History) -> Chart:
-    everything = [point for points in history.values() for point in points]
-    runs = sorted({(point.header.time, point.header.id) for point in everything})
-    lowest = min(point.share for point in everything)
-    step = next(step for step in (1, 2, 5, 10, 15, 20, 25) if 100 - 4 * step <= lowest)
-
-    def dot(point: Point) -> tuple[float, float, Point]:
-        across = runs.index((point.header.time, point.header.id)) / max(1, len(runs) - 1)
-        return round(100 * across, 2), round((100 - point.share) * 25 / step, 2), point
-
-    lines = [
-        Line(backend if variant == "base" else f"{backend} ({variant})", list(map(dot, points)))
-        for (backend, variant, _), points in sorted(history.items())
-    ]
-    levels = [(25.0 * index, f"{100 - step * index}%") for index in range(5)]
-    return Chart(suite, lines, levels, (runs[0][0], runs[-1][0]))

@@ -25,6 +25,6 @@ def command(runs: tuple[str, ...], **outputs: Any) -> None:
     Each RUN is a run file, a folder of them, or a run id. By default, the latest complete runs of each
     backend, variant and suite.
     """
-    from opcheck.report.outputs import Request, report
+    from opcheck.report.outputs import ReportOptions, report
 
-    report(Request(list(runs), **outputs))
+    report(ReportOptions(list(runs), **outputs))

@@ -1,8 +1,10 @@
 """Holds a run against its expectations."""
 
+from opcheck.analysis.scores import partial_reason
 from opcheck.gate.expectations import Entry, Expectations, allows
 from opcheck.gate.outcome import Gate, Judged
 from opcheck.records import NOTHING_JUDGED, Run, is_unloaded, judged_nothing
+from opcheck.statuses import PROBLEMS
 
 _OWN_FAULT = "opcheck could not"  # how the message starts where the case itself is not to blame
 
@@ -21,16 +23,12 @@ def check(run: Run, expectations: Expectations) -> Gate:
             unloaded.append(result)
         elif not allowed:
             surprises.append(judged)
-        elif result.status not in ("pass", "skipped"):
+        elif result.status in PROBLEMS:
             known.append(judged)
     surprises.sort(key=lambda judged: (judged.result.status == "pass", "pass" not in judged.expected))
-    columns = {(result.backend, result.variant) for result in run.results} if is_whole_suite(run) else set()
+    columns = set() if partial_reason(run) else {(result.backend, result.variant) for result in run.results}
     unused = [e.case for e in expectations.entries if e not in used and any(e.covers(*c) for c in columns)]
     return Gate(surprises, known, unused, _obstacle(run), unloaded)
-
-
-def is_whole_suite(run: Run) -> bool:
-    return run.complete and not run.header.selection and not run.header.shard
 
 
 def _obstacle(run: Run) -> str:

@@ -1,4 +1,4 @@
-"""What a gate found. The runner fills it in, and reports show it."""
+"""What a gate found. `check` fills it in, and reports show it."""
 
 from dataclasses import dataclass
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import tomlkit
 
-from opcheck.gate.check import is_whole_suite
+from opcheck.analysis.scores import partial_reason
 from opcheck.gate.expectations import ANY, FORMAT, Entry, Expectations, allows, parse_entries
 from opcheck.records import Result, Run, Status, is_unloaded
+from opcheck.statuses import COUNTED
 from opcheck.support.case_names import escaped, reads_as_itself
 from opcheck.support.errors import UsageError
 from opcheck.support.files import lock_for, write_text
@@ -29,7 +30,7 @@ class Update:
 
 
 @dataclass(frozen=True)
-class _Block:
+class _EntryText:
     entry: Entry
     above: str  # the comments and blank lines since the entry before
     table: str
@@ -73,15 +74,16 @@ def _revise(entries: list[Entry], run: Run) -> dict[Entry, Entry | None]:
     for result in run.results:
         if is_unloaded(result):
             untried.update(expectations.matching(result)[:1])
-        elif result.status != "skipped" and (matching := expectations.matching(result)):
+        elif result.status in COUNTED and (matching := expectations.matching(result)):
             outcomes[matching[0]].add(result.status)
             fallbacks[matching[0]].update(entry for entry in matching if entry != matching[0])
 
+    is_partial = bool(partial_reason(run))
     ran_every_backend = {entry.backend for entry in entries} <= {ANY, *run.header.backends}
     revised: dict[Entry, Entry | None] = {}
     for entry, (status, *others) in outcomes.items():
         speaks_for_more = (
-            (expectations.is_glob(entry) and not is_whole_suite(run))
+            (expectations.is_glob(entry) and is_partial)
             or (entry.backend == ANY and not ran_every_backend)
             or entry.variant == ANY
             or entry in untried
@@ -137,7 +139,7 @@ def _rewrite(
     return "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n"
 
 
-def _split(text: str, entries: list[Entry], path: Path) -> tuple[str, list[_Block], str]:
+def _split(text: str, entries: list[Entry], path: Path) -> tuple[str, list[_EntryText], str]:
     """Cuts the text at each table. Editing it as one tomlkit document takes seconds for a long file."""
     pieces = [""]
     for piece in _TABLE_START.split(text):
@@ -153,7 +155,7 @@ def _split(text: str, entries: list[Entry], path: Path) -> tuple[str, list[_Bloc
     blocks = []
     for entry, piece in zip(entries, tables, strict=True):
         table, after = _cut_trailing_comments(piece)
-        blocks.append(_Block(entry, above, table))
+        blocks.append(_EntryText(entry, above, table))
         above = after
     return preamble, blocks, above
 

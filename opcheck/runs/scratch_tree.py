@@ -1,6 +1,5 @@
 """A temporary git worktree that goes away, with all that runs in it, even if opcheck is killed outright."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -62,28 +61,14 @@ def clear_abandoned_trees() -> None:
 
 
 def _clear(folder: Path) -> None:
-    _kill_marked(folder)
+    from opcheck.support.processes import kill_matching
+
+    kill_matching(lambda process: process.environ().get(_MARK) == str(folder))
     shutil.rmtree(folder, ignore_errors=True)  # first, since git refuses to remove half a worktree
     with suppress(GitError):
         for listed in _LISTED.finditer(git("worktree", "list", "--porcelain")):
             if Path(listed[1]) == folder:
                 git("worktree", "remove", "--force", "--force", listed[0].removeprefix("worktree "))
-
-
-def _kill_marked(folder: Path) -> None:
-    import psutil
-
-    from opcheck.support.processes import kill_tree
-
-    killed: set[int] = set()
-    while True:  # one may start another while we look
-        processes = psutil.process_iter(["environ"], ad_value={})
-        marked = {p.pid for p in processes if (p.info["environ"] or {}).get(_MARK) == str(folder)}
-        if not (alive := marked - killed - {os.getpid()}):
-            return
-        for pid in alive:
-            kill_tree(pid)
-        killed |= alive
 
 
 if __name__ == "__main__":

@@ -10,10 +10,13 @@ from functools import cache
 from pathlib import Path
 
 from opcheck.records import Header, Result, Run, read_header, read_run
+from opcheck.statuses import PROBLEMS
 from opcheck.support.case_names import escaped, unescaped
-from opcheck.support.errors import UsageError
+from opcheck.support.errors import UsageError, did_you_mean
 from opcheck.support.files import is_stream, write_text
 from opcheck.support.own_files import refuse_to_replace
+
+OnDamage = Callable[[UsageError], None]  # is told of a run that cannot be read, which is then left out
 
 # Of the matrix suite and of a model, where the names differ from run to run.
 _GENERATED_NAME = re.compile(r"test_\w+_v\d+_\S+|(node|stage)_\d+\S*|whole_model")
@@ -50,9 +53,7 @@ def stored_run(path: Path) -> StoredRun:
     return StoredRun(path, read_header(path), _ends_complete(path))
 
 
-def stored_runs(
-    folder: Path | None = None, on_damage: Callable[[UsageError], None] = lambda _: None
-) -> list[StoredRun]:
+def stored_runs(folder: Path | None = None, on_damage: OnDamage = lambda _: None) -> list[StoredRun]:
     """The readable runs in a folder, oldest first. Reads only the first and last line of each."""
     found = []
     for path in (folder or runs_dir()).glob("*.jsonl"):
@@ -62,6 +63,32 @@ def stored_runs(
         except UsageError as error:
             on_damage(error)
     return sorted(found, key=lambda run: (run.header.time, run.path))
+
+
+def find_runs(names: list[str], on_damage: OnDamage) -> list[StoredRun]:
+    """The runs named by file, folder or id, or else every complete stored run. Oldest first."""
+    if not names:
+        stored = stored_runs(on_damage=on_damage)
+        if complete := [run for run in stored if run.complete]:
+            return complete
+        way_out = f"Name one to see what it holds: `opcheck report {stored[-1].path.stem}`" if stored else ""
+        raise UsageError(f"{runs_dir()} holds no complete run. {way_out or '`opcheck run` stores one'}.")
+    found = {run.path.resolve(): run for name in names for run in _named(name, on_damage)}
+    return sorted(found.values(), key=lambda run: run.header.time)
+
+
+def _named(name: str, on_damage: OnDamage) -> list[StoredRun]:
+    path = Path(name)
+    if path.is_dir():
+        if found := stored_runs(path, on_damage) or stored_runs(path / "runs", on_damage):
+            return found
+        raise UsageError(f"the folder {name} holds no run file (*.jsonl).")
+    if path.exists():
+        return [stored_run(path)]
+    by_id = {run.path.stem: run for run in stored_runs()}
+    if name in by_id:
+        return [by_id[name]]
+    raise UsageError(f"{name} is neither a run file nor a run in {runs_dir()}.{did_you_mean(name, by_id)}")
 
 
 def _ends_complete(path: Path) -> bool:
@@ -127,4 +154,4 @@ def write_lists(run: Run, path: Path) -> None:
 
     passed, failed = list_paths(path)
     write_text(passed, lines(r for r in run.results if r.status == "pass"))
-    write_text(failed, lines(r for r in run.results if r.status not in ("pass", "skipped")))
+    write_text(failed, lines(r for r in run.results if r.status in PROBLEMS))

@@ -96,14 +96,30 @@ def kill_strays(logs: Path) -> None:
     import psutil
 
     began = psutil.Process().create_time()
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            if process.create_time() >= began:
-                marks = [file.path for file in process.open_files() if file.fd in (1, 2)]
-                marks.append(process.environ().get(MARK, ""))
-                if any(Path(mark).is_relative_to(logs) for mark in marks):
+
+    def is_stray(process: psutil.Process) -> bool:
+        if process.create_time() < began:
+            return False
+        marks = [file.path for file in process.open_files() if file.fd in (1, 2)]
+        return any(Path(mark).is_relative_to(logs) for mark in [*marks, process.environ().get(MARK, "")])
+
+    kill_matching(is_stray)
+
+
+def kill_matching(fits: Callable[[Any], bool]) -> None:
+    """Kills the tree of each other process that fits, as a `psutil.Process`."""
+    import psutil
+
+    seen = {os.getpid()}
+    again = True
+    while again:  # one may start another while we look
+        fresh, again = set(psutil.pids()) - seen, False
+        seen |= fresh
+        for pid in fresh:
+            with suppress(psutil.Error, OSError):
+                if fits(psutil.Process(pid)):
                     kill_tree(pid)
+                    again = True
 
 
 def _kill_group(leader: int) -> None:

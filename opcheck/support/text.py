@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 # Controls, line separators, direction overrides and lone surrogates: all that can move a cursor or hide text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -51,6 +51,12 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def count(number: int, noun: str) -> str:
     """Such as "1 case" or "2,228 cases"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], limit: int, spell: Callable[[str], str] = str) -> str:
+    """Such as "Abs, Add and 3 more"."""
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(spell, names[:limit])) + more
 
 
 def shell_word(word: str) -> str:

@@ -9,9 +9,9 @@ function narrowed(group, id, scope) {
   const counts = new Counts();
   const operators = new Map();
   for (const [sheet, op, statusIndex, amount, example] of group.places) {
-    const status = index.statuses[statusIndex];
+    const status = WORST_FIRST[statusIndex];
     if (!scope.has(index.sheets[sheet]) || !statusMatches(state.get("status"), status)) continue;
-    counts.add(status, false, amount);
+    counts.add(status, false, amount, true);
     entry(operators, index.operators[op].name, () => ({ amount: 0, example })).amount += amount;
   }
   return { ...group, id, counts, operators: [...operators].sort((a, b) => b[1].amount - a[1].amount) };
@@ -24,7 +24,7 @@ function groupItem(group, largest) {
     h("a.chip", { href: link("operator", { op, ...filter }) + "#cases", title: `such as ${example}` }, op, h("b", null, number(amount)));
   const title =
     grouping === "cause"
-      ? [h("span.what", null, statusLabel(group.status), h("span.muted", null, PHASES[group.phase])), h("span.cause", null, group.text)]
+      ? [h("span.what", null, statusLabel(group.status), h("span.muted", null, phases[group.phase])), h("span.cause", null, group.text)]
       : [h("span.what", null, h("b", null, group.name ?? "no tensor dtype"), h("span.muted", null, group.counts.words))];
   const size = h("span.size", null, h("b", null, number(group.counts.total)), h("span", { style: `width: ${(100 * group.counts.total) / largest}%` }, group.counts.bar()));
   const where = names.slice(0, 8).join(", ") + (names.length > 8 ? ` and ${names.length - 8} more` : "");
@@ -48,7 +48,7 @@ async function failures() {
 }
 
 const page = new Page(failures);
-const statusChoices = STATUS_CHOICES.filter(([value]) => !["problem", "pass", "skipped"].includes(value));
+const statusChoices = STATUS_CHOICES.filter(([value]) => value !== "problem" && (!meanings[value] || statusGroups.problem.includes(value)));
 main.append(
   h("h1", null, "Failures"),
   h("div.toolbar.sticky", null, page.tabs(GROUPINGS, grouping), page.search("Search failures"), page.scopeControls(), page.select("status", "Status", statusChoices)),

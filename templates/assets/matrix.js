@@ -25,7 +25,7 @@ async function specCells(scope) {
   for (const [op, version, dtype, sheet, selfOnly, status, amount] of await load(`cells-${scope.backend}`)) {
     if (!scope.has(index.sheets[sheet])) continue;
     const cells = cellsOf(table, index.operators[op]);
-    counted(cells, axis === "opset" ? version : dtypeColumn(dtype)).add(index.statuses[status], selfOnly, amount);
+    counted(cells, axis === "opset" ? version : dtypeColumn(dtype)).add(WORST_FIRST[status], selfOnly, amount);
   }
   return table;
 }
@@ -71,7 +71,7 @@ async function dtypeAxis(scope) {
 function totals(op, keep) {
   const counts = new Counts();
   for (const [sheet, selfOnly, status, amount] of op.totals) {
-    if (keep(index.sheets[sheet])) counts.add(index.statuses[status], selfOnly, amount);
+    if (keep(index.sheets[sheet])) counts.add(WORST_FIRST[status], selfOnly, amount);
   }
   return counts;
 }

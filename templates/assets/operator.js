@@ -5,12 +5,11 @@ const opNumber = index.operators.findIndex((op) => op.name === state.get("op"));
 const op = index.operators[opNumber];
 const FILTERS = ["version", "dtype", "uses", "feature", "value", "cause"];
 const NO_FILTERS = Object.fromEntries(FILTERS.map((name) => [name, ""]));
-const ORDER = ["fail", "crash", "timeout", "error", "unsupported", "disputed", "pass", "skipped"];
 const MAX_VALUES = 14;
 
 const isPort = (feature) => /^(in|out)put /.test(feature);
 const valueOf = (result, feature) => result.features.get(feature) ?? (isPort(feature) ? "absent" : "default");
-const provesCell = (result) => !result.expanded && result.status !== "skipped";
+const provesCell = (result) => !result.expanded && meanings[result.status].counted;
 const filterLink = (changes) => `?${state.query({ ...NO_FILTERS, q: "", status: "", ...changes })}#cases`;
 
 function unpack(data) {
@@ -19,7 +18,7 @@ function unpack(data) {
   }));
   return data.rows.map(([sheet, status, form, told]) => {
     const [cause, phase, message, note, stderr, error, ulp, command] = data.details[told] ?? [];
-    return { ...forms[form], sheet: index.sheets[sheet], status: index.statuses[status], cause, phase, message, note, stderr, error, ulp, command };
+    return { ...forms[form], sheet: index.sheets[sheet], status: WORST_FIRST[status], cause, phase, message, note, stderr, error, ulp, command };
   });
 }
 
@@ -80,7 +79,7 @@ function caseDetails(result) {
   const block = (text) => text && h("pre", null, text);
   const command = result.command || `opcheck show ${result.name} ${result.sheet.options}`;
   const facts = [
-    ["Stopped", PHASES[result.phase]],
+    ["Stopped", phases[result.phase]],
     ["Message", block(result.message)],
     ["Worst error", [result.error && `${result.error} absolute`, result.ulp && `${result.ulp} ULP`].filter(Boolean).join(", ")],
     ["Note", result.note],
@@ -116,7 +115,7 @@ function caseList(results) {
     (!cause || String(result.cause) === cause) &&
     statusMatches(state.get("status"), result.status) &&
     (!state.get("q") || matches([result.name, result.dtype, result.message, ...settings(result)].join(" "))));
-  shown.sort((a, b) => ORDER.indexOf(a.status) - ORDER.indexOf(b.status) || (a.name > b.name) - (a.name < b.name));
+  shown.sort((a, b) => WORST_FIRST.indexOf(a.status) - WORST_FIRST.indexOf(b.status) || (a.name > b.name) - (a.name < b.name));
   const active = [
     [version && `version ${version}`, { version: "" }],
     [dtype, { dtype: "" }],

@@ -4,8 +4,9 @@
 const index = opcheck.data.index;
 const main = document.querySelector("main");
 const SCOPE = ["backend", "suite", "variant"];
-const BROKEN = ["error", "crash", "timeout"];
-const PHASES = { load: "in loading the case", prepare: "at import", run: "at execution", compare: "at execution" };
+const { meanings, groups: statusGroups, phases } = index;
+const WORST_FIRST = Object.keys(meanings); // the data names a status by its place here
+const PASS_FIRST = ["pass", ...WORST_FIRST.filter((status) => status !== "pass")];
 const CELL_STATES = {
   pass: "all pass",
   some: "some pass",
@@ -20,7 +21,7 @@ const STATUS_CHOICES = [
   ["", "Any status"],
   ["problem", "Did not pass"],
   ["broken", "error, crash or timeout"],
-  ...index.statuses.map((status) => [status, index.labels[status]]),
+  ...PASS_FIRST.map((status) => [status, meanings[status].label]),
 ];
 
 const number = (value) => value.toLocaleString("en-US");
@@ -28,7 +29,7 @@ const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"
 const unique = (values) => [...new Set(values)];
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const link = (page, changes) => `${page}.html?${state.query(changes, SCOPE)}`;
-const statusLabel = (status) => h(`span.status.s-${status}`, null, index.labels[status]);
+const statusLabel = (status) => h(`span.status.s-${meanings[status].look}`, null, meanings[status].label);
 
 function entry(map, key, make) {
   if (!map.has(key)) map.set(key, make());
@@ -46,19 +47,16 @@ async function load(name) {
   return opcheck.data[name];
 }
 
-function statusMatches(wanted, status) {
-  if (wanted === "problem") return status !== "pass" && status !== "skipped";
-  return wanted === "broken" ? BROKEN.includes(status) : !wanted || status === wanted;
-}
+const statusMatches = (wanted, status) => !wanted || status === wanted || statusGroups[wanted]?.includes?.(status);
 
 /** Results by status. Self-only ones are kept apart, and speak only where there is no other. */
 class Counts {
   scored = {};
   selfOnly = {};
 
-  add(status, isSelfOnly, amount = 1) {
+  add(status, isSelfOnly, amount = 1, counted = meanings[status].counted) {
     const counts = isSelfOnly ? this.selfOnly : this.scored;
-    if (status !== "skipped") counts[status] = (counts[status] ?? 0) + amount;
+    if (counted) counts[status] = (counts[status] ?? 0) + amount;
     return this;
   }
 
@@ -72,20 +70,19 @@ class Counts {
     if (!this.total) return "untested";
     if (this.shown.fail) return "fail";
     if (this.passed) return this.passed === this.total ? "pass" : "some";
-    if (BROKEN.some((status) => this.shown[status])) return "error";
-    return this.shown.unsupported ? "unsupported" : "disputed";
+    return meanings[WORST_FIRST.find((status) => this.shown[status])].look;
   }
 
   get words() {
     const list = (counts) =>
-      index.statuses.filter((s) => counts[s]).map((s) => `${number(counts[s])} ${index.labels[s]}`).join(", ");
+      PASS_FIRST.filter((s) => counts[s]).map((s) => `${number(counts[s])} ${meanings[s].label}`).join(", ");
     const apart = list(this.selfOnly) && `self-only: ${list(this.selfOnly)}`;
     return [list(this.scored), apart].filter(Boolean).join("; ");
   }
 
   bar() {
-    const parts = index.statuses.filter((status) => this.shown[status]);
-    const spans = parts.map((status) => h(`span.s-${status}`, { style: `flex-grow: ${this.shown[status]}` }));
+    const parts = PASS_FIRST.filter((status) => this.shown[status]);
+    const spans = parts.map((status) => h(`span.s-${meanings[status].look}`, { style: `flex-grow: ${this.shown[status]}` }));
     return h("div.bar", { role: "img", "aria-label": this.words, title: this.words }, spans);
   }
 }

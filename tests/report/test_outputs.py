@@ -1,4 +1,3 @@
-import csv
 import json
 import subprocess
 from pathlib import Path
@@ -7,11 +6,9 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from opcheck.analysis.causes import group_by_cause
 from opcheck.records import Header, Run
-from opcheck.report.outputs import Request, report
+from opcheck.report.outputs import ReportOptions, report
 from opcheck.report.text.job_summary import job_summary
-from opcheck.report.text.terminal import print_summary
 from opcheck.support.errors import UsageError
 from opcheck.support.text import shell_word
 from tests.report.rows import HOSTILE, row
@@ -27,8 +24,8 @@ MIXED = [
 
 def everything(capsys, *runs):
     """The terminal summary, the status document, the overview and the badge."""
-    report(Request(list(runs)))
-    report(Request(list(runs), html=True, markdown=True, out=Path("out")))
+    report(ReportOptions(list(runs)))
+    report(ReportOptions(list(runs), html=True, markdown=True, out=Path("out")))
     files = (Path("out", name).read_text() for name in ("STATUS.md", "index.html", "badge.svg"))
     return [capsys.readouterr().out, *files]
 
@@ -36,7 +33,7 @@ def everything(capsys, *runs):
 def test_every_output_scores_only_confirmed_onnx_cases(store, capsys):
     store(MIXED)
     assert all("50.0%" in text for text in everything(capsys))
-    report(Request([], scoreboard=True, out=Path("board")))
+    report(ReportOptions([], scoreboard=True, out=Path("board")))
     board = json.loads(Path("board/report.json").read_text())
     assert [board[name] for name in ("passed", "failed", "skipped")] == [
         [f"OnnxBackendNodeModelTest::{case}_cpu"] for case in "abc"
@@ -48,7 +45,7 @@ def test_a_partial_run_gets_no_score(store, capsys, how):
     run = store(MIXED, **how)
     assert all("partial" in text and "50.0%" not in text for text in everything(capsys, run))
     with pytest.raises(UsageError, match="whole suites"):
-        report(Request([run], scoreboard=True))
+        report(ReportOptions([run], scoreboard=True))
 
 
 def test_a_newer_selection_does_not_hide_the_whole_run(store, capsys):
@@ -63,6 +60,15 @@ def test_a_newer_selection_does_not_hide_the_whole_run(store, capsys):
 def test_a_case_that_fails_in_one_variant_says_so(store, capsys):
     store([row("a"), row("a", "fail", variant="half", dtype="float16")])
     assert "fails only with --float_as_half): `a`" in everything(capsys)[1].replace("\\", "")
+
+
+def test_no_output_shows_a_case_that_was_not_loaded_as_an_error(store, capsys):
+    store([row("a"), row("lost", "error", phase="load", dtype="int8", message="bad case: no model")])
+    summary, document, overview, _ = everything(capsys)
+    assert "NOT LOADED  lost" in summary and "ERROR" not in summary
+    assert "MaxPool (not loaded): `lost`" in document
+    assert "error" not in document and "Unsupported dtypes" not in document
+    assert "1 not loaded, outside the score" in overview
 
 
 def test_users_text_stays_text(store, capsys):
@@ -97,46 +103,23 @@ def test_the_users_files_are_never_replaced(store, name, kind):
     store(MIXED)
     Path(name).write_text("mine")
     with pytest.raises(UsageError, match=name):
-        report(Request([], out=Path(), **{kind: True}))
+        report(ReportOptions([], out=Path(), **{kind: True}))
     assert Path(name).read_text() == "mine"
 
 
 def test_a_rebuild_removes_only_its_own_stale_files(store):
-    report(Request([store([row("a", backend="old")])], html=True, out=Path("site")))
+    report(ReportOptions([store([row("a", backend="old")])], html=True, out=Path("site")))
     Path("site/badges/mine.svg").write_text("mine")
-    report(Request([store([row("a", backend="new")])], html=True, out=Path("site")))
+    report(ReportOptions([store([row("a", backend="new")])], html=True, out=Path("site")))
     assert sorted(path.name for path in Path("site/badges").iterdir()) == ["mine.svg", "new.svg"]
-
-
-def test_the_scoreboard_trend_keeps_earlier_entries(store):
-    for run in (store([row("a", "fail")]), store([row("a")])):
-        for _ in range(2):
-            report(Request([run], scoreboard=True, out=Path("board")))
-    assert [entry["passed"] for entry in json.loads(Path("board/trend.json").read_text())] == [0, 1]
 
 
 def test_a_missing_run_names_the_way_out(store):
     with pytest.raises(UsageError, match="`opcheck run` stores one"):
-        report(Request([]))
+        report(ReportOptions([]))
     store(MIXED)
     with pytest.raises(UsageError, match="Did you mean run1"):
-        report(Request(["run2"]))
-
-
-def test_the_summary_shows_what_the_debugging_aids_found(capsys):
-    slow = row("slow", profile=[("Conv node #1", 0.5), (HOSTILE, 0.001)], first_non_finite="Log node #2")
-    print_summary(Run(Header("id", "", "onnx", "", ["mine"], ["base"]), [row("plain"), slow], True))
-    summary = capsys.readouterr().out
-    assert "slow: Log node #2" in summary and "500.000 ms  slow: Conv node #1" in summary
-    assert "\x1b" not in summary
-
-
-def test_disputed_cases_are_grouped_by_their_proofs():
-    rows = [row(f"case{k}", "disputed", message="wrong", note=f"proof {'ab'[k % 2]}") for k in range(4)]
-    assert [(cause.text, len(cause.results)) for cause in group_by_cause(rows)] == [
-        ("proof a", 2),
-        ("proof b", 2),
-    ]
+        report(ReportOptions(["run2"]))
 
 
 def test_every_output_says_once_that_the_backend_damaged_its_process(store, capsys):
@@ -158,7 +141,7 @@ def test_a_damaged_old_run_is_named_and_left_out(store, capsys, backend, text):
     old = Path(f"results/runs/{store([row('a', backend=backend), row('b', backend=backend)])}.jsonl")
     old.write_text(old.read_text().replace(text, "oops"))
     store([row("a"), row("b", "fail")])
-    report(Request([], html=True, scoreboard=True, out=Path("out")))
+    report(ReportOptions([], html=True, scoreboard=True, out=Path("out")))
     assert capsys.readouterr().err.count("run1.jsonl") == 1
     assert "50.0%" in Path("out/index.html").read_text()
 
@@ -168,25 +151,4 @@ def test_an_older_run_never_passes_for_a_damaged_newest_one(store):
     newest = Path(f"results/runs/{store([row('a', 'fail')])}.jsonl")
     newest.write_text(newest.read_text().replace('"status"', "oops"))
     with pytest.raises(UsageError, match=r"run2\.jsonl, line 2"):
-        report(Request([]))
-
-
-def test_the_scoreboard_gets_a_verdict_on_each_operator(store):
-    store([row("a", op="Abs")])
-    adds = [row("b", op="Add"), row("c", "unsupported", op="Add")]
-    store([row("a", op="Abs"), *adds, row("d", op="Elu", expanded=True)])
-    Path("board").mkdir()
-    earlier = {"date": "01/01/2026 12:00:00", "passed": 1, "failed": 0, "skipped": 0, "versions": []}
-    Path("board/trend.json").write_text(json.dumps([earlier]))
-    report(Request([], scoreboard=True, out=Path("board")))
-    table = {
-        line["Op"]: line["None"] for line in csv.DictReader(Path("board/nodes.csv").read_text().splitlines())
-    }
-    assert [table[op] for op in ("Abs", "Add", "Elu", "Xor")] == [
-        "Passed!",
-        "Failed!",
-        "Skipped!",
-        "Skipped!",
-    ]
-    assert table["Summary"] == f"1/{len(table) - 1} node tests passed"
-    assert [entry["total_ops"] for entry in json.loads(Path("board/trend.json").read_text())] == [1, 3]
+        report(ReportOptions([]))

@@ -1,6 +1,7 @@
 """Writes a set of files into a folder that may also hold the user's own."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from hashlib import sha256
 from pathlib import Path
 
@@ -33,6 +34,17 @@ def write_folder(folder: Path, files: dict[str, str]) -> None:
         if stale.is_file() and stale.resolve().is_relative_to(folder.resolve()) and is_ours(stale):
             stale.unlink()
     write_text(manifest, _text(lines))
+
+
+def file_names(labels: list[str]) -> list[str]:
+    """A distinct name for each label, safe in any file system and URL."""
+    seen: Counter[str] = Counter()
+    names = []
+    for label in labels:
+        name = re.sub(r"[^a-z0-9]+", "-", label.lower())[:80].strip("-") or "backend"
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+    return names
 
 
 def _digest(data: bytes) -> str:

@@ -4,14 +4,14 @@ import zlib
 from pathlib import Path
 from urllib.parse import urlencode
 
-from opcheck.analysis.damage import damage_lines
 from opcheck.analysis.diff import Diff
-from opcheck.analysis.scores import grouped, partial_reason, score
-from opcheck.analysis.sheets import Sheet, by_backend, file_names, results_of
-from opcheck.analysis.trend import History, charts
+from opcheck.analysis.scores import damage_lines, grouped, partial_reason, score
+from opcheck.analysis.sheets import Sheet, by_backend, results_of
+from opcheck.analysis.trend import History
 from opcheck.report.commands import reproduce_command
 from opcheck.report.site.badge import badge, badge_label
-from opcheck.report.site.folder import write_folder
+from opcheck.report.site.chart import charts
+from opcheck.report.site.folder import file_names, write_folder
 from opcheck.report.site.pages import TEMPLATES, render
 from opcheck.support.files import write_text
 from opcheck.support.text import plain

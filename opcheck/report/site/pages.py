@@ -6,7 +6,8 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from opcheck.analysis.scores import LABELS, PROBLEMS, STATUSES
+from opcheck import statuses
+from opcheck.records import shown_status
 from opcheck.support import text
 
 _PACKAGE = Path(__file__).parents[2]
@@ -32,7 +33,7 @@ def _environment() -> Environment:
     environment.filters.update(
         count=text.count, number="{:,}".format, one_line=text.one_line, short_time=text.short_time
     )
-    environment.globals.update(LABELS=LABELS, PROBLEMS=PROBLEMS, STATUSES=STATUSES)
+    environment.globals.update(statuses=statuses, shown_status=shown_status)
     return environment
 
 

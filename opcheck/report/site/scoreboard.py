@@ -7,18 +7,25 @@ from typing import Any
 
 from opcheck.analysis.grid import operators
 from opcheck.analysis.scores import grouped, is_scored, proves_cell
-from opcheck.analysis.sheets import Sheet, file_names
+from opcheck.analysis.sheets import Sheet
 from opcheck.analysis.trend import History, Point
 from opcheck.records import Header
+from opcheck.report.site.folder import file_names
+from opcheck.statuses import PROBLEMS
 from opcheck.support.errors import UsageError
 from opcheck.support.files import write_text
-from opcheck.support.own_files import refuse_to_replace
+from opcheck.support.own_files import Recogniser, refuse_to_replace
 
 _DATE = "%m/%d/%Y %H:%M:%S"
 _TABLE_HEAD = "Op,None"  # the scoreboard reads the column that onnx writes for a backend with no name
+_RECOGNISERS: dict[str, Recogniser] = {
+    "report.json": lambda path: bool(_entries(path)),
+    "trend.json": lambda path: bool(_entries(path)) or path.read_bytes().strip() == b"[]",
+    "nodes.csv": lambda path: path.read_bytes().startswith(_TABLE_HEAD.encode()),
+}
 
 
-def scoreboard_sheets(sheets: list[Sheet]) -> list[Sheet]:
+def _whole_sheets(sheets: list[Sheet]) -> list[Sheet]:
     """The scoreboard has no place to say "partial" or to name a variant, so it gets neither."""
     whole = [sheet for sheet in sheets if sheet.variant == "base" and not sheet.partial]
     if not whole:
@@ -32,13 +39,13 @@ def scoreboard_sheets(sheets: list[Sheet]) -> list[Sheet]:
 
 def write_scoreboard(sheets: list[Sheet], history: History, folder: Path) -> list[Path]:
     """Several backends get a subfolder each. An existing trend.json keeps its entries."""
-    chosen = scoreboard_sheets(sheets)
+    chosen = _whole_sheets(sheets)
     places = [folder / name for name in file_names([s.name for s in chosen])] if chosen[1:] else [folder]
     files: dict[Path, str] = {}
     for sheet, place in zip(chosen, places, strict=True):
-        _existing(place / "report.json")
-        earlier = _existing(place / "trend.json")
-        refuse_to_replace(place / "nodes.csv", _is_operator_table, "a scoreboard file")
+        for name, is_ours in _RECOGNISERS.items():
+            refuse_to_replace(place / name, is_ours, "a scoreboard file")
+        earlier = _entries(place / "trend.json")
         added = list(map(_trend_entry, history.get((sheet.backend, sheet.variant, sheet.suite), [])))
         kept = [entry for entry in earlier if not any(entry.items() <= new.items() for new in added)]
         files[place / "report.json"] = json.dumps(_report(sheet), indent=2) + "\n"
@@ -53,18 +60,13 @@ def _time(entry: dict[str, Any]) -> datetime:
     return datetime.strptime(entry["date"], _DATE)
 
 
-def _existing(path: Path) -> list[dict[str, Any]]:
-    """The dated entries of a scoreboard file. Any other file of that name is the user's, and must stay."""
-    if not path.exists():
-        return []
+def _entries(path: Path) -> list[dict[str, Any]]:
+    """The dated entries of report.json or trend.json. Any other file has none."""
     try:
         content = json.loads(path.read_bytes())
-        entries = content if path.name == "trend.json" else [content]
-        return sorted(entries, key=lambda entry: (_time(entry), "passed" in entry))
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise UsageError(
-            f"{path} exists, and is not a scoreboard file. Move it, or choose another folder with --out."
-        ) from error
+        return sorted(content if path.name == "trend.json" else [content], key=_time)
+    except (OSError, ValueError, TypeError, KeyError):
+        return []
 
 
 def _date(header: Header) -> str:
@@ -75,13 +77,11 @@ def _report(sheet: Sheet) -> dict[str, Any]:
     device = "cuda" if sheet.backend == "cuda" or ":CUDA" in sheet.backend else "cpu"
     lists: dict[str, list[str]] = {"passed": [], "failed": [], "skipped": []}
     for result in filter(is_scored, sheet.results):
-        verdict = {"pass": "passed", "skipped": "skipped"}.get(result.status, "failed")
+        verdict = (
+            "failed" if result.status in PROBLEMS else "passed" if result.status == "pass" else "skipped"
+        )
         lists[verdict].append(f"OnnxBackendNodeModelTest::{result.case}_{device}")
     return {"date": _date(sheet.header)} | {verdict: sorted(names) for verdict, names in lists.items()}
-
-
-def _is_operator_table(path: Path) -> bool:
-    return path.read_bytes().startswith(_TABLE_HEAD.encode())
 
 
 def _operator_table(sheet: Sheet) -> str:

@@ -10,12 +10,13 @@ from typing import Any, Generic, TypeVar
 from opcheck.analysis import grid as spec
 from opcheck.analysis.causes import Cause, group_by_cause
 from opcheck.analysis.features import Code, spell
-from opcheck.analysis.scores import LABELS, STATUSES, grouped, operator_name, proves_cell
+from opcheck.analysis.scores import grouped, operator_name, proves_cell
 from opcheck.analysis.sheets import Sheet, by_backend, results_of
-from opcheck.analysis.status_lines import blocked_by_dtype, operator_statuses
-from opcheck.records import Result, is_unloaded
+from opcheck.analysis.status_lines import PHASES, blocked_by_dtype, operator_statuses
+from opcheck.records import Result, shown_status
 from opcheck.report.commands import reproduce_command, run_options
 from opcheck.spec.domains import is_onnx_domain
+from opcheck.statuses import BROKEN, MEANINGS, PROBLEMS, RANKS
 from opcheck.support.text import one_line, plain, plain_lines, shell_command
 
 Item = TypeVar("Item", bound=Hashable)
@@ -23,7 +24,6 @@ Row = tuple[int, Result]  # with the index of its sheet
 
 MAX_TEXT = 4000  # characters of a message or of stderr
 _PLAIN_WORD = re.compile(r"\w[\w.,=+/:-]*", re.ASCII)
-_STATUS_INDEX = {status: index for index, status in enumerate(STATUSES)}
 
 
 class Numbered(dict[Item, int], Generic[Item]):
@@ -68,8 +68,9 @@ def data_files(sheets: list[Sheet]) -> dict[str, str]:
 def _index(sheets: list[Sheet], names: list[str], rows: dict[str, list[Row]]) -> dict[str, Any]:
     backends = list(by_backend(sheets))
     return {
-        "statuses": STATUSES,
-        "labels": LABELS,
+        "meanings": {status: meaning._asdict() for status, meaning in MEANINGS.items()},
+        "groups": {"problem": [*PROBLEMS, "unloaded"], "broken": BROKEN},
+        "phases": PHASES,
         "dtypes": spec.DTYPE_NAMES,
         "backends": list(map(plain, backends)),
         "sheets": [
@@ -91,23 +92,23 @@ def _operator(name: str, rows: list[Row]) -> dict[str, Any]:
     known = spec.operators().get(name)
     domain = known.domain if known else rows[0][1].domain
     versions = known.versions if known else _observed_versions([result for _, result in rows])
-    totals = Counter((sheet, r.standing == "self-only", r.status) for sheet, r in rows if not is_unloaded(r))
+    totals = Counter((sheet, r.standing == "self-only", shown_status(r)) for sheet, r in rows)
     return {
         "name": plain(name),
         "domain": plain(domain) or "ai.onnx",
         "custom": not is_onnx_domain(domain),
         "known": bool(known),
         "versions": list(map(asdict, versions)),
-        "totals": [[sheet, int(own), _STATUS_INDEX[status], n] for (sheet, own, status), n in totals.items()],
+        "totals": [[sheet, int(own), RANKS[status], n] for (sheet, own, status), n in totals.items()],
     }
 
 
-def _observed_versions(results: list[Result]) -> list[spec.Version]:
+def _observed_versions(results: list[Result]) -> list[spec.SpecVersion]:
     """For an operator whose schema is not at hand, only the results tell its versions."""
     opsets = {r.version: max(r.version, r.opset or 0) for r in results if r.version is not None}
     starts = sorted(opsets)
     ends = [since - 1 for since in starts[1:]] + [opsets[since] for since in starts[-1:]]
-    return [spec.Version(since, end, [], False) for since, end in zip(starts, ends, strict=True)]
+    return [spec.SpecVersion(since, end, [], False) for since, end in zip(starts, ends, strict=True)]
 
 
 def _cells(results: list[Result], sheet_of: dict[int, int], numbers: dict[str, int]) -> list[list[Any]]:
@@ -117,7 +118,7 @@ def _cells(results: list[Result], sheet_of: dict[int, int], numbers: dict[str, i
         if proves_cell(r)
     )
     return [
-        [numbers[op], version, dtype, sheet, int(own), _STATUS_INDEX[status], n]
+        [numbers[op], version, dtype, sheet, int(own), RANKS[status], n]
         for (op, version, dtype, sheet, own, status), n in counts.items()
     ]
 
@@ -127,9 +128,9 @@ def _failures(
 ) -> dict[str, Any]:
     def places(results: Iterable[Result]) -> list[list[Any]]:
         """Counts by sheet, operator and status, each with one case as an example."""
-        groups = grouped(results, lambda r: (sheet_of[id(r)], numbers[operator_name(r)], r.status))
+        groups = grouped(results, lambda r: (sheet_of[id(r)], numbers[operator_name(r)], shown_status(r)))
         return [
-            [sheet, op, _STATUS_INDEX[status], len(group), plain(group[0].case)]
+            [sheet, op, RANKS[status], len(group), plain(group[0].case)]
             for (sheet, op, status), group in groups.items()
         ]
 
@@ -165,7 +166,7 @@ def _cases(rows: list[Row], sheets: list[Sheet], cause_of: dict[int, int]) -> di
         if key not in known:
             known[key] = tuple(features[feature] for feature in _features(r))
         form = (r.case, r.version, r.opset, r.dtype, tuple(r.dtypes), known[key], r.expanded, r.standing)
-        row = [sheet, _STATUS_INDEX[r.status], forms[form]]
+        row = [sheet, RANKS[shown_status(r)], forms[form]]
         # The page appends the sheet's options to the name, which is right only for one plain word.
         command = "" if _PLAIN_WORD.fullmatch(r.case) else reproduce_command(r, sheets[sheet].header)
         if r.status != "pass" or r.note or r.worst_error or command:

@@ -8,6 +8,7 @@ from opcheck.analysis.causes import short_message
 from opcheck.analysis.scores import column_name
 from opcheck.gate.outcome import Gate
 from opcheck.records import Run
+from opcheck.report.text.terminal import status_tag
 from opcheck.support.text import count, one_line, plain
 
 MAX_ROWS = 50
@@ -32,7 +33,7 @@ def gate_text(gate: Gate, run: Run) -> Text:
         lines.append(Text(f"and {len(rest):,} more", "dim"))
     for result in gate.unloaded[:MAX_ROWS]:
         facts = f"  {plain(column_name(result))}"
-        lines.append(Text.assemble(("NOT LOADED", "bold magenta"), "  ", (plain(result.case), "bold"), facts))
+        lines.append(Text.assemble(status_tag("unloaded"), "  ", (plain(result.case), "bold"), facts))
         lines.append(Text(f"      {short_message(result)}", "dim"))
     if len(gate.unloaded) > MAX_ROWS:
         lines.append(Text(f"and {len(gate.unloaded) - MAX_ROWS:,} more", "dim"))

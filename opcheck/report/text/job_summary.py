@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from opcheck.analysis.causes import group_by_cause, short_message
-from opcheck.analysis.damage import damage_lines
-from opcheck.analysis.scores import column_name, grouped, partial_reason, score
+from opcheck.analysis.scores import column_name, damage_lines, grouped, partial_reason, score
 from opcheck.gate.outcome import Gate
 from opcheck.records import Run
 from opcheck.report.text.gate import MAX_ROWS, verdict
@@ -32,9 +31,9 @@ def job_summary(run: Run, gate: Gate | None) -> str:
 def _score_rows(run: Run) -> Iterator[list[str]]:
     for name, results in sorted(grouped(run.results, column_name).items()):
         points = score(results)
-        for suffix, counts in [("", points.scored), *((f", {kind}", t) for kind, t in points.apart())]:
-            if counts.counts or counts.unloaded:
-                yield [markdown(name + suffix), counts.fraction, counts.remainder]
+        for kind, counts in [("", points.scored), *points.apart()]:
+            if counts.counts:
+                yield [markdown(f"{name}, {kind}" if kind else name), counts.fraction, counts.remainder]
 
 
 def _surprise_rows(gate: Gate) -> Iterator[list[str]]:
@@ -51,5 +50,6 @@ def _cause_rows(run: Run) -> Iterator[list[str]]:
     for name, results in sorted(grouped(run.results, column_name).items()):
         for cause in group_by_cause(results):
             operators = one_line(", ".join(cause.operators), 80)
-            texts = [name, cause.status, f"{len(cause.results):,}", operators, one_line(cause.text)]
+            status = "not loaded" if cause.status == "unloaded" else cause.status
+            texts = [name, status, f"{len(cause.results):,}", operators, one_line(cause.text)]
             yield [markdown(text) for text in texts]

@@ -10,17 +10,10 @@ from opcheck.analysis.scores import column_name, grouped, operator_name
 from opcheck.gate.outcome import Gate
 from opcheck.records import NOTHING_JUDGED, Header, Result, Run, is_unloaded, judged_nothing
 from opcheck.report.commands import reproduce_command
+from opcheck.statuses import BROKEN, COUNTED, FAULTS
 from opcheck.support.text import count, one_line, plain, plain_lines
 
 MAX_BYTES = 29_000_000  # GitLab refuses a file of 30 MB
-
-_ELEMENTS = {
-    "pass": "",
-    "fail": "failure",
-    "unsupported": "failure",
-    "disputed": "skipped",
-    "skipped": "skipped",
-}
 
 
 class _Detail(IntEnum):
@@ -61,7 +54,9 @@ def junit_xml(run: Run, gate: Gate | None = None) -> str:
 
 def _outcome(result: Result) -> _Outcome:
     message = f"not loaded: {result.message}" if is_unloaded(result) else result.message
-    return _Outcome(result, _ELEMENTS.get(result.status, "error"), message)
+    if result.status in FAULTS:
+        return _Outcome(result, "error" if result.status in BROKEN else "failure", message)
+    return _Outcome(result, "" if result.status == "pass" else "skipped", message)
 
 
 def _gate_outcomes(gate: Gate) -> Iterator[_Outcome]:
@@ -136,7 +131,7 @@ def _test_cases(outcomes: list[_Outcome], header: Header, detail: _Detail) -> It
     for (group, tag, status), alike in folded.items():
         inside = _inside(alike[0], header, detail)
         seconds = sum(outcome.result.seconds for outcome in alike)
-        name = f"known {status}" if tag == "skipped" and status != "skipped" else status
+        name = f"known {status}" if tag == "skipped" and status in COUNTED else status
         yield tag, _test_case(group, f"{name}: {count(len(alike), 'case')}", seconds, inside)
 
 

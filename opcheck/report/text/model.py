@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from opcheck.analysis.damage import damage_lines
-from opcheck.analysis.scores import LABELS, PROBLEMS, column_name, grouped, operator_name, tally
-from opcheck.records import STAND_IN_NOTE, Header, Result, Run, Status
+from opcheck.analysis.scores import column_name, damage_lines, grouped, operator_name, tally
+from opcheck.records import STAND_IN_NOTE, Header, Result, Run
 from opcheck.report.commands import reproduce_command
-from opcheck.report.text.terminal import STYLES, facts
+from opcheck.report.text.terminal import facts, status_tag
+from opcheck.statuses import MEANINGS, PROBLEMS, ShownStatus
 from opcheck.support.text import count, one_line, plain
 
 MAX_SHOWN = 8  # for each status
@@ -54,8 +54,8 @@ def _unchecked(nodes: list[Result], results: list[Result]) -> Iterator[Text]:
         yield Text(f"The model's outputs are not confirmed: {size} ran unjudged ({operators}).", "yellow")
 
 
-def _problems(status: Status, results: list[Result], header: Header) -> Iterator[Text]:
-    label = (status.upper(), STYLES[status])
+def _problems(status: ShownStatus, results: list[Result], header: Header) -> Iterator[Text]:
+    label = status_tag(status)
     for result in results[:MAX_SHOWN]:
         about = result.note if result.case.startswith("node") else result.note.partition(";")[0]
         yield Text.assemble(label, "  ", (one_line(about), "bold"), "  ", facts(result))
@@ -71,7 +71,7 @@ def _problems(status: Status, results: list[Result], header: Header) -> Iterator
 def _tally_line(title: str, results: list[Result]) -> Text:
     counts = tally(results)
     rest = f", {counts.remainder}" if counts.remainder else ""
-    return Text.assemble(f"{title:<16}", (f"{counts.fraction} passed", STYLES[counts.worst]), rest)
+    return Text.assemble(f"{title:<16}", (f"{counts.fraction} passed", MEANINGS[counts.worst].style), rest)
 
 
 def _whole(results: list[Result], run: Run) -> Iterator[Text]:
@@ -82,7 +82,7 @@ def _whole(results: list[Result], run: Run) -> Iterator[Text]:
         detail = result.message or result.note
         if result.status == "pass" and result.worst_error:
             detail = "; ".join(filter(None, (f"off by at most {result.worst_error:.2g}", detail)))
-        verdict = (LABELS[result.status], STYLES[result.status])
+        verdict = (MEANINGS[result.status].label, MEANINGS[result.status].style)
         yield Text.assemble(title, verdict, f": {one_line(detail, 300)}" if detail else "")
 
 
@@ -96,6 +96,6 @@ def support_line(operator: str, dtypes: str, nodes: int, results: Sequence[Resul
         return Text.assemble(cells, (f"{tally(results).fraction} passed, but {plain(doubt)}", "yellow"))
     counts = tally(results)
     rest = f", {counts.remainder}" if counts.remainder else ""
-    line = Text.assemble(cells, (f"{counts.fraction} passed{rest}", STYLES[counts.worst]))
+    line = Text.assemble(cells, (f"{counts.fraction} passed{rest}", MEANINGS[counts.worst].style))
     example = next((result for result in results if result.status == counts.worst != "pass"), None)
     return line.append(f", such as {plain(example.case)}", "dim") if example else line

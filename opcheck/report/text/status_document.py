@@ -3,15 +3,23 @@
 from collections.abc import Iterable, Iterator
 
 from opcheck.analysis.causes import group_by_cause
-from opcheck.analysis.damage import damage_lines
 from opcheck.analysis.features import Code, Phrase
-from opcheck.analysis.scores import LABELS, PROBLEMS, Tally, grouped, operator_name
+from opcheck.analysis.scores import damage_lines, grouped, operator_name
 from opcheck.analysis.sheets import Sheet, by_backend, results_of
 from opcheck.analysis.status_lines import blocked_by_dtype, describe, operator_statuses, outcome_of
 from opcheck.records import Header, Result
 from opcheck.runner.variants import variant_flags, variant_order
 from opcheck.spec.domains import is_onnx_domain
-from opcheck.support.text import count, markdown, markdown_code, markdown_table, one_line, short_time
+from opcheck.statuses import COUNTED, MEANINGS
+from opcheck.support.text import (
+    count,
+    first_few,
+    markdown,
+    markdown_code,
+    markdown_table,
+    one_line,
+    short_time,
+)
 
 TITLE = "# ONNX operator status"
 MAX_CAUSES = 10
@@ -30,24 +38,27 @@ def status_document(sheets: list[Sheet], *, command: str = "", brief: bool = Fal
 
 
 def _scores(sheets: list[Sheet]) -> str:
-    rows: list[tuple[Sheet, str, str, Tally]] = []
-    for sheet in sheets:
-        scored, apart = sheet.score.scored, sheet.score.apart()
-        if scored.counts or not apart:
-            rows.append((sheet, "", "partial" if sheet.partial else f"**{scored.percent}**", scored))
-        rows += [(sheet, f", {name} cases", "not scored", counts) for name, counts in apart]
-    statuses = [s for s in (*PROBLEMS, "skipped") if s == "fail" or any(row[3].counts[s] for row in rows)]
-    header = ["backend", "suite", "variant", "score:", "passed:", *(f"{LABELS[s]}:" for s in statuses)]
+    rows = [(sheet, kind, counts) for sheet in sheets for kind, counts in sheet.score.parts()]
+    present = {"fail", *(status for *_, counts in rows for status in counts.counts)} - {"pass"}
+    statuses = [status for status in MEANINGS if status in present]
+    header = [
+        "backend",
+        "suite",
+        "variant",
+        "score:",
+        "passed:",
+        *(f"{MEANINGS[s].label}:" for s in statuses),
+    ]
     cells = [
         [
             markdown(sheet.name),
-            markdown(sheet.suite + kind + (f" ({sheet.partial})" if sheet.partial else "")),
+            markdown(sheet.suite + (kind and f", {kind} cases") + (sheet.partial and f" ({sheet.partial})")),
             markdown_code(sheet.flag) if sheet.flag else "base",
-            points,
+            "not scored" if kind else "partial" if sheet.partial else f"**{counts.percent}**",
             counts.fraction,
             *(f"{counts.counts[status]:,}" for status in statuses),
         ]
-        for sheet, kind, points, counts in rows
+        for sheet, kind, counts in rows
     ]
     return markdown_table(header, cells)
 
@@ -67,7 +78,12 @@ def _backend(sheets: list[Sheet], brief: bool) -> Iterator[str]:
     if causes := group_by_cause(results):
         yield "### Largest causes"
         rows = [
-            [f"{len(cause.results):,}", LABELS[cause.status], _some(cause.operators), _cell_code(cause.text)]
+            [
+                f"{len(cause.results):,}",
+                MEANINGS[cause.status].label,
+                _some(cause.operators),
+                _cell_code(cause.text),
+            ]
             for cause in sorted(causes, key=lambda cause: -len(cause.results))[:MAX_CAUSES]
         ]
         yield markdown_table(["results:", "status", "operators", "cause"], rows)
@@ -101,13 +117,11 @@ def _cell_code(text: str) -> str:
 
 
 def _some(names: list[str]) -> str:
-    return markdown(", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else ""))
+    return markdown(first_few(names, 3))
 
 
 def _names(names: Iterable[str], limit: int) -> str:
-    ordered = sorted(set(names))
-    more = f" and {len(ordered) - limit:,} more" if len(ordered) > limit else ""
-    return ", ".join(map(markdown_code, ordered[:limit])) + more
+    return first_few(sorted(set(names)), limit, markdown_code)
 
 
 def _blocked(dtype: str, results: list[Result], brief: bool) -> str:
@@ -119,7 +133,7 @@ def _blocked(dtype: str, results: list[Result], brief: bool) -> str:
 
 def _case_lists(results: list[Result]) -> Iterator[str]:
     """A case is listed once: as passed if it passes in every form that it has."""
-    cases = grouped((r for r in results if r.status != "skipped"), lambda r: (operator_name(r), r.case))
+    cases = grouped((r for r in results if r.status in COUNTED), lambda r: (operator_name(r), r.case))
     lists: dict[str, dict[tuple[str, str], list[str]]] = {"Failed": {}, "Passed": {}}
     for (op, name), forms in cases.items():
         title = "Passed" if all(result.status == "pass" for result in forms) else "Failed"

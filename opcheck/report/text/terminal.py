@@ -7,34 +7,23 @@ from rich.console import Console
 from rich.text import Text
 
 from opcheck.analysis.causes import Cause, group_by_cause
-from opcheck.analysis.damage import damage_lines
 from opcheck.analysis.scores import (
-    PROBLEMS,
     column_name,
+    damage_lines,
     grouped,
     operator_name,
     partial_reason,
     score,
     tally,
 )
-from opcheck.records import Header, Result, Run, Status
+from opcheck.records import Header, Result, Run
 from opcheck.report.commands import reproduce_command
-from opcheck.support.text import count, one_line, plain
+from opcheck.statuses import MEANINGS, PROBLEMS, ShownStatus
+from opcheck.support.text import count, first_few, one_line, plain
 
 MAX_OPERATORS = 25
 MAX_LISTED = 20
 MAX_CAUSES = 5  # for each status
-
-STYLES: dict[Status, str] = {
-    "pass": "green",
-    "fail": "bold red",
-    "crash": "bold magenta",
-    "timeout": "magenta",
-    "error": "magenta",
-    "unsupported": "yellow",
-    "disputed": "cyan",
-    "skipped": "dim",
-}
 
 
 def print_summary(*runs: Run) -> None:
@@ -42,9 +31,8 @@ def print_summary(*runs: Run) -> None:
     details: list[Text] = []
     scores: list[Text] = []
     for run in runs:
-        for _, results in sorted(
-            grouped(run.results, attrgetter("backend", "variant")).items(), key=_base_first
-        ):
+        columns = grouped(run.results, lambda r: (r.backend, r.variant != "base", r.variant))
+        for _, results in sorted(columns.items()):
             title = plain(column_name(results[0]))
             if run.header.suite != "onnx":
                 title += f" on {plain(run.header.suite)}"
@@ -56,11 +44,6 @@ def print_summary(*runs: Run) -> None:
             scores.append(Text(f"No results ({one_line(partial_reason(run)) or 'the run is empty'})."))
     # Soft wrapping leaves long lines to the terminal, so that commands can be copied whole.
     Console().print(Text("\n").join([*details, *scores]), soft_wrap=True)
-
-
-def _base_first(item: tuple[tuple[str, str], object]) -> tuple[str, bool, str]:
-    backend, variant = item[0]
-    return backend, variant != "base", variant
 
 
 def _operators(results: list[Result]) -> Iterator[Text]:
@@ -76,43 +59,42 @@ def _operators(results: list[Result]) -> Iterator[Text]:
         counts = tallies[name]
         cells = f"  {plain(name):<{width}}  {counts.passed:>{digits}}/{counts.total:<{digits}}  "
         verdict = counts.remainder if counts.worst != "pass" else f"pass, {counts.remainder}".rstrip(", ")
-        yield Text.assemble(cells, (verdict, STYLES[counts.worst]))
+        yield Text.assemble(cells, (verdict, MEANINGS[counts.worst].style))
     hidden = [counts.worst for name, counts in tallies.items() if name not in shown]
     if troubled_count := sum(status in PROBLEMS for status in hidden):
         yield Text(f"  {count(troubled_count, 'more operator')} with cases that did not pass", "dim")
     if "pass" in hidden:
-        yield Text(f"  {count(hidden.count('pass'), 'operator')} with every case passing", STYLES["pass"])
+        yield Text(
+            f"  {count(hidden.count('pass'), 'operator')} with every case passing", MEANINGS["pass"].style
+        )
     if "skipped" in hidden:
         yield Text(f"  {count(hidden.count('skipped'), 'operator')} with every case skipped", "dim")
 
 
 def _failures(results: list[Result], header: Header) -> Iterator[Text]:
     causes = group_by_cause(results)
-    for status in PROBLEMS:
-        own = [cause for cause in causes if cause.status == status]
+    for status, own in grouped(causes, attrgetter("status")).items():
         for cause in own[:MAX_CAUSES]:
             yield from _cause(cause, header)
         if rest := own[MAX_CAUSES:]:
             cases = count(sum(len(cause.results) for cause in rest), "more case")
             more = f"  {cases} in {count(len(rest), 'group')}; `opcheck report --html` shows them all"
-            yield Text.assemble((status.upper(), STYLES[status]), (more, "dim"))
+            yield Text.assemble(status_tag(status), (more, "dim"))
     if causes:
         yield Text()
 
 
 def _cause(cause: Cause, header: Header) -> Iterator[Text]:
     first = min(cause.results, key=lambda result: (result.expanded, result.case))
-    label = (cause.status.upper(), STYLES[cause.status])
+    label = status_tag(cause.status)
     if len(cause.results) == 1:
         yield Text.assemble(label, "  ", (plain(first.case), "bold"), "  ", facts(first))
         yield Text(f"      {one_line(cause.text, 300)}")
     else:
-        names = cause.operators
-        operators = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
         size = (count(len(cause.results), "case"), "bold")
         # One case's own numbers say more about a wrong answer than a message with the numbers left out.
         message = f"such as {first.message}" if cause.status == "fail" else cause.text
-        yield Text.assemble(label, "  ", size, f": {plain(operators)}")
+        yield Text.assemble(label, "  ", size, f": {plain(first_few(cause.operators, 6))}")
         yield Text(f"      {one_line(message, 300)}")
     yield Text(f"      {reproduce_command(first, header)}", "dim")
 
@@ -139,6 +121,10 @@ def _listing(title: str, lines: list[str]) -> Iterator[Text]:
         yield Text()
 
 
+def status_tag(status: ShownStatus) -> tuple[str, str]:
+    return "NOT LOADED" if status == "unloaded" else status.upper(), MEANINGS[status].style
+
+
 def facts(result: Result) -> str:
     operator = result.op if result.version is None else f"{result.op}-{result.version}"
     attributes = " ".join(f"{name}={value}" for name, value in result.attributes.items())
@@ -146,13 +132,9 @@ def facts(result: Result) -> str:
 
 
 def _score(title: str, results: list[Result], partial: str) -> Iterator[Text]:
-    points = score(results)
-    parts = [(f"{name} cases, outside the score", counts) for name, counts in points.apart()]
-    if points.scored.counts or not parts:
-        parts.insert(0, ("", points.scored))
-    for name, counts in parts:
-        line = Text.assemble((title, "bold"), f", {name}: " if name else ": ")
-        line.append(f"{counts.fraction} passed", STYLES[counts.worst])
+    for name, counts in score(results).parts():
+        line = Text.assemble((title, "bold"), f", {name} cases, outside the score: " if name else ": ")
+        line.append(f"{counts.fraction} passed", MEANINGS[counts.worst].style)
         if not partial and not name and counts.total:
             line.append(f" ({counts.percent})")
         if counts.remainder:

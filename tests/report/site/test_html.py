@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from opcheck.analysis.diff import compare
 from opcheck.records import read_run
-from opcheck.report.outputs import Request, report
+from opcheck.report.outputs import ReportOptions, report
 from opcheck.report.site.html import write_diff_page
 from opcheck.runs.store import runs_dir
 from tests.report.rows import HOSTILE, row
@@ -21,6 +21,7 @@ RESULTS = [
     row("test_half_expanded", dtype="float16", expanded=True),
     row(HOSTILE, "error", op="Relu", version=14, message=HOSTILE),
     row("test_tree", op="GatherTree", domain="vendor.ops", version=1),
+    row("test_lost", "error", op="Elu", phase="load", message="bad case: model.onnx is missing"),
 ]
 
 
@@ -35,7 +36,7 @@ def visit(browser, store, tmp_path):
     """Opens a page of the site. Any console error or outside request fails the test."""
     runs = [store([row(HOSTILE, op="Relu"), row("test_ceil")]), store(RESULTS)]
     site = tmp_path / "site"
-    report(Request([], html=True, out=site))
+    report(ReportOptions([], html=True, out=site))
     write_diff_page(compare(*(read_run(runs_dir() / f"{run}.jsonl") for run in runs)), site / "diff.html")
     page = browser.new_page()
     trouble = []
@@ -85,6 +86,14 @@ def test_a_cause_opens_its_cases_as_text(visit):
     page.locator(".group a").click()
     expect(page.locator(".case .name")).to_have_text(HOSTILE.replace("\x1b", "\\x1b"))
     expect(page.locator("main img")).to_have_count(0)
+
+
+def test_a_case_that_was_not_loaded_is_not_shown_as_the_backends_error(visit):
+    page = visit("operator.html?op=Elu")
+    expect(page.locator(".case .status")).to_have_text(["not loaded"])
+    expect(page.locator(".line .cell")).to_have_text("0/0")
+    page = visit("failures.html?status=unloaded")
+    expect(page.locator(".group .status")).to_have_text(["not loaded"])
 
 
 def test_the_diff_page_lists_and_filters_regressions(visit):
