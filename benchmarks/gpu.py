@@ -19,10 +19,10 @@ import numpy as np
 from onnx import numpy_helper
 
 from opcheck.runner.backends import open_backend
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.jobs.bench.timing import gpu_bandwidth, median_seconds, seconds_per_run
 from opcheck.runner.jobs.bench.workloads import WORKLOADS
 from opcheck.spec import dtypes
+from opcheck.support.kit import BackendOptions
 
 ROOT = Path(__file__).parent.parent
 SCALE = 12  # makes the streaming workloads hundreds of megabytes

@@ -29,13 +29,13 @@ from opcheck.engine.session import Session
 from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.records import Result, read_run
 from opcheck.runner.backends import open_backend
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.suites.model.cases import WHOLE
 from opcheck.runner.suites.model.files import read_model
 from opcheck.runner.suites.model.graph import OrderedGraph
 from opcheck.runner.suites.model.request import Request
 from opcheck.runner.suites.model.suite import inputs_for, open_model
 from opcheck.statuses import PROBLEMS
+from opcheck.support.kit import BackendOptions
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 MINILM_FILES = ("model.onnx", "model_quantized.onnx")

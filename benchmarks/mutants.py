@@ -18,7 +18,6 @@ from onnx.defs import OpSchema
 
 from opcheck.records import Status
 from opcheck.runner.backends import open_backend
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.cases.case import Case, Value
 from opcheck.runner.cases.description import Description
 from opcheck.runner.execution.observation import run_case
@@ -26,6 +25,7 @@ from opcheck.runner.suites import MATRIX, OFFICIAL, open_suite
 from opcheck.runner.suites.suite import Suite
 from opcheck.spec import dtypes, schemas
 from opcheck.spec.dtypes import DType
+from opcheck.support.kit import BackendOptions
 
 Run = Callable[[ModelProto, list[Value]], list[Value]]
 Fault = Callable[[Run, ModelProto, list[Value]], list[Value]]

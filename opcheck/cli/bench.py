@@ -37,10 +37,10 @@ def command(
 ) -> None:
     """Time operators on backends, by default c and onnxruntime or numpy. A wrong result is not timed."""
     from opcheck.runner.backends import open_backend
-    from opcheck.runner.backends.protocol import BackendOptions
     from opcheck.runner.jobs.bench.measure import FLOAT_VARIANTS, Row, chosen_cases, mean_speedup, measure
     from opcheck.runner.jobs.bench.workloads import SIZES
     from opcheck.spec import dtypes
+    from opcheck.support.kit import BackendOptions
     from opcheck.support.machine import usable_cores
     from opcheck.support.text import one_line
 

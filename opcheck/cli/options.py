@@ -10,6 +10,7 @@ import click
 
 from opcheck.cli.completion import among
 from opcheck.cli.declare import FILE, PATH, Decorator, flag, group, option
+from opcheck.runner.backends import BUILT_IN, CHOICES, parse_backends
 from opcheck.runner.variants import ALL_VARIANTS, BASE, VARIANTS
 from opcheck.support.errors import UsageError
 
@@ -33,12 +34,6 @@ def _suite_name(_context: click.Context, _option: click.Parameter, suite: str) -
     return name if name in (OFFICIAL, MATRIX) and not Path(suite).exists() else suite
 
 
-def _backend_names() -> Iterable[str]:
-    from opcheck.runner.backends import BUILT_IN
-
-    return BUILT_IN
-
-
 def _operator_names() -> Iterable[str]:
     from opcheck.spec import schemas
 
@@ -46,23 +41,19 @@ def _operator_names() -> Iterable[str]:
 
 
 def backends_of(texts: Sequence[str] | None) -> list[str]:
-    from opcheck.runner.backends import parse_backends
-
     return list(dict.fromkeys(spec for text in texts or ["numpy"] for spec in parse_backends(text)))
 
 
 def backend(**more: Any) -> Decorator:
     return option(
-        "--backend", "-b", multiple=True, metavar="B,...", shell_complete=among(_backend_names), **more
+        "--backend", "-b", multiple=True, metavar="B,...", shell_complete=among(lambda: BUILT_IN), **more
     )
 
 
 backends = group(
     "backends",
     lambda backend: backends_of(backend),
-    backend(
-        help="numpy, c, cuda, onnxruntime, reference, openvino, py:MODULE or cmd:TEMPLATE.", default=["numpy"]
-    ),
+    backend(help=f"{CHOICES}.", default=["numpy"]),
     configured=True,
 )
 

@@ -9,6 +9,7 @@ import click
 
 from opcheck.cli import gate, options
 from opcheck.cli.declare import FOLDER, as_command, flag, option
+from opcheck.runner.backends import WITH_SOURCES, resolve
 from opcheck.statuses import ANSWERED, FAULTS, MEANINGS
 from opcheck.support.errors import UsageError
 
@@ -53,8 +54,8 @@ def command(
         raise UsageError("show takes one variant at a time.")
     if repro and len(backends) > 1:
         raise UsageError("--repro writes a script for one backend. Name one with --backend.")
-    if kernels and not {"c", "cuda"} & set(backends):
-        raise UsageError("--kernels prints generated code, which needs --backend c or --backend cuda.")
+    if kernels and not any(resolve(spec)[0].has_sources for spec in backends):
+        raise UsageError(f"--kernels needs a backend that generates code: {', '.join(WITH_SOURCES)}.")
     opened, base, description = _load(name, suite, seed)
     case, description = _in_variant(base, description, variant)
     observations = [observe(case, description, spec, variant, timeout) for spec in backends]
@@ -155,7 +156,7 @@ def _print_observation(case: "Case", observation: "Observation", full: bool, ker
     _section(
         f"Outputs on {result.backend}", output_lines(case, data_set, actual, full, result.note == RANDOM_NOTE)
     )
-    if kernels and result.backend in ("c", "cuda"):
+    if kernels and resolve(result.backend)[0].has_sources:
         lines = [line for source in observation.sources for line in plain_lines(source)]
         _section(f"Kernels on {result.backend}", lines or ["none: no kernel was launched"])
     if result.stderr:

@@ -3,31 +3,18 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+# Adapters raise these too, so they are defined in the one module that goes wherever an adapter does.
+from opcheck.support.kit import CrashError as CrashError
+from opcheck.support.kit import MachineError as MachineError
+from opcheck.support.kit import UnavailableError as UnavailableError
+from opcheck.support.kit import UnsupportedError as UnsupportedError
+from opcheck.support.kit import UsageError as UsageError
+
 MAX_MESSAGE = 2000  # characters
-
-
-class UsageError(Exception):
-    """The call or one of its inputs is wrong. The command line prints the message and exits 2."""
-
-
-class UnavailableError(UsageError):
-    """A backend or target cannot run on this machine. The message says what is missing."""
 
 
 class PluginError(UsageError):
     """A plugin cannot be imported, or describes an operator wrongly."""
-
-
-class UnsupportedError(Exception):
-    """A backend explicitly refuses a model that uses something it does not implement."""
-
-
-class CrashError(Exception):
-    """A program that a backend started was killed by a signal. The case's status is `crash`."""
-
-
-class MachineError(Exception):
-    """The machine lacks something that one case needs, such as a locale. The case is `skipped`."""
 
 
 class Skipped(Exception):

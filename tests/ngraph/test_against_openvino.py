@@ -10,11 +10,11 @@ from onnx import TensorProto, helper
 
 from opcheck.cli import app
 from opcheck.runner.backends import open_backend
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.execution.observation import run_case
 from opcheck.runner.suites import open_suite
 from opcheck.spec import dtypes, schemas
 from opcheck.support.errors import UnsupportedError
+from opcheck.support.kit import BackendOptions
 
 DOMAIN = "opcheck.ngraph"
 OPERATORS = sorted(op for domain, op in schemas.custom_history() if domain == DOMAIN)

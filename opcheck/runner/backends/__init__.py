@@ -1,88 +1,110 @@
-"""Adapters for the runtimes under test, found by the names that `--backend` takes. Imports nothing heavy."""
+"""The runtimes under test, by the names that `--backend` takes. Imports nothing heavy.
 
-import re
+A backend is one file here, written on `support.kit` alone, and one line of `BACKENDS`.
+"""
+
 import shlex
-from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from importlib import import_module
 
 from opcheck.support.errors import UnavailableError, UsageError, did_you_mean
+from opcheck.support.kit import Backend, BackendOptions
 
-if TYPE_CHECKING:
-    from opcheck.runner.backends.protocol import Backend, BackendOptions
 
-ENGINE_TARGETS = ("numpy", "c", "cuda")
-BUILT_IN = (*ENGINE_TARGETS, "onnxruntime", "reference", "openvino")
+@dataclass(frozen=True)
+class Entry:
+    adapter: str  # `module.Class`, in this package
+    default: str = ""  # the adapter's argument, where nothing follows the name
+    takes: str = ""  # what may follow the name and a colon, and must if there is no default
+    install: str = ""  # how to get a runtime that does not come with opcheck
+    suffix: str = ""  # an argument means the same with and without it
+    is_command: bool = False  # the argument is a command line, so it may hold commas
+    is_engine: bool = False
+    has_sources: bool = False  # `Prepared.sources` gives generated code
 
-_NEEDS_ARGUMENT = {"py": "py:my_backend", "cmd": "'cmd:./my_runtime {model} {inputs} {outputs}'"}
-_TAKES_ARGUMENT = ("onnxruntime", "openvino", *_NEEDS_ARGUMENT)
-_STARTS_A_SPEC = re.compile(rf"\s*(({'|'.join(BUILT_IN)})\s*$|({'|'.join(_TAKES_ARGUMENT)}):)", re.IGNORECASE)
+    def load(self) -> type[Backend]:
+        module, _, name = self.adapter.partition(".")
+        return getattr(import_module(f"{__name__}.{module}"), name)
+
+
+_ORT = "pip install onnxruntime, or onnxruntime-gpu, or your own build"
+
+BACKENDS = {
+    "numpy": Entry("engine.EngineBackend", "numpy", is_engine=True),
+    "c": Entry("engine.EngineBackend", "c", is_engine=True, has_sources=True),
+    "cuda": Entry("engine.EngineBackend", "cuda", is_engine=True, has_sources=True),
+    "onnxruntime": Entry("ort.OnnxRuntimeBackend", "CPU", "PROVIDER", _ORT, suffix="ExecutionProvider"),
+    "reference": Entry("reference.ReferenceBackend"),
+    "openvino": Entry("ov.OpenVinoBackend", "CPU", "DEVICE", "pip install openvino"),
+    "py": Entry("python.PythonBackend", takes="MODULE"),
+    "cmd": Entry("command.CommandBackend", takes="TEMPLATE", is_command=True),
+}
+
+BUILT_IN = [name for name, entry in BACKENDS.items() if entry.default or not entry.takes]  # whole by name
+CHOICES = ", ".join(name if name in BUILT_IN else f"{name}:{entry.takes}" for name, entry in BACKENDS.items())
+ENGINE_TARGETS = [name for name, entry in BACKENDS.items() if entry.is_engine]
+WITH_SOURCES = [name for name, entry in BACKENDS.items() if entry.has_sources]
 
 
 def parse_backends(text: str) -> list[str]:
     """The distinct backends in a comma-separated list, each in its canonical spelling.
 
-    A comma stays inside a `cmd:` template unless it is unquoted and a backend's name follows it.
+    A comma stays inside a command line unless it is unquoted and a backend's name follows it.
     """
     specs: list[str] = []
     for piece in text.rstrip(", ").split(","):
-        in_template = bool(specs) and specs[-1].lstrip().lower().startswith("cmd:")
-        if in_template and not (_STARTS_A_SPEC.match(piece) and _quotes_are_closed(specs[-1])):
+        in_command = bool(specs) and resolve(specs[-1])[0].is_command
+        if in_command and not (_starts_a_spec(piece) and _quotes_are_closed(specs[-1])):
             specs[-1] += f",{piece}"
         elif piece.strip():
             specs.append(piece)
     if not specs:
-        raise UsageError(f"--backend names no backend. Choose from {', '.join(BUILT_IN)}, py: and cmd:.")
-    return list(dict.fromkeys(_canonical(spec) for spec in specs))
+        raise UsageError(f"--backend names no backend. Choose from {CHOICES}.")
+    return list(dict.fromkeys(":".join(filter(None, _split(spec))) for spec in specs))
 
 
-def open_backend(spec: str, options: "BackendOptions") -> "Backend":
+def resolve(spec: str) -> tuple[Entry, str]:
+    """A backend's entry, and the argument for its adapter."""
+    name, argument = _split(spec)
+    return BACKENDS[name], argument or BACKENDS[name].default
+
+
+def open_backend(spec: str, options: BackendOptions) -> Backend:
     """Loads a runtime. Raises `UsageError` if the spec is wrong or the runtime cannot run here."""
-    kind, _, argument = _canonical(spec).partition(":")
-    match kind:
-        case "onnxruntime":
-            if not find_spec("onnxruntime"):
-                raise UnavailableError(
-                    "onnxruntime is not installed. Install the build that you mean to test: "
-                    "pip install onnxruntime, or onnxruntime-gpu, or your own."
-                )
-            from opcheck.runner.backends.ort import OnnxRuntimeBackend
-
-            return OnnxRuntimeBackend(argument or "CPU", options)
-        case "reference":
-            from opcheck.runner.backends.reference import ReferenceBackend
-
-            return ReferenceBackend()
-        case "openvino":
-            from opcheck.runner.backends.ov import OpenVinoBackend
-
-            return OpenVinoBackend(argument or "CPU", options)
-        case "py":
-            from opcheck.runner.backends.python import PythonBackend
-
-            return PythonBackend(argument)
-        case "cmd":
-            from opcheck.runner.backends.command import CommandBackend
-
-            return CommandBackend(argument)
-        case _:
-            from opcheck.runner.backends.engine import EngineBackend
-
-            return EngineBackend(kind, options)
+    entry, argument = resolve(spec)
+    try:
+        adapter = entry.load()
+    except ImportError as error:
+        cause = f"{error.name} is not installed" if isinstance(error, ModuleNotFoundError) else error
+        hint = entry.install and f" Install the one that you mean to test: {entry.install}"
+        raise UnavailableError(f"backend {spec}: {cause}.{hint}") from error
+    return adapter(argument, options)
 
 
-def _canonical(spec: str) -> str:
-    name, _, argument = (part.strip() for part in spec.partition(":"))
-    kind = name.lower()
-    if kind not in (*BUILT_IN, *_NEEDS_ARGUMENT):
-        hint = did_you_mean(name, BUILT_IN) or (
-            f" Choose from {', '.join(BUILT_IN)}, or name your own with py:MODULE or cmd:TEMPLATE."
-        )
-        raise UsageError(f"no backend named {name!r}.{hint}")
-    if argument and kind not in _TAKES_ARGUMENT:
-        raise UsageError(f"backend {kind} takes nothing after its name, but got {argument!r}.")
-    if not argument and kind in _NEEDS_ARGUMENT:
-        raise UsageError(f"backend {kind}: does not say what to run. For example: {_NEEDS_ARGUMENT[kind]}")
-    return f"{kind}:{argument}" if argument else kind
+def is_same_backend(one: str, other: str) -> bool:
+    first, second = (
+        (entry, argument.lower().removesuffix(entry.suffix.lower()))
+        for entry, argument in (resolve(one), resolve(other))
+    )
+    return first == second
+
+
+def _split(spec: str) -> tuple[str, str]:
+    typed, _, argument = (part.strip() for part in spec.partition(":"))
+    name = typed.lower()
+    if name not in BACKENDS:
+        hint = did_you_mean(typed, BUILT_IN) or f" Choose from {CHOICES}."
+        raise UsageError(f"no backend named {typed!r}.{hint}")
+    if argument and not BACKENDS[name].takes:
+        raise UsageError(f"backend {name} takes nothing after its name, but got {argument!r}.")
+    if not argument and name not in BUILT_IN:
+        raise UsageError(f"backend {name}: does not say what to run. Write {name}:{BACKENDS[name].takes}.")
+    return name, argument
+
+
+def _starts_a_spec(piece: str) -> bool:
+    name, colon, _ = piece.strip().lower().partition(":")
+    return name in BACKENDS and bool(BACKENDS[name].takes) if colon else name in BUILT_IN
 
 
 def _quotes_are_closed(template: str) -> bool:

@@ -1,5 +1,7 @@
 """A program in any language as a backend: `cmd:TEMPLATE`."""
 
+from __future__ import annotations
+
 import os
 import re
 import shlex
@@ -12,13 +14,22 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
-from typing import IO, Any
+from typing import IO
 
 from onnx import ModelProto, TypeProto
 
 from opcheck.runner.cases import values
-from opcheck.runner.cases.case import Value, fed_inputs
-from opcheck.support.errors import CrashError, UnavailableError, UnsupportedError, UsageError
+from opcheck.support.kit import (
+    Backend,
+    BackendOptions,
+    CrashError,
+    Prepared,
+    UnavailableError,
+    UnsupportedError,
+    UsageError,
+    Value,
+    fed_inputs,
+)
 
 UNSUPPORTED_EXIT = 77
 
@@ -28,10 +39,10 @@ _OUTPUT_FILE = re.compile(r"output_(\d+)\.pb")
 _FAULT_EXITS = {128 + s: s for s in (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)}
 
 
-class CommandBackend:
-    def __init__(self, template: str) -> None:
+class CommandBackend(Backend):
+    def __init__(self, template: str, options: BackendOptions) -> None:
         try:
-            self._words = shlex.split(template.replace("\\", "\\\\") if os.name == "nt" else template)
+            self._words = _split(template)
         except ValueError as error:
             raise UsageError(f"backend cmd:{template}: {error}.") from error
         for needed in ("{model}", "{outputs}"):
@@ -46,14 +57,19 @@ class CommandBackend:
                 "Build it first; a script needs its interpreter named, as no shell is used."
             )
 
-    def prepare(self, model: ModelProto) -> "PreparedCommand":
+    def prepare(self, model: ModelProto) -> Prepared:
         return PreparedCommand(self._words, model)
 
-    def versions(self) -> dict[str, str]:
-        return {}
+    @staticmethod
+    def local_files(argument: str) -> tuple[Path, list[Path], str] | None:
+        """The program and its scripts, where relative paths name them. Another file could be a secret."""
+        program, *words = _split(argument)
+        named = [program, *(word for word in words if word.endswith((".py", ".js", ".mjs", ".sh")))]
+        files = [Path.cwd() / path for path in map(Path, named) if not path.is_absolute() and path.is_file()]
+        return (Path.cwd(), files, argument) if files else None
 
 
-class PreparedCommand:
+class PreparedCommand(Prepared):
     def __init__(self, words: list[str], model: ModelProto) -> None:
         self._words = words
         self._model = model
@@ -65,13 +81,10 @@ class PreparedCommand:
             places["model"].write_bytes(self._model.SerializeToString())
             places["inputs"].mkdir()
             places["outputs"].mkdir()
-            for k, (value, info) in enumerate(zip(inputs, fed_inputs(self._model.graph), strict=True)):
+            for k, (value, info) in enumerate(zip(inputs, fed_inputs(self._model.graph))):
                 (places["inputs"] / f"input_{k}.pb").write_bytes(values.to_bytes(value, info.type, info.name))
             _execute([_PLACEHOLDER.sub(lambda found: str(places[found[1]]), word) for word in self._words])
             return self._read_outputs(places["outputs"])
-
-    def details(self) -> dict[str, Any]:
-        return {}
 
     def _read_outputs(self, folder: Path) -> list[Value]:
         files = {int(found[1]): p for p in folder.iterdir() if (found := _OUTPUT_FILE.fullmatch(p.name))}
@@ -88,6 +101,10 @@ class PreparedCommand:
         return outputs
 
 
+def _split(template: str) -> list[str]:
+    return shlex.split(template.replace("\\", "\\\\") if os.name == "nt" else template)
+
+
 def _execute(arguments: list[str]) -> None:
     process = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
     last_words: deque[str] = deque(maxlen=1)
@@ -97,7 +114,7 @@ def _execute(arguments: list[str]) -> None:
     relay.join(0.2)  # a server that the program left running may keep the pipe open
     said = "".join(f": {line}" for line in list(last_words))
     if code == UNSUPPORTED_EXIT:
-        raise UnsupportedError(said.removeprefix(": ") or f"the program exited with {code}")
+        raise UnsupportedError(said[2:] or f"the program exited with {code}")
     if code < 0 or code in _FAULT_EXITS:
         raise CrashError(f"the program died: {signal.strsignal(_FAULT_EXITS.get(code, -code))}{said}")
     if code:

@@ -10,11 +10,15 @@ from onnx import ModelProto
 from opcheck.engine.registry import load_operators
 from opcheck.engine.session import Session
 from opcheck.engine.targets import open_target
-from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.cases.case import Value
+from opcheck.support.kit import (
+    Backend,
+    BackendOptions,
+    Prepared,
+    Value,
+)
 
 
-class EnginePrepared:
+class EnginePrepared(Prepared):
     def __init__(self, session: Session) -> None:
         self._session = session
 
@@ -40,9 +44,7 @@ class EnginePrepared:
         return self._session.target.sources()
 
 
-class EngineBackend:
-    only_reads_models = True  # so the runner need not copy one, weights and all
-
+class EngineBackend(Backend):
     def __init__(self, target: str, options: BackendOptions) -> None:
         self._name = target
         self._options = options

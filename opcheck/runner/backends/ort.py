@@ -1,19 +1,35 @@
 """ONNX Runtime as a backend: `onnxruntime[:Provider]`."""
 
+from __future__ import annotations
+
+import ctypes
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # official builds report as they load
 import onnxruntime
-from onnx import ModelProto
+from onnxruntime import InferenceSession, OrtValue
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as OrtNotImplemented
 
-from opcheck.runner.backends import ort_values
-from opcheck.runner.backends.adapting import as_value, refusals
-from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.cases.case import Value, fed_inputs
-from opcheck.support.errors import MachineError, UnavailableError, UnsupportedError
+from opcheck.support.kit import (
+    Array,
+    Backend,
+    BackendOptions,
+    MachineError,
+    Prepared,
+    UnavailableError,
+    UnsupportedError,
+    Value,
+    as_value,
+    fed_inputs,
+    refusals,
+)
 
 _SUFFIX = "ExecutionProvider"
 _CPU = "CPUExecutionProvider"
@@ -40,10 +56,10 @@ _REFUSAL = re.compile(
 )
 
 
-class OnnxRuntimeBackend:
+class OnnxRuntimeBackend(Backend):
     def __init__(self, provider: str, options: BackendOptions) -> None:
         onnxruntime.disable_telemetry_events()
-        self._provider = find_provider(provider)
+        self._provider = _find_provider(provider)
         self._options = onnxruntime.SessionOptions()
         self._options.log_severity_level = _FATAL_ONLY
         self._options.intra_op_num_threads = options.threads or 0
@@ -52,7 +68,7 @@ class OnnxRuntimeBackend:
             self._options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
             self._options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
 
-    def prepare(self, model: ModelProto) -> "PreparedSession":
+    def prepare(self, model: ModelProto) -> Prepared:
         with refusals(_is_refusal), _locale_needed():
             session = self._session(model)
         if self._provider != _CPU:
@@ -60,7 +76,7 @@ class OnnxRuntimeBackend:
             if used != {self._provider}:
                 raise UnsupportedError(f"{self._provider} left the graph to the CPU")
         for value in (*session.get_inputs(), *session.get_outputs()):
-            if not ort_values.can_cross(value.type):
+            if not _can_cross(value.type):
                 raise UnsupportedError(f"onnxruntime's Python API cannot carry a {value.type}")
         return PreparedSession(session, [value.name for value in fed_inputs(model.graph)])
 
@@ -68,7 +84,7 @@ class OnnxRuntimeBackend:
         return {"onnxruntime": onnxruntime.__version__}
 
     def _session(self, model: ModelProto) -> Any:
-        return onnxruntime.InferenceSession(
+        return InferenceSession(
             model.SerializeToString(),
             self._options,
             providers=[self._provider],
@@ -80,7 +96,7 @@ class OnnxRuntimeBackend:
     def _check_provider_starts(self) -> None:
         """A provider whose driver or libraries are missing is still listed, and is dropped with a warning."""
         try:
-            started = self._session(ort_values.identity_model("tensor(float)")).get_providers()
+            started = self._session(_identity_model("tensor(float)")).get_providers()
         except Exception as error:
             raise UnavailableError(f"onnxruntime cannot start {self._provider}: {error}") from error
         if self._provider not in started:
@@ -89,38 +105,33 @@ class OnnxRuntimeBackend:
             )
 
 
-class PreparedSession:
+class PreparedSession(Prepared):
     def __init__(self, session: Any, input_names: list[str]) -> None:
         self._session = session
         self._input_names = input_names
-        self._fetches_raw = any(ort_values.is_beyond_numpy(output.type) for output in session.get_outputs())
+        self._fetches_raw = any(_is_beyond_numpy(output.type) for output in session.get_outputs())
 
     def run(self, inputs: list[Value]) -> list[Value]:
-        named = dict(zip(self._input_names, inputs, strict=True))
+        named = dict(zip(self._input_names, inputs))
         with refusals(_is_refusal), _locale_needed():
             if not self._fetches_raw:
-                feeds = {name: ort_values.to_feed(value) for name, value in named.items()}
+                feeds = {name: _to_feed(value) for name, value in named.items()}
                 return [as_value(output) for output in self._session.run(None, feeds)]
             types = {value.name: value.type for value in self._session.get_inputs()}
             feeds = {
-                name: ort_values.to_ort_value(value, types[name])
-                for name, value in named.items()
-                if value is not None
+                name: _to_ort_value(value, types[name]) for name, value in named.items() if value is not None
             }
-            return [ort_values.from_ort_value(v) for v in self._session.run_with_ort_values(None, feeds)]
-
-    def details(self) -> dict[str, Any]:
-        return {}
+            return [_from_ort_value(v) for v in self._session.run_with_ort_values(None, feeds)]
 
 
-def find_provider(name: str) -> str:
+def _find_provider(name: str) -> str:
     available = onnxruntime.get_available_providers()
     for provider in available:
-        if name.lower() in (provider.lower(), provider.removesuffix(_SUFFIX).lower()):
+        if name.lower() in (provider.lower(), provider.replace(_SUFFIX, "").lower()):
             return provider
     raise UnavailableError(
         f"this build of onnxruntime has no provider {name!r}. "
-        f"It has {', '.join(provider.removesuffix(_SUFFIX) for provider in available)}; "
+        f"It has {', '.join(provider.replace(_SUFFIX, '') for provider in available)}; "
         "install the onnxruntime package that holds yours."
     )
 
@@ -138,3 +149,96 @@ def _locale_needed() -> Iterator[None]:
 
 def _is_refusal(error: Exception) -> bool:
     return isinstance(error, OrtNotImplemented) or bool(_REFUSAL.search(str(error)))
+
+
+# ONNX Runtime's NumPy bridge lacks bfloat16 and the narrow types, so they cross as raw bytes.
+
+
+def _is_beyond_numpy(type_string: str) -> bool:
+    return _element_type(type_string) >= TensorProto.BFLOAT16
+
+
+def _can_cross(type_string: str) -> bool:
+    """The Python API has no form for a sequence of narrow tensors, or for a map to anything but float32."""
+    if type_string.startswith("map("):
+        return _element_type(type_string) == TensorProto.FLOAT
+    return not ("seq(" in type_string and _is_beyond_numpy(type_string))
+
+
+def _to_feed(value: Value) -> Any:
+    """A value as `InferenceSession.run` takes it."""
+    if isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes":
+        return _from_bytes(value)
+    return value
+
+
+def _to_ort_value(value: Value, type_string: str) -> OrtValue:
+    """A value as `run_with_ort_values` takes it. Python cannot make a string or sequence; a graph can."""
+    if isinstance(value, np.ndarray):
+        return _computed([_constant("y", value)]) if value.dtype == object else _from_bytes(value)
+    dtype = _element_type(type_string)
+    if not isinstance(value, list) or not dtype:
+        raise TypeError(f"onnxruntime's Python API cannot feed a {type_string} beside a narrow output")
+    if not value:
+        return _computed([helper.make_node("SequenceEmpty", [], ["y"], dtype=dtype)])
+    constants = [_constant(f"x{index}", np.asarray(element)) for index, element in enumerate(value)]
+    names = [constant.output[0] for constant in constants]
+    return _computed([*constants, helper.make_node("SequenceConstruct", names, ["y"])])
+
+
+def _from_ort_value(value: OrtValue) -> Value:
+    if not value.has_value():
+        return None
+    if value.is_sparse_tensor():
+        return value.as_sparse_tensor()
+    if not value.is_tensor():
+        return _session(_identity_model(value.data_type())).run(None, {"x": value})[0]
+    if value.element_type() < TensorProto.BFLOAT16:
+        return value.numpy().copy()
+    size = value.tensor_size_in_bytes()
+    raw = ctypes.string_at(value.data_ptr(), size) if size else b""
+    return numpy_helper.to_array(
+        TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=raw)
+    )
+
+
+def _identity_model(type_string: str) -> ModelProto:
+    """Copies `x`, a tensor or a sequence of tensors, to `y`."""
+    dtype = _element_type(type_string) or TensorProto.FLOAT
+    declare = (
+        helper.make_tensor_sequence_value_info if "seq(" in type_string else helper.make_tensor_value_info
+    )
+    return _model([helper.make_node("Identity", ["x"], ["y"])], [declare("x", dtype, None)])
+
+
+def _element_type(type_string: str) -> int:
+    """The number that ONNX gives it, or 0."""
+    found = re.search(r"tensor\((\w+)\)", type_string)
+    return getattr(TensorProto, found[1].upper(), 0) if found else 0
+
+
+def _from_bytes(array: Array) -> OrtValue:
+    tensor = numpy_helper.from_array(array)  # packs the types that are under 8 bits
+    value = OrtValue.ortvalue_from_shape_and_type(list(array.shape), tensor.data_type)
+    if raw := tensor.raw_data:
+        if len(raw) != value.tensor_size_in_bytes():
+            raise ValueError(f"onnxruntime and onnx disagree on the size in bytes of a {array.dtype} tensor")
+        ctypes.memmove(value.data_ptr(), raw, len(raw))
+    return value
+
+
+def _constant(name: str, array: Array) -> NodeProto:
+    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array))
+
+
+def _computed(nodes: list[NodeProto]) -> OrtValue:
+    return _session(_model(nodes, [])).run_with_ort_values(None, {})[0]
+
+
+def _model(nodes: list[NodeProto], inputs: list[ValueInfoProto]) -> ModelProto:
+    graph = helper.make_graph(nodes, "carrier", inputs, [ValueInfoProto(name="y")])
+    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 16)])
+
+
+def _session(model: ModelProto) -> InferenceSession:
+    return InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])

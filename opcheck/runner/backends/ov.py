@@ -1,35 +1,45 @@
 """OpenVINO as a backend: `openvino[:Device]`."""
 
+from __future__ import annotations
+
 import re
 import sys
-from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from opcheck.runner.backends.adapting import refusals
-from opcheck.runner.backends.ov_ngraph import add_ngraph_domain
-from opcheck.runner.backends.protocol import BackendOptions
-from opcheck.runner.cases.case import Value, fed_inputs
-from opcheck.runner.cases.values import as_array
-from opcheck.spec import dtypes
-from opcheck.spec.dtypes import Array
-from opcheck.support.errors import UnavailableError, UnsupportedError
+from opcheck.support.kit import (
+    Array,
+    Backend,
+    BackendOptions,
+    Prepared,
+    UnavailableError,
+    UnsupportedError,
+    Value,
+    as_array,
+    dtype_name,
+    fed_inputs,
+    refusals,
+)
 
-TYPE_NAMES = {
-    dtypes.FLOAT16: "f16",
-    dtypes.BFLOAT16: "bf16",
-    dtypes.FLOAT32: "f32",
-    dtypes.FLOAT64: "f64",
-    dtypes.BOOL: "boolean",
-    dtypes.STRING: "string",
-    dtypes.FLOAT8E4M3FN: "f8e4m3",
-    dtypes.FLOAT8E5M2: "f8e5m2",
-    dtypes.FLOAT8E8M0: "f8e8m0",
-    dtypes.FLOAT4E2M1: "f4e2m1",
-} | {dtype: f"{dtype.kind[0]}{dtype.bits}" for dtype in dtypes.ALL if dtype.is_integer}
-_DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
+# The model converter, which is not needed here, reports each import to Intel's telemetry service.
+sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+try:
+    import openvino
+    from openvino import opset8
+    from openvino.frontend.onnx import ConversionExtension
+    from openvino.utils.node_factory import NodeFactory
+finally:
+    if sys.modules["openvino.tools.ovc"] is None:
+        del sys.modules["openvino.tools.ovc"]
+
+# OpenVINO's name for each of ONNX's element types.
+_TYPES = {"FLOAT16": "f16", "BFLOAT16": "bf16", "FLOAT": "f32", "DOUBLE": "f64", "BOOL": "boolean"}
+_TYPES.update(FLOAT8E4M3FN="f8e4m3", FLOAT8E5M2="f8e5m2", FLOAT8E8M0="f8e8m0", FLOAT4E2M1="f4e2m1")
+_TYPES.update({f"{k}{n}": f"{k[0].lower()}{n}" for k in ("INT", "UINT") for n in (2, 4, 8, 16, 32, 64)})
+_TYPES.update(STRING="string")
+_ONNX_TYPES = {theirs: name for name, theirs in _TYPES.items()}
 
 _REFUSAL = re.compile(
     r"No conversion rule found for operations"
@@ -41,24 +51,10 @@ _REFUSAL = re.compile(
 _QUOTED = re.compile(r"(?<!\w)'.*?'(?!\w)")
 
 
-@cache
-def _openvino() -> Any:
-    # The model converter, which is not needed here, reports each import to Intel's telemetry service.
-    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
-    try:
-        import openvino
-    except ImportError as error:
-        raise UnavailableError(f"cannot load OpenVINO ({error}). Install it: pip install openvino") from error
-    finally:
-        if sys.modules["openvino.tools.ovc"] is None:
-            del sys.modules["openvino.tools.ovc"]
-    return openvino
-
-
-class OpenVinoBackend:
+class OpenVinoBackend(Backend):
     def __init__(self, device: str, options: BackendOptions) -> None:
-        self._core = _openvino().Core()
-        add_ngraph_domain(self._core)
+        self._core = openvino.Core()
+        _add_ngraph_domain(self._core)
         self._device = device.upper()
         available = self._core.available_devices
         if not any(self._device in (name, name.partition(".")[0]) for name in available):
@@ -72,32 +68,29 @@ class OpenVinoBackend:
         supported = self._core.get_property(self._device, "SUPPORTED_PROPERTIES")
         self._config = {name: value for name, value in wanted.items() if name in supported}
 
-    def prepare(self, model: ModelProto) -> "PreparedOpenVino":
+    def prepare(self, model: ModelProto) -> Prepared:
         with refusals(_is_refusal):
             converted = self._core.read_model(model.SerializeToString())
             compiled = self._core.compile_model(converted, self._device, self._config)
         return PreparedOpenVino(compiled, [value.name for value in fed_inputs(model.graph)])
 
     def versions(self) -> dict[str, str]:
-        return {"openvino": _openvino().__version__}
+        return {"openvino": openvino.__version__}
 
 
-class PreparedOpenVino:
+class PreparedOpenVino(Prepared):
     def __init__(self, compiled: Any, input_names: list[str]) -> None:
         self._compiled = compiled
         self._input_names = input_names
 
     def run(self, inputs: list[Value]) -> list[Value]:
-        named = dict(zip(self._input_names, inputs, strict=True))
+        named = dict(zip(self._input_names, inputs))
         with refusals(_is_refusal):
             request = self._compiled.create_infer_request()
             for index, name in enumerate(self._port_names()):
                 request.set_input_tensor(index, _to_tensor(named[name]))
             request.infer()
             return [_from_tensor(request.get_output_tensor(k)) for k in range(len(self._compiled.outputs))]
-
-    def details(self) -> dict[str, Any]:
-        return {}
 
     def _port_names(self) -> list[str]:
         """OpenVINO may rename an input that flows straight to an output, and may drop an unused one."""
@@ -110,12 +103,11 @@ class PreparedOpenVino:
 def _to_tensor(value: Value) -> Any:
     if not isinstance(value, np.ndarray):
         raise UnsupportedError("OpenVINO's API takes no sequence, map or empty optional as an input")
-    openvino = _openvino()
-    dtype = dtypes.from_numpy(value.dtype)
-    if not hasattr(openvino.Type, TYPE_NAMES.get(dtype, "")):
-        raise UnsupportedError(f"OpenVINO has no {dtype} type")
-    tensor = openvino.Tensor(getattr(openvino.Type, TYPE_NAMES[dtype]), list(value.shape))
-    if value.size and dtype is dtypes.STRING:
+    name = _TYPES.get(TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(value.dtype)), "")
+    if not hasattr(openvino.Type, name):
+        raise UnsupportedError(f"OpenVINO has no {dtype_name(value.dtype)} type")
+    tensor = openvino.Tensor(getattr(openvino.Type, name), list(value.shape))
+    if value.size and name == "string":
         tensor.str_data = value.astype(str)
     elif value.size:
         packed = numpy_helper.from_array(value).raw_data
@@ -125,15 +117,81 @@ def _to_tensor(value: Value) -> Any:
 
 def _from_tensor(tensor: Any) -> Array:
     """Goes by the element type, since `data` shows bfloat16 as float16 and narrow types as bytes."""
-    dtype, shape = _DTYPES[tensor.element_type.to_string()], tuple(tensor.shape)
+    code, shape = getattr(TensorProto, _ONNX_TYPES[tensor.element_type.to_string()]), tuple(tensor.shape)
     if not tensor.size:
-        return np.empty(shape, dtype.numpy)
-    if dtype is dtypes.STRING:
+        return np.empty(shape, helper.tensor_dtype_to_np_dtype(code))
+    if code == TensorProto.STRING:
         return as_array(tensor.bytes_data).reshape(shape)
-    return numpy_helper.to_array(
-        TensorProto(data_type=dtype.code, dims=shape, raw_data=tensor.data.tobytes())
-    )
+    return numpy_helper.to_array(TensorProto(data_type=code, dims=shape, raw_data=tensor.data.tobytes()))
 
 
 def _is_refusal(error: Exception) -> bool:
     return bool(_REFUSAL.search(_QUOTED.sub("", str(error))))
+
+
+def _add_ngraph_domain(core: Any) -> None:
+    """Each `opcheck.ngraph` node becomes OpenVINO's own operation. It has no Atan2, and refuses that."""
+    cell = {"hidden_size": 0, "activations_alpha": [], "activations_beta": [], "clip": 0.0}
+    # The opset of each operation, and its attributes with the defaults of its specification.
+    operations: dict[str, tuple[int, dict[str, Any]]] = {
+        "GatherTree": (1, {}),
+        "CTCLoss": (4, {"preprocess_collapse_repeated": False, "ctc_merge_repeated": True, "unique": False}),
+        "EmbeddingBagOffsetsSum": (3, {}),
+        "EmbeddingBagPackedSum": (3, {}),
+        "EmbeddingSegmentsSum": (3, {}),
+        "ExtractImagePatches": (3, {"sizes": [], "strides": [], "rates": [], "auto_pad": ""}),
+        "RNNCell": (3, {**cell, "activations": ["tanh"]}),
+        "GRUCell": (3, {**cell, "activations": ["sigmoid", "tanh"], "linear_before_reset": False}),
+        "LSTMCell": (4, {**cell, "activations": ["sigmoid", "tanh", "tanh"]}),
+        "DetectionOutput": (
+            8,
+            {
+                "keep_top_k": [],
+                "top_k": -1,
+                "background_label_id": 0,
+                "input_height": 1,
+                "input_width": 1,
+                **dict.fromkeys(("nms_threshold", "confidence_threshold", "objectness_score"), 0.0),
+                **dict.fromkeys(
+                    ("clip_after_nms", "clip_before_nms", "decrease_label_id", "normalized"), False
+                ),
+                "share_location": True,
+                "variance_encoded_in_target": False,
+                "code_type": "caffe.PriorBoxParameter.CORNER",
+            },
+        ),
+    }
+    for name, (opset, defaults) in operations.items():
+        core.add_extension(ConversionExtension(name, "opcheck.ngraph", _converter(name, opset, defaults)))
+
+
+def _converter(name: str, opset: int, defaults: dict[str, Any]) -> Any:
+    def convert(node: Any) -> Any:
+        attributes = {
+            key: type(default)(node.get_attribute(key)) if node.has_attribute(key) else default
+            for key, default in defaults.items()
+        }
+        inputs = _with_omitted_inputs(
+            name, [node.get_input(k) for k in range(node.get_input_size())], attributes
+        )
+        return NodeFactory(f"opset{opset}").create(name, inputs, attributes).outputs()
+
+    return convert
+
+
+def _with_omitted_inputs(name: str, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
+    """Spells out the optional inputs that OpenVINO cannot leave out."""
+
+    def is_omitted(value: Any) -> bool:
+        return value.get_node().get_type_name() == "NullNode"
+
+    def filled(value: Any, like: Any) -> Any:
+        return opset8.convert(opset8.constant(value), like.get_element_type()).output(0)
+
+    while is_omitted(inputs[-1]):
+        inputs = inputs[:-1]
+    if (name, len(inputs)) in (("GRUCell", 4), ("LSTMCell", 5)):
+        gates = 3 if name == "GRUCell" and not attributes["linear_before_reset"] else 4
+        return [*inputs, filled([0.0] * gates * attributes["hidden_size"], inputs[0])]
+    # Only an embedding's default_index can be left out before another input.
+    return [filled(-1, inputs[1]) if is_omitted(value) else value for value in inputs]

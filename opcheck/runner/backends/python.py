@@ -1,48 +1,44 @@
 """Any onnx.backend as a backend: `py:module[:attribute]`."""
 
+from __future__ import annotations
+
+import ast
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import reduce
 from importlib import import_module
+from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto
 
-from opcheck.runner.backends.adapting import as_value, refusals
-from opcheck.runner.cases.case import Value
-from opcheck.support.errors import UnavailableError, UnsupportedError, did_you_mean
+from opcheck.support.kit import (
+    Backend,
+    BackendOptions,
+    Prepared,
+    UnavailableError,
+    UnsupportedError,
+    Value,
+    as_value,
+    refusals,
+)
 
 # By name, because importing the stock runner for its exception would slow the start of every worker.
 _REFUSALS = {"BackendIsNotSupposedToImplementIt", "SkipTest", "NotImplementedError"}
 
 
-@dataclass(frozen=True)
-class Location:
-    folder: str  # to put first on the import path
-    module: str
-    attributes: list[str]
-
-
-def locate(target: str) -> Location:
-    """Reads `package.module[:attribute]` or `folder/module.py[:attribute]`."""
-    name, _, attribute = target.partition(":")
-    path = Path(name)
-    folder, module = (str(path.parent), path.stem) if path.suffix == ".py" else (".", name)
-    return Location(folder, module, attribute.split(".") if attribute else [])
-
-
-class PythonBackend:
-    def __init__(self, target: str) -> None:
+class PythonBackend(Backend):
+    def __init__(self, target: str, options: BackendOptions) -> None:
         self._name = f"py:{target}"
-        location = locate(target)
-        self._module = self._import(location.module, Path(location.folder).resolve())
-        self._backend = self._find(location.attributes)
+        folder, module, attribute = _locate(target)
+        self._module = self._import(module, folder)
+        self._backend = self._find(attribute.split(".") if attribute else [])
         self._device = self._choose_device()
 
-    def prepare(self, model: ModelProto) -> "PreparedPython":
+    def prepare(self, model: ModelProto) -> Prepared:
         output_names = [value.name for value in model.graph.output]
         with refusals(_is_refusal):
             is_compatible = getattr(self._backend, "is_compatible", None)
@@ -57,6 +53,17 @@ class PythonBackend:
         package = self._module.__name__.partition(".")[0]
         version = getattr(sys.modules[package], "__version__", None)
         return {package: str(version)} if version else {}
+
+    @staticmethod
+    def local_files(argument: str) -> tuple[Path, list[Path], str] | None:
+        folder, module, attribute = _locate(argument)
+        files: list[Path] = []
+        _add_imported(folder, module.split("."), files)
+        if not files:
+            return None
+        if Path.cwd() in folder.parents:  # the adapter may open files by their paths from here
+            folder, module = Path.cwd(), f"{folder.relative_to(Path.cwd()).as_posix()}/{module}.py"
+        return folder, files, f"{module}:{attribute}".rstrip(":")
 
     def _import(self, name: str, folder: Path) -> Any:
         if str(folder) not in sys.path:
@@ -73,7 +80,9 @@ class PythonBackend:
         try:
             backend = reduce(getattr, attributes, self._module)
         except AttributeError as error:
-            hint = did_you_mean(attributes[0], dir(self._module))
+            hint = "".join(
+                f" Did you mean {x}?" for x in get_close_matches(attributes[0], dir(self._module), 1)
+            )
             raise UnavailableError(f"backend {self._name}: {error}.{hint}") from error
         if not callable(getattr(backend, "prepare", None)):
             raise UnavailableError(
@@ -90,7 +99,7 @@ class PythonBackend:
         raise UnavailableError(f"backend {self._name}: supports_device() accepts neither CPU nor CUDA.")
 
 
-class PreparedPython:
+class PreparedPython(Prepared):
     def __init__(self, representation: Any, output_names: list[str]) -> None:
         self._representation = representation
         self._output_names = output_names
@@ -102,12 +111,39 @@ class PreparedPython:
             outputs = [outputs[name] for name in self._output_names if name in outputs]
         if outputs is None:
             return []
-        if isinstance(outputs, np.ndarray | np.generic):
+        if isinstance(outputs, (np.ndarray, np.generic)):
             return outputs  # type: ignore[return-value]  # not a list of outputs, as the judge will say
         return [as_value(output) for output in outputs]
 
-    def details(self) -> dict[str, Any]:
-        return {}
+
+def _locate(target: str) -> tuple[Path, str, str]:
+    """The folder, module and attribute of `package.module[:attribute]` or `folder/module.py[:attribute]`."""
+    name, _, attribute = target.partition(":")
+    path = Path(name)
+    return (
+        (path.parent.resolve(), path.stem, attribute)
+        if path.suffix == ".py"
+        else (Path.cwd(), name, attribute)
+    )
+
+
+def _add_imported(folder: Path, module: list[str], files: list[Path]) -> None:
+    """Adds the files in `folder` that importing the module may load, as its import statements tell."""
+    if not module:
+        return
+    stem = folder.joinpath(*module)
+    for file in (stem / "__init__.py", *(Path(f"{stem}{suffix}") for suffix in all_suffixes())):
+        if file.is_file() and file not in files:
+            files.append(file)
+            for node in ast.walk(ast.parse(file.read_bytes() if file.suffix == ".py" else "")):
+                if isinstance(node, (ast.Import, ast.ImportFrom)):
+                    base: list[str] = []
+                    if isinstance(node, ast.ImportFrom):
+                        base += file.relative_to(folder).parts[: -node.level]
+                        base += node.module.split(".") if node.module else []
+                    for alias in node.names:
+                        _add_imported(folder, base + alias.name.split("."), files)
+    _add_imported(folder, module[:-1], files)
 
 
 def _is_refusal(error: Exception) -> bool:

@@ -1,29 +1,36 @@
 """onnx.reference as a backend."""
 
+from __future__ import annotations
+
 import re
-from typing import Any
 
 import numpy as np
 import onnx
 from onnx import ModelProto, TypeProto
 from onnx.reference import ReferenceEvaluator
 
-from opcheck.runner.backends.adapting import as_value, refusals
-from opcheck.runner.cases.case import Value, fed_inputs
+from opcheck.support.kit import (
+    Backend,
+    Prepared,
+    Value,
+    as_value,
+    fed_inputs,
+    refusals,
+)
 
 # Refusals that the evaluator raises as a plain RuntimeError.
 _REFUSAL = re.compile(r"^No implementation for operator|is not implemented yet")
 
 
-class ReferenceBackend:
-    def prepare(self, model: ModelProto) -> "PreparedReference":
+class ReferenceBackend(Backend):
+    def prepare(self, model: ModelProto) -> Prepared:
         return PreparedReference(model)
 
     def versions(self) -> dict[str, str]:
         return {"onnx": onnx.__version__, "numpy": np.__version__}
 
 
-class PreparedReference:
+class PreparedReference(Prepared):
     def __init__(self, model: ModelProto) -> None:
         self._names = [value.name for value in fed_inputs(model.graph)]
         self._output_types = [value.type for value in model.graph.output]
@@ -31,13 +38,10 @@ class PreparedReference:
             self._evaluator = ReferenceEvaluator(model)
 
     def run(self, inputs: list[Value]) -> list[Value]:
-        feeds = dict(zip(self._names, inputs, strict=True))
+        feeds = dict(zip(self._names, inputs))
         with refusals(_is_refusal), np.errstate(all="ignore"):
             outputs = map(as_value, self._evaluator.run(None, feeds))
-        return [_unwrapped(*pair) for pair in zip(outputs, self._output_types, strict=True)]
-
-    def details(self) -> dict[str, Any]:
-        return {}
+        return [_unwrapped(*pair) for pair in zip(outputs, self._output_types)]
 
 
 def _unwrapped(output: Value, declared: TypeProto) -> Value:

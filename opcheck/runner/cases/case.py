@@ -1,29 +1,20 @@
 """A test case in memory: a model, its data, and how closely outputs must match."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import ModelProto, NodeProto
 
 from opcheck.records import Standing
 from opcheck.spec.dtypes import Array
-
-# Tensors are arrays: ml_dtypes for the narrow types, and objects of `str` for strings.
-# A sequence is a list, a map is a dict, and an optional is its element or None.
-Value: TypeAlias = "Array | list[Value] | dict[Any, Any] | None"
+from opcheck.support.kit import Value as Value
+from opcheck.support.kit import fed_inputs as fed_inputs
 
 # Shaped like a value: per element, the largest absolute error that passes. None demands equality, and
 # infinity marks an element that the spec does not decide. 0.0 equals -0.0, except where the allowance
 # is `SAME_SIGN`: that demands the sign of a zero too.
 Allowance: TypeAlias = "Array | list[Allowance] | None"
 SAME_SIGN = -0.0
-
-
-@dataclass(frozen=True)
-class Foreign:
-    """Stands for an object that a backend returned, and that is no ONNX value."""
-
-    type_name: str
 
 
 @dataclass(frozen=True)
@@ -46,10 +37,3 @@ class Case:
     node_opset: int | None = None  # the opset of an expanded node, which its body need not share
     undecided: str = ""  # why a match says nothing about the values, and so counts as `skipped`
     retypable: bool = True  # the oracle can give useful expected values in another float type
-
-
-def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
-    """The graph inputs that have no initializer."""
-    stored = {tensor.name for tensor in graph.initializer}
-    stored.update(sparse.values.name for sparse in graph.sparse_initializer)
-    return [info for info in graph.input if info.name not in stored]

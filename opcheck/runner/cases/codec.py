@@ -11,9 +11,9 @@ import numpy as np
 from onnx import ModelProto, NodeProto
 
 from opcheck.runner.cases.case import Allowance, Case, DataSet, Value
-from opcheck.runner.cases.values import as_array
 from opcheck.runs import digests
 from opcheck.spec import dtypes
+from opcheck.support.kit import as_array
 
 _PLAIN_FIELDS = [field.name for field in fields(Case) if field.name not in ("model", "node", "data_sets")]
 _NOT_CONTENT: Any = [

@@ -10,9 +10,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, TypeProto, helper, numpy_helper
 
-from opcheck.runner.cases.case import Value
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array
+from opcheck.support.kit import Value, as_array
 
 ValueProto: TypeAlias = TensorProto | SequenceProto | OptionalProto | MapProto
 
@@ -137,17 +137,6 @@ def from_python(value: Any, declared: TypeProto) -> Value:
     if type(value) in (int, float) and declared.tensor_type.elem_type:
         return np.array(value, dtypes.from_code(declared.tensor_type.elem_type).numpy)
     return as_array(value)
-
-
-def as_array(value: Any) -> Array:
-    """An array or scalar as an array. Strings, however NumPy holds them, become objects of `str`."""
-    array = np.asarray(value)
-    if array.dtype.kind not in "OUST":
-        return array
-    items = [
-        s.decode(errors="surrogateescape") if isinstance(s, bytes) else s for s in array.ravel().tolist()
-    ]
-    return np.fromiter(items, object, len(items)).reshape(array.shape)
 
 
 def copied(value: Value) -> Value:

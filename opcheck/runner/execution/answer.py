@@ -11,9 +11,8 @@ import numpy as np
 from onnx import ModelProto
 
 from opcheck.records import Phase, Status
-from opcheck.runner.backends.protocol import Backend
-from opcheck.runner.cases.case import Foreign, Value
 from opcheck.support.errors import CrashError, MachineError, UnavailableError, UnsupportedError, error_message
+from opcheck.support.kit import Backend, Foreign, Value
 
 # After one of these, CUDA and HIP refuse all further work in the process.
 _GPU_FAULT = re.compile(
@@ -62,7 +61,7 @@ def ask(
             answer.outputs.append(_plain(prepared.run(inputs), copy=len(feeds) > 1))
             answer.details = dict(prepared.details())
         if with_sources:
-            answer.sources = getattr(prepared, "sources", list)()
+            answer.sources = prepared.sources()
     except (SystemExit, KeyboardInterrupt):
         raise
     except UnavailableError as error:  # such as a library that is loaded at its first use

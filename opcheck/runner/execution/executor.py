@@ -8,7 +8,6 @@ from typing import Self
 
 from opcheck.records import Result, Variant
 from opcheck.runner.backends import ENGINE_TARGETS
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.describe import describe
 from opcheck.runner.cases.description import Description
@@ -16,6 +15,7 @@ from opcheck.runner.execution.host import Host, Setup
 from opcheck.runner.execution.observation import Observation, judged
 from opcheck.runner.execution.pool import Pool
 from opcheck.runner.execution.worker import Work
+from opcheck.support.kit import BackendOptions
 from opcheck.support.processes import guarded_folder
 
 DEFAULT_TIMEOUT = 60.0

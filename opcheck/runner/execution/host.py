@@ -26,12 +26,12 @@ from onnx import ModelProto
 
 from opcheck.records import Phase
 from opcheck.runner.backends import open_backend
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.cases.case import Case
 from opcheck.runner.execution.answer import Answer, ask
 from opcheck.runner.execution.log import Log
 from opcheck.support import processes
 from opcheck.support.errors import UnavailableError, UsageError, error_message
+from opcheck.support.kit import BackendOptions
 
 SETUP_SECONDS = 300  # the least time allowed for opening a backend, or for making a case
 

@@ -7,7 +7,6 @@ from typing import Any
 from onnx import ModelProto
 
 from opcheck.records import Result, Status, Variant
-from opcheck.runner.backends.protocol import Backend
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.describe import case_dtypes, describe
 from opcheck.runner.cases.description import Description
@@ -19,6 +18,7 @@ from opcheck.runner.judge.randomness import RANDOM_NOTE, judge_random
 from opcheck.spec.ir_version import stamp
 from opcheck.statuses import RAISED
 from opcheck.support.errors import MAX_MESSAGE, error_message
+from opcheck.support.kit import Backend
 
 _SHARED_FIELDS = [field.name for field in fields(Description) if field.name != "name"]
 _shared_values = attrgetter(*_SHARED_FIELDS)

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.description import Description
 from opcheck.runner.execution.executor import Executor
 from opcheck.support.errors import UsageError
+from opcheck.support.kit import BackendOptions
 
 # By backend, the package whose version it has. Both run an operator's function body if they have no kernel.
 WITNESSES = {"onnxruntime": "onnxruntime", "reference": "onnx"}

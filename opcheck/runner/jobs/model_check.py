@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from msgspec import structs
 
 from opcheck.records import Result, Run, write_run
+from opcheck.runner.backends import is_same_backend
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.layout import write_case
 from opcheck.runner.execution.executor import Executor
@@ -17,7 +18,7 @@ from opcheck.runner.reduce.sections import CASE_NAME, Sections
 from opcheck.runner.suites.model.cases import WHOLE
 from opcheck.runner.suites.model.graph import label
 from opcheck.runner.suites.model.request import Request
-from opcheck.runner.suites.model.stand_in import ONLY_COMPARED, is_same_backend
+from opcheck.runner.suites.model.stand_in import ONLY_COMPARED
 from opcheck.runner.suites.model.suite import GRAPH_OP, ModelSuite, blaming
 from opcheck.statuses import FAULTS
 from opcheck.support.files import is_stream

@@ -1,38 +1,41 @@
 """Writes a case with a short script that shows its failure without opcheck, ready for a bug report."""
 
-import inspect
-import shlex
+import os
+import re
 from pathlib import Path
-from typing import Any
 
-from jinja2 import Environment, StrictUndefined
-
-from opcheck.runner.backends import ENGINE_TARGETS, ov_ngraph
-from opcheck.runner.backends.ov import TYPE_NAMES
-from opcheck.runner.backends.python import locate
-from opcheck.runner.cases.case import Case, fed_inputs
-from opcheck.runner.cases.describe import case_dtypes
+from opcheck.runner import backends
+from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.layout import DATA_SET, case_files
-from opcheck.runner.cases.values import type_name
 from opcheck.runner.execution.observation import Observation
-from opcheck.runner.judge.randomness import RANDOM_NOTE
-from opcheck.spec.dtypes import BY_NAME
+from opcheck.runner.judge.randomness import draws_in
 from opcheck.support.errors import UsageError
 from opcheck.support.files import write_bytes
 
 SCRIPT = "repro.py"
+LIBRARY = "repro_lib"  # the folder for copies of our modules
+LOCAL = "local"  # and of the user's files
 
-_CONTAINERS: list[tuple[Any, str, str]] = [
-    ("sequence_type", "SequenceProto", "to_list"),
-    ("optional_type", "OptionalProto", "to_optional"),
-    ("map_type", "MapProto", "to_dict"),
-]
+# The engine is a runtime like any other: it is not copied, and has to be installed.
+_OUR_IMPORT = re.compile(r"^from (opcheck(?!\.engine\b)[\w.]*) import (\w*)", re.MULTILINE)
 
 
 def write_repro(case: Case, observation: Observation, folder: Path) -> Path:
     """Returns the script's path. Replaces no file that is already in the folder."""
-    files = case_files(case) | {SCRIPT: _script(case, observation).encode()}
+    entry, argument = backends.resolve(observation.result.backend)
+    files = case_files(case)
     try:
+        settings = {"ARGUMENT": repr(argument), "TOLERANCE": f"Tolerance(rtol={case.rtol}, atol={case.atol})"}
+        drawn = {name for data_set in case.data_sets for name in draws_in(case, data_set).reached}
+        settings["RANDOM"] = repr([info.name for info in case.model.graph.output if info.name in drawn])
+        originals: dict[str, Path] = {}
+        if local := not entry.install and entry.load().local_files(argument):
+            home, paths, argument = local
+            originals = {f"{LOCAL}/{p.relative_to(home).as_posix()}": p for p in paths if ".." not in p.parts}
+            original, workdir = (repr(os.path.relpath(path, folder.resolve())) for path in (paths[0], home))
+            settings |= {"ARGUMENT": repr(argument), "ORIGINAL": original, "WORKDIR": workdir}
+        files |= {name: path.read_bytes() for name, path in originals.items()}
+        files[SCRIPT] = _with_copies(_script(observation, entry, settings), LIBRARY, files).encode()
         for path in folder.rglob("*"):
             name = path.relative_to(folder).as_posix()
             if (
@@ -43,54 +46,36 @@ def write_repro(case: Case, observation: Observation, folder: Path) -> Path:
                 raise UsageError(f"{folder} already holds another {name}. Choose a new folder for --repro.")
         for name, data in files.items():
             write_bytes(folder / name, data)
+        for name, path in originals.items():
+            (folder / name).chmod(path.stat().st_mode)
     except OSError as error:
         raise UsageError(f"cannot write to {folder}: {error.strerror}.") from error
     return folder / SCRIPT
 
 
-def _script(case: Case, observation: Observation) -> str:
+def _script(observation: Observation, entry: backends.Entry, settings: dict[str, str]) -> str:
+    """`repro_script.py`, with this backend's adapter and these values for its constants."""
+    script = Path(__file__).with_name("repro_script.py").read_text(encoding="utf-8")
+    script = script.replace("reference import ReferenceBackend", entry.adapter.replace(".", " import "))
+    script = re.sub(r"(?m)^(\w+) = (.*?)(?=  #)", lambda m: f"{m[1]} = {settings.get(m[1], m[2])}", script)
     result = observation.result
-    kind, _, argument = result.backend.partition(":")
-    names = case_dtypes(case)[1]
-    values = [*case.model.graph.input, *case.model.graph.output]
-    optionals = {node.output[0] for node in case.model.graph.node if node.op_type == "Optional"}
     versions = ", ".join(f"{name} {version}" for name, version in observation.versions.items())
-    environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    environment.filters |= {"repr": repr, "comment": _comment}
-    template = environment.from_string(Path(__file__).with_name("repro.py.jinja").read_text(encoding="utf-8"))
-    return template.render(
-        case=case,
-        result=result,
-        versions=versions,
-        kind="engine" if kind in ENGINE_TARGETS else kind,
-        argument=argument,
-        provider=_provider(argument) if kind == "onnxruntime" else "",
-        python=locate(argument),
-        is_random=result.note == RANDOM_NOTE,
-        has_maps=any("map(" in type_name(info.type) for info in values),
-        wrapped=[k for k, info in enumerate(case.model.graph.output) if info.name in optionals],
-        dtypes=names,
-        containers=[form for form in _CONTAINERS if any(info.type.HasField(form[0]) for info in values)],
-        words=shlex.split(argument) if kind == "cmd" else [],
-        input_names=[info.name for info in fed_inputs(case.model.graph)],
-        has_allowances=any(data_set.allowances for data_set in case.data_sets),
-        beyond_numpy=any(BY_NAME[name].numpy.type.__module__ == "ml_dtypes" for name in names),
-        ngraph_reader=_ngraph_reader(case) if kind == "openvino" else "",
-        openvino_types={dtype.code: name for dtype, name in TYPE_NAMES.items() if dtype.name in names},
-    )
+    title = f"{result.case} on {result.backend}" + (versions and f" ({versions})")
+    status = f"Status: {result.status}" + (f". {result.message}" if result.message else "")
+    return f"# {_comment(title)}\n# {_comment(status)}\n{script}"
 
 
-def _ngraph_reader(case: Case) -> str:
-    """The code with which OpenVINO reads the case's nodes, if it needs any."""
-    if all(entry.domain != "opcheck.ngraph" for entry in case.model.opset_import):
-        return ""
-    return inspect.getsource(ov_ngraph).split('"""', 2)[2].strip()
+def _with_copies(source: str, package: str, files: dict[str, bytes]) -> str:
+    """Adds to `files` each module of ours that the source imports, and has it import those from `package`."""
 
+    def copy(found: re.Match[str]) -> str:
+        path = Path(__file__).parents[3].joinpath(*found[1].split("."))
+        file = (path / found[2] if path.is_dir() else path).with_suffix(".py")
+        files[f"{LIBRARY}/{file.name}"] = _with_copies(file.read_text(encoding="utf-8"), "", files).encode()
+        return f"from {(package or '.') if path.is_dir() else f'{package}.{file.stem}'} import {found[2]}"
 
-def _provider(name: str) -> str:
-    from opcheck.runner.backends.ort import find_provider
-
-    return find_provider(name or "CPU")
+    files[f"{LIBRARY}/__init__.py"] = b""
+    return _OUR_IMPORT.sub(copy, source)
 
 
 def _comment(text: str) -> str:

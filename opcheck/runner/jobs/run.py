@@ -13,7 +13,6 @@ import onnx
 from opcheck import __version__
 from opcheck.records import Header, Result, Run, RunWriter, Variant
 from opcheck.runner.backends import ENGINE_TARGETS
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.execution.executor import DEFAULT_TIMEOUT, Executor
 from opcheck.runner.suites.selection import Chosen
 from opcheck.runs import store
@@ -21,6 +20,7 @@ from opcheck.statuses import FAULTS
 from opcheck.support.case_names import lookalikes
 from opcheck.support.errors import UsageError
 from opcheck.support.git import checkout_state
+from opcheck.support.kit import BackendOptions
 from opcheck.support.machine import hardware, threads_each, usable_cores
 
 

@@ -1,16 +1,23 @@
-"""Decides whether a backend's outputs are the expected ones, and says how they differ if not."""
+"""Decides whether a backend's outputs are the expected ones, and says how they differ if not.
 
+A reproducer brings a copy of this file, so it needs only NumPy, the kit and Python 3.8.
+"""
+
+from __future__ import annotations
+
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
-from opcheck.runner.cases.case import Allowance, Case, DataSet, Foreign, Value
-from opcheck.runner.cases.values import as_array
-from opcheck.spec import dtypes
-from opcheck.spec.dtypes import Array, DType
+from opcheck.support.kit import Array, Foreign, Value, as_array, dtype_name
+
+if TYPE_CHECKING:
+    from typing import TypeAlias
+
+    from opcheck.runner.cases.case import Allowance, Case, DataSet
 
 # ONNX's test suite states its bfloat16 cases to two units in the last place, whatever their rtol says.
 _BFLOAT16_RTOL = 2.0**-6
@@ -43,13 +50,13 @@ def judge(case: Case, data_set: DataSet, actual: object) -> Verdict:
     expected = data_set.outputs
     if not expected:
         raise ValueError("the case has no expected output")
-    if not isinstance(actual, list | tuple):
+    if not isinstance(actual, (list, tuple)):
         return Verdict(f"returned {_kind(actual)}, expected a list of {_count(len(expected), 'output')}")
     if len(actual) != len(expected):
         return Verdict(f"returned {_count(len(actual), 'output')}, expected {len(expected)}")
     limits: Sequence[Limit]
     limits = data_set.allowances or [Tolerance(case.rtol, case.atol)] * len(expected)
-    outputs = zip(case.model.graph.output, actual, expected, limits, strict=True)
+    outputs = zip(case.model.graph.output, actual, expected, limits)
     return combine([compare(f"output {info.name}", *parts) for info, *parts in outputs])  # type: ignore[arg-type]
 
 
@@ -95,9 +102,9 @@ def _compare_entry(where: str, actual: Any, expected: Any, limit: Limit) -> Verd
 
 
 def _kind(value: object) -> str:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         return "a tensor"
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return "a sequence"
     if isinstance(value, dict):
         return "a map"
@@ -110,16 +117,16 @@ def _count(number: int, noun: str) -> str:
 
 
 def _compare_tensor(where: str, actual: Array, expected: Array, limit: Array | Tolerance | None) -> Verdict:
-    dtype = dtypes.from_numpy(expected.dtype)
+    dtype = dtype_name(expected.dtype)
     if actual.dtype != expected.dtype:
-        return Verdict(f"{where}: dtype {_dtype_name(actual)}, expected {dtype}")
+        return Verdict(f"{where}: dtype {dtype_name(actual.dtype)}, expected {dtype}")
     if actual.shape != expected.shape:
         return Verdict(f"{where}: shape {actual.shape}, expected {expected.shape}")
-    inexact = dtype.kind in ("float", "complex")
-    if dtype is not dtypes.STRING and _same_bits(actual, expected):
+    inexact = "float" in dtype or "complex" in dtype
+    if dtype != "string" and _same_bits(actual, expected):
         return Verdict("", 0.0, 0.0) if inexact else Verdict()
     error, wrong = element_errors(actual, expected, limit)
-    ulp = _in_ulp(error, expected, dtype) if inexact else None
+    ulp = _in_ulp(error, expected) if inexact else None
     if not wrong.any():
         return Verdict() if ulp is None else Verdict("", float(error.max()), float(ulp.max()))
     worst = int(np.argmax(np.where(wrong, error, -1)))
@@ -129,7 +136,7 @@ def _compare_tensor(where: str, actual: Array, expected: Array, limit: Array | T
         f"worst at {place}: {_show(actual.flat[worst])}, expected {_show(expected.flat[worst])}"
     )
     if ulp is None:
-        return Verdict(message, float(error[worst]) if dtype.is_integer else None)
+        return Verdict(message, float(error[worst]) if "int" in dtype else None)
     if not error[worst]:
         message += " (a zero of the wrong sign)"
     elif np.isfinite(error[worst]):
@@ -148,21 +155,21 @@ def element_errors(actual: Array, expected: Array, limit: Array | Tolerance | No
 
     A NaN or an infinity that is not matched is infinitely wrong. An element that is not scored has no error.
     """
-    dtype = dtypes.from_numpy(expected.dtype)
+    dtype = dtype_name(expected.dtype)
     shape, actual, expected = expected.shape, actual.ravel(), expected.ravel()
     allowed: Any = 0.0
     with np.errstate(all="ignore"):
-        if dtype.kind in ("float", "complex"):
-            wide = np.float64 if dtype.is_float else np.complex128
+        if "float" in dtype or "complex" in dtype:
+            wide = np.float64 if "float" in dtype else np.complex128
             actual, expected = actual.astype(wide), expected.astype(wide)
             error = _distance(actual.real, expected.real)
-            if not dtype.is_float:
+            if "complex" in dtype:
                 error = np.hypot(error, _distance(actual.imag, expected.imag))
             if isinstance(limit, Tolerance):
-                rtol = max(limit.rtol, _BFLOAT16_RTOL) if dtype is dtypes.BFLOAT16 else limit.rtol
+                rtol = max(limit.rtol, _BFLOAT16_RTOL) if dtype == "bfloat16" else limit.rtol
                 allowed = limit.atol + rtol * np.where(np.isfinite(expected), np.abs(expected), 0)
-        elif dtype.is_integer:
-            exact = np.int64 if dtype.kind == "int" else np.uint64
+        elif "int" in dtype:
+            exact = np.int64 if dtype.startswith("int") else np.uint64
             actual, expected = actual.astype(exact), expected.astype(exact)
             # Subtracts before converting, since float64 cannot tell large integers apart.
             error = (
@@ -174,7 +181,7 @@ def element_errors(actual: Array, expected: Array, limit: Array | Tolerance | No
             allowed = np.broadcast_to(np.asarray(limit, np.float64), shape).ravel()
             error[allowed == np.inf] = 0
         wrong = (error != 0) & ~(error <= allowed)
-        if dtype.is_float and (signed := np.signbit(allowed)).any():  # `SAME_SIGN`
+        if "float" in dtype and (signed := np.signbit(allowed)).any():  # `SAME_SIGN`
             wrong |= signed & (expected == 0) & (np.signbit(actual) != np.signbit(expected))
         return error, wrong
 
@@ -187,20 +194,14 @@ def _distance(actual: Array, expected: Array) -> Array:
     return error
 
 
-def _in_ulp(error: Array, expected: Array, dtype: DType) -> Array:
+def _in_ulp(error: Array, expected: Array) -> Array:
     """Errors in units of the spacing of the dtype's values at each expected value."""
-    info = ml_dtypes.finfo(dtype.numpy)
+    finfo: Any = sys.modules.get("ml_dtypes", np).finfo  # it is loaded wherever one of its types is met
+    info, is_complex = finfo(expected.dtype), expected.dtype.kind == "c"
     with np.errstate(all="ignore"):
-        size = np.abs(expected.ravel().astype(np.float64 if dtype.is_float else np.complex128))
+        size = np.abs(expected.ravel().astype(np.complex128 if is_complex else np.float64))
         exponent = np.frexp(np.fmax(size, float(info.smallest_normal)))[1]
         return error / np.ldexp(float(info.eps), exponent - 1)
-
-
-def _dtype_name(array: Array) -> str:
-    try:
-        return dtypes.from_numpy(array.dtype).name
-    except ValueError:
-        return str(array.dtype)
 
 
 def _show(element: object) -> str:

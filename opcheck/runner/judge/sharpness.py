@@ -12,9 +12,9 @@ from functools import lru_cache
 import numpy as np
 
 from opcheck.runner.cases.case import Allowance, Case, DataSet, Value
-from opcheck.runner.cases.values import as_array
 from opcheck.runner.judge.randomness import draws_in, judge_random
 from opcheck.spec.dtypes import Array
+from opcheck.support.kit import as_array
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ import pytest
 from onnx import helper, parser
 
 from opcheck.runner.backends import open_backend
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.execution.observation import run_case
 from opcheck.runner.judge.compare import compare
 from opcheck.spec import dtypes
 from opcheck.support.errors import UnsupportedError
+from opcheck.support.kit import BackendOptions
 from tests.runner.small_suites import make_case
 
 ONE = np.array([1], np.float32)

@@ -1,8 +1,13 @@
+import ast
+import sys
+from pathlib import Path
+
 import pytest
 
-from opcheck.runner.backends import open_backend, parse_backends
-from opcheck.runner.backends.protocol import BackendOptions
+from opcheck.runner import backends
+from opcheck.runner.backends import BACKENDS, is_same_backend, open_backend, parse_backends
 from opcheck.support.errors import UsageError
+from opcheck.support.kit import BackendOptions
 
 
 @pytest.mark.parametrize(
@@ -39,3 +44,29 @@ def test_a_list_splits_at_commas_outside_templates(text, specs):
 def test_a_wrong_backend_is_one_clear_message(spec, message):
     with pytest.raises(UsageError, match=message):
         open_backend(spec, BackendOptions())
+
+
+def test_a_missing_runtime_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.delitem(sys.modules, "opcheck.runner.backends.ort", raising=False)
+    with pytest.raises(UsageError, match=r"onnxruntime is not installed.*pip install onnxruntime"):
+        open_backend("onnxruntime", BackendOptions())
+
+
+def test_spellings_of_one_device_are_the_same_backend():
+    assert is_same_backend("onnxruntime", "onnxruntime:cpuExecutionProvider")
+    assert is_same_backend("openvino:CPU", "openvino")
+    assert not is_same_backend("onnxruntime", "onnxruntime:CUDA")
+    assert not is_same_backend("numpy", "c")
+
+
+def our_imports(path):
+    nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8"), feature_version=(3, 8)))
+    return {n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module.startswith("opcheck")}
+
+
+@pytest.mark.parametrize("name", [name for name, e in BACKENDS.items() if not (e.is_engine or e.is_command)])
+def test_an_adapter_needs_nothing_of_opcheck_but_the_kit(name):
+    path = Path(backends.__file__).with_name(BACKENDS[name].adapter.partition(".")[0] + ".py")
+    assert our_imports(path) == {"opcheck.support.kit"}
+    assert not our_imports(path.parents[2] / "support" / "kit.py")

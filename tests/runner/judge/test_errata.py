@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from opcheck.runner.backends import open_backend
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.cases.case import DataSet
 from opcheck.runner.cases.describe import describe
 from opcheck.runner.execution.observation import in_variant, run_case
@@ -20,6 +19,7 @@ from opcheck.runner.suites.selection import choose, parse_selection
 from opcheck.runner.variants import Skipped, make_variant
 from opcheck.runs import digests
 from opcheck.support.errors import UnsupportedError
+from opcheck.support.kit import BackendOptions
 from tests.runner.judge import errata_proofs
 
 WHEELS = sorted(map(str, (Path(__file__).parents[3] / ".wheels").glob("*.whl")))

@@ -5,11 +5,11 @@ from onnx import parser
 from opcheck.engine.session import Session
 from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.runner.backends import open_backend
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.cases.case import Case, DataSet
 from opcheck.runner.execution.observation import run_case
 from opcheck.runner.judge.randomness import judge_random
 from opcheck.spec import dtypes
+from opcheck.support.kit import BackendOptions
 
 N = 20_000
 rng = np.random.default_rng(0)

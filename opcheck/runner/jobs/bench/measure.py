@@ -6,7 +6,6 @@ from math import exp, log
 
 import numpy as np
 
-from opcheck.runner.backends.protocol import Backend
 from opcheck.runner.cases.case import Case, DataSet
 from opcheck.runner.jobs.bench import timing
 from opcheck.runner.jobs.bench.enlarge import enlarged
@@ -19,6 +18,7 @@ from opcheck.runner.suites.selection import choose, parse_selection
 from opcheck.runner.variants import RETYPE, VARIANTS, Skipped, make_variant
 from opcheck.spec.dtypes import FLOAT32, DType
 from opcheck.support.errors import UnsupportedError, error_message
+from opcheck.support.kit import Backend
 
 FLOAT_VARIANTS = {form.arguments[0]: name for name, form in VARIANTS.items() if form.maker == RETYPE}
 

@@ -8,11 +8,11 @@ from time import perf_counter
 
 import numpy as np
 
-from opcheck.runner.backends.engine import EngineBackend, EnginePrepared
-from opcheck.runner.backends.protocol import BackendOptions, Prepared
+from opcheck.runner.backends import open_backend
 from opcheck.runner.cases.case import Value
 from opcheck.runner.jobs.bench.workloads import Workload
 from opcheck.spec import dtypes
+from opcheck.support.kit import BackendOptions, Prepared
 
 _WARM_UP_CALLS = 2
 _LEAST_CALLS, _MOST_CALLS = 5, 2000
@@ -38,10 +38,9 @@ def median_seconds(measure: Callable[[], float], budget: float) -> float:
 
 def seconds_per_run(prepared: Prepared, inputs: list[Value], budget: float) -> tuple[float, bool]:
     """For a model that has run once. Also says whether the time is the GPU's, with the data already there."""
-    resident = prepared.resident_timer() if isinstance(prepared, EnginePrepared) else None
-    return median_seconds(resident or partial(on_the_clock, lambda: prepared.run(inputs)), budget), bool(
-        resident
-    )
+    resident = prepared.resident_timer()
+    measure = resident or partial(on_the_clock, lambda: prepared.run(inputs))
+    return median_seconds(measure, budget), bool(resident)
 
 
 @cache
@@ -58,6 +57,6 @@ def host_bandwidth(threads: int) -> float:
 def gpu_bandwidth() -> float:
     shape = (2 * _COPIED_BYTES,)
     case = Workload("Identity", (shape, shape, shape)).case("large", dtypes.FLOAT32)
-    prepared, inputs = EngineBackend("cuda", BackendOptions()).prepare(case.model), case.data_sets[0].inputs
+    prepared, inputs = open_backend("cuda", BackendOptions()).prepare(case.model), case.data_sets[0].inputs
     prepared.run(inputs)
     return 2 * 4 * shape[0] / seconds_per_run(prepared, inputs, 0.05)[0]

@@ -19,6 +19,7 @@ from opcheck.runner.cases.layout import external_tensors, refuse_placeholder
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array
 from opcheck.support.errors import UsageError, did_you_mean
+from opcheck.support.kit import as_array
 
 _PLACEHOLDER_BYTES = 64  # enough to know a Git LFS pointer by
 
@@ -124,7 +125,7 @@ def _read_npz(path: Path, infos: list[ValueInfoProto]) -> dict[str, Value]:
             raise ValueError(f"it is damaged ({error}). Save it again") from error
         if strays := [name for name, array in arrays.items() if not isinstance(array, np.ndarray)]:
             raise ValueError(f"its entry {strays[0]!r} is no array. Save with numpy.savez(file, name=array)")
-        found: dict[str, Value] = {name: values.as_array(array) for name, array in arrays.items()}
+        found: dict[str, Value] = {name: as_array(array) for name, array in arrays.items()}
     unnamed = {f"arr_{position}": info.name for position, info in enumerate(infos)}
     if found.keys() == unnamed.keys() != set(unnamed.values()):
         return {unnamed[name]: value for name, value in found.items()}

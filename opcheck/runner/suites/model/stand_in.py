@@ -109,11 +109,3 @@ def makes_only_nan(inputs: dict[str, Value], outputs: list[Value]) -> bool:
 
     is_spoilt = any(not np.isfinite(y).any() for y in floats(outputs))
     return is_spoilt and all(np.isfinite(x).all() for x in floats(inputs.values()))
-
-
-def is_same_backend(one: str, other: str) -> bool:
-    """`onnxruntime` and `openvino` run on the CPU unless told otherwise."""
-    one, other = (
-        spec.lower().removesuffix("executionprovider").removesuffix(":cpu") for spec in (one, other)
-    )
-    return one == other

@@ -9,10 +9,10 @@ import pytest
 from opcheck.gate.expectations import allows, read_expectations
 from opcheck.records import Result
 from opcheck.runner.backends import open_backend
-from opcheck.runner.backends.protocol import BackendOptions
 from opcheck.runner.cases.describe import describe
 from opcheck.runner.execution.executor import observe
 from opcheck.runner.execution.observation import run_case
+from opcheck.support.kit import BackendOptions
 
 DOCS = Path(__file__).parents[4] / "docs"
 FINDINGS = (DOCS / "findings.md").read_text(encoding="utf-8")

@@ -9,7 +9,7 @@ from onnx import ModelProto, helper, numpy_helper
 
 from opcheck import backend
 from opcheck.runner.backends import open_backend
-from opcheck.runner.backends.protocol import BackendOptions
+from opcheck.support.kit import BackendOptions
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,152 @@
+"""All that a backend's adapter needs of opcheck: the protocol, its errors, and the form of values.
+
+It is copied beside an adapter to machines without opcheck. So it keeps to Python 3.8 and imports nothing of
+ours. NumPy and onnx load on first use, because every command starts with these errors.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pathlib import Path
+    from typing import TypeAlias
+
+    import numpy as np
+    from numpy.typing import NDArray
+    from onnx import GraphProto, ModelProto, ValueInfoProto
+
+Array: TypeAlias = "NDArray[Any]"
+# Tensors are arrays: ml_dtypes for the narrow types, and objects of `str` for strings.
+# A sequence is a list, a map is a dict, and an optional is its element or None.
+Value: TypeAlias = "Array | list[Value] | dict[Any, Any] | None"
+
+
+class UsageError(Exception):
+    """The call or one of its inputs is wrong. The command line prints the message and exits 2."""
+
+
+class UnavailableError(UsageError):
+    """A backend or target cannot run on this machine. The message says what is missing."""
+
+
+class UnsupportedError(Exception):
+    """A backend explicitly refuses a model that uses something it does not implement."""
+
+
+class CrashError(Exception):
+    """A program that a backend started was killed by a signal. The case's status is `crash`."""
+
+
+class MachineError(Exception):
+    """The machine lacks something that one case needs, such as a locale. The case is `skipped`."""
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """Stands for an object that a backend returned, and that is no ONNX value."""
+
+    type_name: str
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    threads: int | None = None  # None leaves the choice to the runtime
+    nan_check: bool = False
+    profile: bool = False
+
+
+class Prepared(ABC):
+    @abstractmethod
+    def run(self, inputs: list[Value]) -> list[Value]:
+        """Takes one value for each graph input that has no initializer, and returns the graph's outputs."""
+
+    def details(self) -> dict[str, Any]:
+        """Fields to add to the result, such as `kernels`."""
+        return {}
+
+    def sources(self) -> list[str]:
+        """The code that was generated."""
+        return []
+
+    def resident_timer(self) -> Callable[[], float] | None:
+        """A function that repeats the last run with the data already on a GPU, and returns its seconds."""
+        return None
+
+
+class Backend(ABC):
+    """A runtime. Both `prepare` and `run` raise `UnsupportedError` for an explicit refusal, and only then."""
+
+    def __init__(self, argument: str, options: BackendOptions) -> None:  # noqa: B027
+        """Takes what follows the colon in its name. Raises `UnavailableError` if it cannot run here."""
+
+    @abstractmethod
+    def prepare(self, model: ModelProto) -> Prepared: ...
+
+    def versions(self) -> dict[str, str]:
+        """The packages, compilers and devices that the results depend on."""
+        return {}
+
+    @staticmethod
+    def local_files(argument: str) -> tuple[Path, list[Path], str] | None:
+        """For a reproducer: a folder, the user's files in it to copy, and the argument to use there."""
+        return None
+
+
+@contextmanager
+def refusals(is_refusal: Callable[[Exception], bool]) -> Iterator[None]:
+    """Turns a runtime's own way of saying "not implemented" into `UnsupportedError`."""
+    try:
+        yield
+    except Exception as error:
+        if is_refusal(error):
+            raise UnsupportedError(str(error).strip() or type(error).__name__) from error
+        raise
+
+
+def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
+    """The graph inputs that have no initializer."""
+    stored = {tensor.name for tensor in graph.initializer}
+    stored.update(sparse.values.name for sparse in graph.sparse_initializer)
+    return [info for info in graph.input if info.name not in stored]
+
+
+def as_value(output: Any) -> Value:
+    """An output as the judge takes it. Only the container changes, never a dtype, shape or element."""
+    if output is None:
+        return None
+    if isinstance(output, (list, tuple)):
+        return [as_value(element) for element in output]
+    if isinstance(output, Mapping):
+        return dict(output)
+    if type(output).__name__ == "TensorProto":  # by name, since onnx may be absent
+        from onnx.numpy_helper import to_array
+
+        output = to_array(output)
+    array = as_array(output)
+    is_no_tensor = array.dtype == object and not array.shape and not isinstance(array.item(), str)
+    return output if is_no_tensor else array
+
+
+def as_array(value: Any) -> Array:
+    """An array or scalar as an array. Strings, however NumPy holds them, become objects of `str`."""
+    import numpy as np
+
+    array = np.asarray(value)
+    if array.dtype.kind not in "OUST":
+        return array
+    items = [
+        s.decode(errors="surrogateescape") if isinstance(s, bytes) else s for s in array.ravel().tolist()
+    ]
+    return np.fromiter(items, object, len(items)).reshape(array.shape)
+
+
+@lru_cache
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """As opcheck spells it: `float32`, `float8e4m3fn`, `string`."""
+    return "string" if dtype.kind in "OUST" else str(dtype).replace("_", "").replace("e8m0fnu", "e8m0")
