@@ -14,9 +14,8 @@ from opcheck.cli.defaults import defaults_for
 from opcheck.support.errors import UsageError
 
 if TYPE_CHECKING:
-    from opcheck.analysis.diff import Diff
     from opcheck.records import Header
-    from opcheck.runs.revisions import Maker, Source, Wanted
+    from opcheck.runs.revisions import Source, Wanted
     from opcheck.runs.store import StoredRun
 
 _OUTPUT = "Output"
@@ -57,9 +56,12 @@ def command(
     OLD and NEW are each a run file, a run id or a git revision. By default NEW is the latest run, and OLD
     the one before it.
     """
+    from opcheck.analysis.pairing import compare_named
+    from opcheck.report.diff_output import write_diff
+    from opcheck.report.text.diff import diff_markdown
     from opcheck.runner.suites.selection import parse_selection
     from opcheck.runs import store
-    from opcheck.runs.revisions import Wanted, range_ends
+    from opcheck.runs.revisions import Wanted
     from opcheck.support import own_files
 
     forms = [name for name, given in formats.items() if given]
@@ -73,12 +75,11 @@ def command(
         from opcheck.runs.scratch_tree import clear_abandoned_trees
 
         clear_abandoned_trees()
-    if old and not new and ".." in old and not Path(old).exists() and "../" not in old:
-        old, new = range_ends(old)
     selection = parse_selection(ops, patterns=k).filters()
     wanted = Wanted(options.backends_of(backend) if backend else [], suite, selection)
-    diff = _compare(old, new, wanted, partial(_make, wanted=wanted, allowed=run, build=build))
-    _report(diff, forms[0] if forms else "text", out, every)
+    diff = compare_named(old, new, wanted, partial(_make, wanted=wanted, allowed=run, build=build))
+    gate.add_to_job_summary(diff_markdown(diff) + "\n")
+    write_diff(diff, forms[0] if forms else "text", out, every)
     if diff.of_kind("regression"):
         sys.exit(1)
     if diff.of_kind("not_loaded"):
@@ -90,35 +91,6 @@ def command(
             raise UsageError(
                 f"{side.label} is incomplete, so a regression could be missing here. Run it again."
             )
-
-
-def _compare(old: str | None, new: str | None, wanted: "Wanted", make: "Maker") -> "Diff":
-    from opcheck.analysis.diff import compare
-    from opcheck.records import read_run
-    from opcheck.runs import revisions
-    from opcheck.runs.store import stored_runs
-
-    pairs = [(name, name) for name in wanted.backends]
-    notes = []
-    if len(wanted.backends) == 2 and not new:
-        pairs = [(wanted.backends[0], wanted.backends[1])]
-        before, after = revisions.runs_of_backends(old, wanted, make)
-    elif old:
-        source = revisions.resolve(old, wanted)
-        target = revisions.resolve(new, wanted) if new else revisions.latest_like(source, wanted)
-        before, after = revisions.pair(source, target, make)
-        old, new = source.label, target.label
-    else:
-        before, after = revisions.latest_pair(wanted)
-        if (latest := stored_runs()[-1]) != after and wanted.accepts(latest.header):
-            notes = [
-                f"The latest run, {latest.header.id}, is partial or like no earlier one, so it is left out."
-            ]
-    old_run = read_run(before.path)
-    new_run = old_run if after.path == before.path else read_run(after.path)
-    labels = (old or before.header.id, new or old or after.header.id)
-    diff = compare(old_run, new_run, labels=labels, backends=pairs)
-    return replace(diff, notes=diff.notes + notes)
 
 
 def _make(
@@ -143,26 +115,3 @@ def _make(
         )
     print(f"At {source.label} (commit {source.commit[:10]}): {making}", file=sys.stderr)
     return run_at(source.commit, recipe, build)
-
-
-def _report(diff: "Diff", form: str, out: Path | None, every: bool) -> None:
-    from rich.console import Console
-
-    from opcheck.report.text.diff import diff_json, diff_markdown, diff_text
-    from opcheck.support.files import write_text
-
-    gate.add_to_job_summary(diff_markdown(diff) + "\n")
-    if form == "html" and out:
-        from opcheck.report.site.html import write_diff_page
-
-        write_diff_page(diff, out)
-    elif form != "text" or out:
-        writers = {"json": lambda: diff_json(diff), "markdown": lambda: diff_markdown(diff, every)}
-        text = writers[form]() if form in writers else diff_text(diff, every).plain + "\n"
-        if not out:
-            print(text, end="")
-            return
-        write_text(out, text)
-    Console().print(diff_text(diff, every), soft_wrap=True)
-    if out:
-        print(f"Wrote {out}")

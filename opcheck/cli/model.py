@@ -2,7 +2,6 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -10,12 +9,6 @@ from opcheck.cli import gate, options
 from opcheck.cli.declare import PATH, as_command, flag, option
 from opcheck.runner.suites.model.request import DEFAULT_STAND_IN, Request
 from opcheck.support.errors import UsageError
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from opcheck.records import Header
-    from opcheck.runner.jobs.model_check import Finding
 
 _INPUTS = "Inputs"
 
@@ -70,7 +63,7 @@ def command(
     if check_support:
         if ci.expect or ci.junit or out:
             raise UsageError("--check-support runs nothing, so it has no use for --out, --expect or --junit.")
-        sys.exit(0 if all([_print_support(model, spec, console) for spec in backends]) else 1)  # noqa: C419
+        sys.exit(0 if all([_print_support(model, spec) for spec in backends]) else 1)  # noqa: C419
     gate.check_options(ci, out)
     if {path.resolve() for path in (model, inputs) if path} & {
         path.resolve() for path in (out, ci.junit) if path
@@ -80,7 +73,7 @@ def command(
     share_cores(running.jobs or usable_cores())
 
     from opcheck.cli.progress import show_progress
-    from opcheck.report.text.model import model_summary
+    from opcheck.report.text.model import finding_lines, model_summary
     from opcheck.runner.jobs.model_check import annotate, locate, unexplained
     from opcheck.runner.jobs.run import all_as_expected, run_suite
     from opcheck.runner.suites.model.suite import open_model
@@ -102,7 +95,7 @@ def command(
     for line in model_summary(run):
         console.print(line)
     for finding in findings:
-        _print_finding(finding, run.header, console)
+        console.print(*finding_lines(finding.result, finding.text, finding.folder, run.header), sep="\n")
     judged = {result.backend for result in run.results if result.status == "pass"} == set(backends)
     gate.conclude(run, ci, fine=judged and all_as_expected(run))
 
@@ -117,52 +110,17 @@ def _before_walking(backends: list[str]) -> None:
     print("Computing each node on the oracle.", file=sys.stderr)
 
 
-def _print_finding(finding: "Finding", header: "Header", console: "Console") -> None:
-    from dataclasses import replace
-
-    from msgspec import structs
-    from rich.text import Text
-
-    from opcheck.analysis.scores import column_name
-    from opcheck.report.commands import reproduce_command
-    from opcheck.support.text import plain
-
-    result = finding.result
-    title = f"\nIn {result.case} on {plain(column_name(result))}, "
-    console.print(Text.assemble((title, "bold"), f"{plain(finding.text)}."))
-    if folder := finding.folder:
-        again = reproduce_command(
-            structs.replace(result, case=folder.name), replace(header, suite=str(folder))
-        )
-        console.print(Text(f"      {again}", "dim"))
-
-
-def _print_support(model: Path, backend: str, console: "Console") -> bool:
-    """Whether stored results confirm every cell of the model."""
-    from rich.text import Text
+def _print_support(model: Path, backend: str) -> bool:
+    from rich.console import Console
 
     from opcheck.report.text.model import support_line
-    from opcheck.runner.jobs.model_support.cells import needed_cells
-    from opcheck.runner.jobs.model_support.evidence import stored_results, weigh
-    from opcheck.support.text import count, plain, shell_command
+    from opcheck.runner.jobs.model_support.summary import model_support
+    from opcheck.support.text import plain
 
-    cells, stored = needed_cells(model), stored_results(backend)
-    evidence = {cell: weigh(cell, stored) for cell in cells}
-    console.print(Text(plain(f"{model}, by the stored results of {backend}"), "bold underline"))
-    console.print(Text(plain(f"{stored.basis}."), "dim"))
-    for cell in sorted(cells, key=lambda cell: (cell.domain, cell.op, cell.dtype, sorted(cell.dtypes))):
-        name = ".".join(filter(None, (cell.domain, cell.op))) + (f"-{cell.version}" if cell.version else "")
-        types = ",".join([cell.dtype, *sorted(cell.dtypes - {cell.dtype})])
-        console.print(support_line(name, types, cells[cell], evidence[cell].results, evidence[cell].doubt))
-    confirmed = [found for found in evidence.values() if found.confirms]
-    unsettled = [cell for cell, found in evidence.items() if not found.confirms and not found.is_troubled]
-    untested = sum(not evidence[cell].results for cell in unsettled)
-    passes = count(sum(len(found.results) for found in confirmed), "passing case")
-    tally = f"{len(confirmed)} of {count(len(cells), 'cell')} confirmed" + f", by {passes}" * bool(confirmed)
-    troubled = f"{len(cells) - len(confirmed) - len(unsettled)} with cases that did not pass"
-    thin = f"{len(unsettled) - untested} with too little evidence"
-    console.print(Text(f"{tally}; {troubled}, {thin}, {untested} untested"))
-    if ops := sorted({cell.op for cell in unsettled if cell.version and cell.dtype != "?"}):
-        words = ["opcheck", "run", "--suite", "matrix", "--ops", ",".join(ops), "--backend", backend]
-        console.print(Text(f"To test more: {shell_command(words)}", "dim"))
-    return len(confirmed) == len(cells)
+    support, console = model_support(model, backend), Console(soft_wrap=True, highlight=False)
+    console.out(plain(f"{model}, by the stored results of {backend}"), style="bold underline")
+    console.out(plain(f"{support.basis}."), style="dim")
+    console.print(*(support_line(*row) for row in support.rows), support.tally, sep="\n")
+    if support.to_test_more:
+        console.out(f"To test more: {support.to_test_more}", style="dim")
+    return support.confirmed

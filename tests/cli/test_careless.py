@@ -93,7 +93,19 @@ def test_output_to_a_full_disk_is_one_message():
 )
 def test_the_shell_completes_commands_backends_and_operators(typed, offered):
     asking = {"COMP_WORDS": f"opcheck {typed}", "COMP_CWORD": str(len(typed.split()))}
-    assert opcheck(env=os.environ | asking | {"_OPCHECK_COMPLETE": "complete_bash"}) == (0, f"{offered}\n")
+    assert opcheck(env=os.environ | asking | {"_OPCHECK_COMPLETE": "bash_complete"}) == (
+        0,
+        f"plain,{offered}\n",
+    )
+
+
+def test_installing_completion_twice_adds_one_line_to_the_start_up_file(tmp_path):
+    (tmp_path / ".bashrc").write_text("mine")
+    bash = os.environ | {"HOME": str(tmp_path), "SHELL": "/bin/bash"}
+    assert [opcheck("--install-completion", env=bash)[0] for _ in range(2)] == [0, 0]
+    assert (tmp_path / ".bashrc").read_text() == "mine\nsource ~/.bash_completions/opcheck.sh\n"
+    script = (tmp_path / ".bash_completions/opcheck.sh").read_text()
+    assert "bash_complete" in script and script in opcheck("--show-completion", env=bash)[1]
 
 
 def test_version_and_short_help():

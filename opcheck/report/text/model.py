@@ -1,7 +1,10 @@
 """What `opcheck model` prints: the verdict on a model, and what stored results say of its operators."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
+from msgspec import structs
 from rich.text import Text
 
 from opcheck.analysis.scores import column_name, damage_lines, grouped, operator_name, tally
@@ -99,3 +102,12 @@ def support_line(operator: str, dtypes: str, nodes: int, results: Sequence[Resul
     line = Text.assemble(cells, (f"{counts.fraction} passed{rest}", MEANINGS[counts.worst].style))
     example = next((result for result in results if result.status == counts.worst != "pass"), None)
     return line.append(f", such as {plain(example.case)}", "dim") if example else line
+
+
+def finding_lines(result: Result, text: str, folder: Path | None, header: Header) -> Iterator[Text]:
+    """Where a graph begins to go wrong, and the command for the part of it that `folder` holds."""
+    title = f"\nIn {result.case} on {plain(column_name(result))}, "
+    yield Text.assemble((title, "bold"), f"{plain(text)}.")
+    if folder:
+        part = structs.replace(result, case=folder.name)
+        yield Text(f"      {reproduce_command(part, replace(header, suite=str(folder)))}", "dim")
