@@ -29,7 +29,7 @@ from opcheck.engine.session import Session
 from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.records import Result, read_run
 from opcheck.runner.backends import open_backend
-from opcheck.runner.suites.model.cases import WHOLE
+from opcheck.runner.cases.description import WHOLE
 from opcheck.runner.suites.model.files import read_model
 from opcheck.runner.suites.model.graph import OrderedGraph
 from opcheck.runner.suites.model.request import Request

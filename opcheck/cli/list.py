@@ -24,9 +24,8 @@ def command(cases: options.Cases, by_op: bool, as_json: bool, backends: bool) ->
     chosen = cases.choose().cases
     if as_json:
         import json
-        from dataclasses import asdict
 
-        sys.stdout.writelines(json.dumps(asdict(case)) + "\n" for case in chosen)
+        sys.stdout.writelines(json.dumps(case.facts()) + "\n" for case in chosen)
     else:
         print_rows(operator_rows(chosen) if by_op else [case_row(case) for case in chosen])
     print(f"cases: {len(chosen):,}, operators: {len({case.op for case in chosen})}", file=sys.stderr)

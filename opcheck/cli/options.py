@@ -11,6 +11,7 @@ import click
 from opcheck.cli.completion import among
 from opcheck.cli.declare import FILE, PATH, Decorator, flag, group, option
 from opcheck.runner.backends import BUILT_IN, CHOICES, parse_backends
+from opcheck.runner.suites import NAMED, source_of
 from opcheck.runner.variants import ALL_VARIANTS, BASE, VARIANTS
 from opcheck.support.errors import UsageError
 
@@ -26,12 +27,10 @@ def _positive(_context: click.Context, _option: click.Parameter, timeout: float)
 
 
 def _suite_name(_context: click.Context, _option: click.Parameter, suite: str) -> str:
-    from opcheck.runner.suites import MATRIX, OFFICIAL
-
     if not suite.strip():
         raise UsageError("--suite names nothing. Leave it out for the official suite.")
     name = suite.strip().lower()
-    return name if name in (OFFICIAL, MATRIX) and not Path(suite).exists() else suite
+    return name if name in NAMED and not Path(suite).exists() else suite
 
 
 def _operator_names() -> Iterable[str]:
@@ -71,7 +70,7 @@ suite = option(
     metavar="SUITE",
     help="onnx, matrix, a folder of cases, one case, or a wheel or zip file.",
     callback=_suite_name,
-    shell_complete=among(lambda: ["onnx", "matrix"]),
+    shell_complete=among(lambda: NAMED),
     configured=True,
 )
 seed = option(
@@ -84,11 +83,9 @@ seed = option(
 
 
 def seed_for(suite: str, seed: int | None) -> int | None:
-    """A configured seed is meant for the matrix suite, and does not stand in the way of another."""
-    from opcheck.runner.suites import MATRIX
-
+    """A configured seed is meant for a generated suite, and does not stand in the way of another."""
     configured = click.get_current_context().default_map or {}
-    return None if suite != MATRIX and seed == configured.get("seed") else seed
+    return seed if seed != configured.get("seed") or source_of(suite).seeded else None
 
 
 @dataclass(frozen=True)

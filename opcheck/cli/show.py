@@ -67,9 +67,7 @@ def command(
         from opcheck.runner.jobs.repro import write_repro
         from opcheck.support.text import shell_command
 
-        shown = case, observations[0]
-        if suite == "matrix":
-            shown = _shrunk(opened, base, observations[0].result, timeout) or shown
+        shown = _shrunk(opened, base, observations[0].result, timeout) or (case, observations[0])
         script = write_repro(*shown, repro)
         print(f"\nWrote the case to {repro}. To run it: {shell_command(['python', str(script)])}")
     if not any(is_verdict(seen.result) for seen in observations):
@@ -117,7 +115,7 @@ def _shrunk(
     from opcheck.runner.reduce.passes import REDUCIBLE, shrinking
     from opcheck.runner.reduce.reducer import reduce
 
-    if failure.status not in REDUCIBLE:
+    if not suite.plainer or failure.status not in REDUCIBLE:
         return None
     with Executor(timeout) as executor, Witnesses() as witnesses:
         small, _ = reduce(base, failure, executor, shrinking(suite.plainer, witnesses))

@@ -11,6 +11,7 @@ from opcheck.analysis.scores import column_name, damage_lines, grouped, operator
 from opcheck.records import STAND_IN_NOTE, Header, Result, Run
 from opcheck.report.commands import reproduce_command
 from opcheck.report.text.terminal import facts, status_tag
+from opcheck.runner.cases.description import kind_of
 from opcheck.statuses import MEANINGS, PROBLEMS, ShownStatus
 from opcheck.support.text import count, one_line, plain
 
@@ -20,8 +21,8 @@ MAX_SHOWN = 8  # for each status
 def model_summary(run: Run) -> Iterator[Text]:
     """For each backend and variant: the nodes that went wrong, and then the verdicts."""
     for title, results in grouped(run.results, column_name).items():
-        kinds = grouped(results, lambda result: result.case.partition("_")[0])
-        nodes, stages = kinds.get("node", []), kinds.get("stage", [])
+        kinds = grouped(results, kind_of)
+        nodes, stages = kinds.get("node", []), kinds.get("graph", [])
         yield Text(f"\n{plain(title)}", "bold underline")
         for status in PROBLEMS:
             yield from _problems(status, [node for node in nodes if node.status == status], run.header)
@@ -33,7 +34,7 @@ def model_summary(run: Run) -> Iterator[Text]:
         yield _tally_line("distinct nodes", nodes)
         if stages:
             yield _tally_line("stages", stages)
-        yield from _whole(kinds.get("whole", []), run)
+        yield from _whole(kinds.get("model", []), run)
         if results[0].variant == "base":
             yield from _unchecked(nodes, results)
     yield from (Text(line, "yellow") for line in damage_lines(run.results))
@@ -60,7 +61,7 @@ def _unchecked(nodes: list[Result], results: list[Result]) -> Iterator[Text]:
 def _problems(status: ShownStatus, results: list[Result], header: Header) -> Iterator[Text]:
     label = status_tag(status)
     for result in results[:MAX_SHOWN]:
-        about = result.note if result.case.startswith("node") else result.note.partition(";")[0]
+        about = result.note if kind_of(result) == "node" else result.note.partition(";")[0]
         yield Text.assemble(label, "  ", (one_line(about), "bold"), "  ", facts(result))
         yield Text(f"      {one_line(result.message, 300)}")
         yield Text(f"      {reproduce_command(result, header)}", "dim")

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from onnx import ModelProto, NodeProto
 
 from opcheck.records import Standing
+from opcheck.runner.cases.description import Kind
 from opcheck.spec.dtypes import Array
 from opcheck.support.kit import Value as Value
 from opcheck.support.kit import fed_inputs as fed_inputs
@@ -32,8 +33,13 @@ class Case:
     rtol: float = 1e-3
     atol: float = 1e-7
     standing: Standing = "official"
-    node: NodeProto | None = None  # the node under test, where the graph holds several
-    expanded: bool = False  # the graph is the function body of `node`, which is itself not in it
-    node_opset: int | None = None  # the opset of an expanded node, which its body need not share
+    kind: Kind = "node"
+    subject: NodeProto | None = None  # the node under test, where the graph holds several or only its body
+    subject_opset: int | None = None  # that of an expanded node, which its body need not share
     undecided: str = ""  # why a match says nothing about the values, and so counts as `skipped`
     retypable: bool = True  # the oracle can give useful expected values in another float type
+    unmade: str = ""  # why it has no data: a fault of opcheck or of a plugin, which a run reports
+
+    @property
+    def expanded(self) -> bool:
+        return self.kind == "expanded"

@@ -14,7 +14,7 @@ from onnx.defs import OpSchema
 from opcheck.records import strict_json
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.codec import case_digest
-from opcheck.runner.cases.description import Description
+from opcheck.runner.cases.description import GRAPH_OP, Description
 from opcheck.runner.cases.values import type_name
 from opcheck.spec import dtype_attributes, dtypes, graphs, schemas
 
@@ -24,10 +24,29 @@ _LONGEST_TEXT = 80
 
 
 def describe(case: Case) -> Description:
+    return _describe_graph(case) if case.kind in ("graph", "model") else _describe_node(case)
+
+
+def _describe_graph(case: Case) -> Description:
+    nodes = graphs.nested_nodes(case.model.graph.node)
+    dtype, all_dtypes = case_dtypes(case)
+    return Description(
+        name=case.name,
+        op=GRAPH_OP,
+        opset=graphs.opsets(case.model).get(""),
+        dtype=dtype,
+        dtypes=all_dtypes,
+        digest=case_digest(case),
+        standing=case.standing,
+        contains=tuple(sorted({(schemas.canonical_domain(node.domain), node.op_type) for node in nodes})),
+    )
+
+
+def _describe_node(case: Case) -> Description:
     node = node_under_test(case)
     domain = schemas.canonical_domain(node.domain)
     opset = graphs.opsets(case.model).get(domain, 1)
-    schema = schemas.resolve(domain, node.op_type, case.node_opset or opset)
+    schema = schemas.resolve(domain, node.op_type, case.subject_opset or opset)
     dtype, all_dtypes = case_dtypes(case)
     defaults = _defaults(schema)
     attributes = {attribute.name: _summary(attribute) for attribute in node.attribute}
@@ -52,7 +71,7 @@ def as_expansion(case: Case, plain: Case) -> Case:
     """Marks `case` as the function body of the node that `plain` tests."""
     node = node_under_test(plain)
     opset = graphs.opsets(plain.model).get(schemas.canonical_domain(node.domain), 1)
-    return replace(case, node=node, expanded=True, node_opset=opset)
+    return replace(case, kind="expanded", subject=node, subject_opset=opset)
 
 
 def unexpanded_name(name: str) -> str | None:
@@ -63,8 +82,8 @@ def unexpanded_name(name: str) -> str | None:
 
 def node_under_test(case: Case) -> NodeProto:
     """The node that the case names. Failing that, the one whose operator is in its name, or the last."""
-    if case.node is not None:
-        return case.node
+    if case.subject is not None:
+        return case.subject
     nodes = case.model.graph.node
     if len(nodes) <= 1:
         return nodes[0] if nodes else NodeProto(op_type="Identity")  # no node: outputs are inputs

@@ -1,11 +1,16 @@
 """What a case tests. Imports nothing heavy, so that listing a cached suite is quick."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
 
-from opcheck.records import Standing
+from opcheck.records import Result, Standing
 
 UNKNOWN_OP = "?"  # of a case whose model cannot be read
+GRAPH_OP = "(graph)"  # of a case whose nodes are tested together
+WHOLE = "whole_model"  # the name of the case that is a user's model
+
+# What a case tests: one node, the function body of one, several nodes together, or a user's whole model.
+Kind = Literal["node", "expanded", "graph", "model"]
 
 
 class BadCaseError(Exception):
@@ -14,7 +19,7 @@ class BadCaseError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Description:
-    """What a case tests. Each field but `name` is the field of `Result` of the same name."""
+    """What a case tests. Each field but `name` and `contains` is the field of `Result` of the same name."""
 
     name: str
     op: str
@@ -29,3 +34,18 @@ class Description:
     expanded: bool = False
     digest: str = ""
     standing: Standing = "official"
+    contains: tuple[tuple[str, str], ...] = ()  # domain and name of each operator that selects a graph
+
+    def facts(self) -> dict[str, Any]:
+        """As `list --json` and a manifest give them."""
+        return {name: getattr(self, name) for name in ("name", *RESULT_FIELDS)}
+
+
+RESULT_FIELDS = [each.name for each in fields(Description) if each.name not in ("name", "contains")]
+
+
+def kind_of(result: Result) -> Kind:
+    """A run file has no field for it."""
+    if result.op == GRAPH_OP:
+        return "model" if result.case == WHOLE else "graph"
+    return "expanded" if result.expanded else "node"

@@ -6,19 +6,20 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from io import BytesIO
 from pathlib import Path, PurePosixPath
 from typing import Any, get_args
 
 import numpy as np
 from google.protobuf import json_format
-from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from opcheck.records import Standing
 from opcheck.runner.cases import values
 from opcheck.runner.cases.case import Case, DataSet, Value, fed_inputs
 from opcheck.runner.cases.codec import case_digest, full_allowances, with_expectation
-from opcheck.runner.cases.description import BadCaseError
+from opcheck.runner.cases.description import BadCaseError, Kind
+from opcheck.runner.cases.model_file import load_external_data, parse_model, refuse_placeholder
 from opcheck.runner.cases.sources import Tree
 from opcheck.spec import dtypes
 from opcheck.spec.ir_version import stamp
@@ -28,9 +29,9 @@ from opcheck.support.errors import did_you_mean
 MODEL = "model.onnx"
 SETTINGS = "data.json"
 DATA_SET = re.compile(r"test_data_set_(\d+)")
-MAX_NESTING = 30  # subgraphs; protobuf refuses to parse much deeper
 
 _DATA_FILE = re.compile(DATA_SET.pattern + r"/(input|output|allowance)_(\d+)\.pb")
+_RARE_FIELDS = ("undecided", "retypable", "unmade")  # in data.json only where they are not the default
 
 
 def write_case(case: Case, folder: Path) -> None:
@@ -51,17 +52,16 @@ def case_files(case: Case, digest: str = "") -> dict[str, bytes]:
     """
     graph = case.model.graph
     settings: dict[str, Any] = {"rtol": case.rtol, "atol": case.atol, "standing": case.standing}
-    if case.undecided:
-        settings["undecided"] = case.undecided
-    if not case.retypable:
-        settings["retypable"] = False
+    settings |= {key: getattr(case, key) for key in _RARE_FIELDS if getattr(case, key) != getattr(Case, key)}
+    if case.kind in ("graph", "model"):
+        settings["case_kind"] = case.kind
     if digest:
         settings["digests"] = {with_expectation(case_digest(case), case): digest}
-    if case.node is not None:
+    if case.subject is not None:
         settings |= {
             "expanded": case.expanded,
-            "node_opset": case.node_opset,
-            "node": json_format.MessageToDict(case.node),
+            "node_opset": case.subject_opset,
+            "node": json_format.MessageToDict(case.subject),
         }
     files = {MODEL: case.model.SerializeToString(), SETTINGS: json.dumps(settings, indent=1).encode() + b"\n"}
     for number, data_set in enumerate(case.data_sets):
@@ -99,7 +99,7 @@ def read_case(name: str, tree: Tree, place: str, files: Sequence[str]) -> Case:
     for file in files:
         if match := _DATA_FILE.fullmatch(file):
             numbered.setdefault(int(match[1]), {}).setdefault(match[2], {})[int(match[3])] = file
-    if not numbered:
+    if not numbered and not settings.get("unmade"):
         raise BadCaseError(f"{folder}: no expected output. Add test_data_set_0/output_0.pb.")
 
     def group(number: int, role: str, infos: Sequence[ValueInfoProto]) -> list[Any]:
@@ -133,20 +133,17 @@ def _shown(tree: Tree, place: str) -> str:
 
 def read_model(tree: Tree, place: str) -> ModelProto:
     """The folder's model, with its external data inside it and its lowest IR version."""
+
+    def open_data(location: str) -> BytesIO:
+        if (path := PurePosixPath(location)).is_absolute() or ".." in path.parts:
+            raise ValueError("it is outside the case's folder")
+        return BytesIO(tree.read(place, str(path), confined=True))
+
     with _blaming(f"{_shown(tree, place)}/{MODEL}"):
-        data = refuse_placeholder(tree.read(place, MODEL))
-        try:
-            model = ModelProto.FromString(data)
-        except DecodeError as error:
-            raise ValueError(
-                f"not an ONNX model: cut short, another kind of file, or nested over {MAX_NESTING} graphs"
-            ) from error
-        if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):
-            raise ValueError("the model has no graph output or no opset: it may be cut short")
+        model = parse_model(data := tree.read(place, MODEL))
         _check_operator_names(model)
         if b"location" in data:
-            for tensor in external_tensors(model):
-                _load_external(tensor, partial(tree.read, place, confined=True))
+            load_external_data(model, open_data)
         stamp(model)
     return model
 
@@ -173,14 +170,6 @@ def _blaming(path: str) -> Iterator[None]:
         raise BadCaseError(f"{path}: {error}") from error
     except MemoryError as error:
         raise BadCaseError(f"{path}: too large for the memory available") from error
-
-
-def refuse_placeholder(data: bytes) -> bytes:
-    if not data:
-        raise ValueError("the file is empty")
-    if data.startswith(b"version https://git-lfs"):
-        raise ValueError("a Git LFS pointer, not the file itself. Run `git lfs pull`.")
-    return data
 
 
 def _read_values(
@@ -240,42 +229,14 @@ def _parse_settings(data: bytes) -> dict[str, Any]:
         number = settings.get(key, 0)
         if type(number) not in (int, float) or not 0 <= number < math.inf:
             raise ValueError(f"{key} is {number!r}, and must be a finite number of at least 0")
-    if settings.get("standing", "official") not in get_args(Standing):
-        raise ValueError(f"standing must be one of {', '.join(get_args(Standing))}")
-    fields = {key: settings[key] for key in ("rtol", "atol", "standing", "undecided") if key in settings}
+    for key, known in (("standing", get_args(Standing)), ("case_kind", get_args(Kind))):
+        if settings.get(key, known[0]) not in known:
+            raise ValueError(f"{key} must be one of {', '.join(known)}")
+    fields = {key: settings[key] for key in ("rtol", "atol", "standing", *_RARE_FIELDS) if key in settings}
     fields["retypable"] = settings.get("retypable") is not False
+    fields["kind"] = settings.get("case_kind", "node")
     if isinstance(settings.get("node"), dict):
-        fields["node"] = json_format.ParseDict(settings["node"], NodeProto())
-        fields["expanded"] = bool(settings.get("expanded"))
-        fields["node_opset"] = int(str(settings.get("node_opset") or 0)) or None
+        fields["subject"] = json_format.ParseDict(settings["node"], NodeProto())
+        fields["subject_opset"] = int(str(settings.get("node_opset") or 0)) or None
+        fields["kind"] = "expanded" if settings.get("expanded") else fields["kind"]
     return fields
-
-
-def external_tensors(message: Message) -> Iterator[TensorProto]:
-    if isinstance(message, TensorProto):
-        if message.data_location == TensorProto.EXTERNAL:
-            yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for part in [value] if isinstance(value, Message) else value:
-                yield from external_tensors(part)
-
-
-def _load_external(tensor: TensorProto, read: Callable[[str], bytes]) -> None:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = PurePosixPath(entries.get("location", "").replace("\\", "/"))
-    try:
-        if location.is_absolute() or ".." in location.parts:
-            raise ValueError("it is outside the case's folder")
-        data = refuse_placeholder(read(str(location)))
-        start = int(entries.get("offset", 0))
-        end = start + int(entries["length"]) if "length" in entries else len(data)
-        if not 0 <= start <= end <= len(data):
-            raise ValueError(f"it has {len(data)} bytes, and the tensor needs bytes {start} to {end}")
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise ValueError(f"external data {location} of tensor {tensor.name}: {cause}") from error
-    tensor.raw_data = data[start:end]
-    tensor.ClearField("external_data")
-    tensor.ClearField("data_location")

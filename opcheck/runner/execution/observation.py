@@ -1,6 +1,6 @@
 """Turns a backend's answer to a case into a result."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any
 
@@ -9,7 +9,7 @@ from onnx import ModelProto
 from opcheck.records import Result, Status, Variant
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.describe import case_dtypes, describe
-from opcheck.runner.cases.description import Description
+from opcheck.runner.cases.description import RESULT_FIELDS, Description
 from opcheck.runner.cases.values import copied
 from opcheck.runner.execution.answer import Answer, ask
 from opcheck.runner.judge.compare import Verdict, combine, judge
@@ -20,8 +20,7 @@ from opcheck.statuses import RAISED
 from opcheck.support.errors import MAX_MESSAGE, error_message
 from opcheck.support.kit import Backend
 
-_SHARED_FIELDS = [field.name for field in fields(Description) if field.name != "name"]
-_shared_values = attrgetter(*_SHARED_FIELDS)
+_shared_values = attrgetter(*RESULT_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Observation:
 def make_result(
     description: Description, backend: str, variant: Variant, status: Status, **more: Any
 ) -> Result:
-    shared = dict(zip(_SHARED_FIELDS, _shared_values(description), strict=True))
+    shared = dict(zip(RESULT_FIELDS, _shared_values(description), strict=True))
     return Result(case=description.name, backend=backend, variant=variant, status=status, **shared, **more)
 
 

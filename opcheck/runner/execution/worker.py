@@ -127,8 +127,7 @@ class Worker:
                 self._base = None
                 self._base = self._work.load(description.name)
             if not self._base.data_sets:
-                cause = self._base.model.doc_string if self._base.standing == "self-only" else ""
-                raise BadCaseError(cause or "it has no expected output")
+                raise BadCaseError(self._base.unmade or "it has no expected output")
             return in_variant(self._base, description, variant)
         except BadCaseError as error:
             return make_result(description, "", variant, "error", phase="load", message=f"bad case: {error}")

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -90,7 +90,7 @@ def _write(chosen: Chosen, variants: Sequence[Variant], folder: Path) -> Exporte
             while (folder / path).exists():  # names that differ only in letter case, where that is ignored
                 path += "_"
             write_files(files, folder / path)
-            entry = asdict(replace(description, digest=digest))
+            entry = description.facts() | {"digest": digest}
             digests = {name: _sha256(data) for name, data in files.items()}
             exported.cases.append(entry | {"variant": variant, "path": path, "files": digests})
     manifest = {

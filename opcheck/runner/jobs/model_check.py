@@ -11,15 +11,15 @@ from msgspec import structs
 from opcheck.records import Result, Run, write_run
 from opcheck.runner.backends import is_same_backend
 from opcheck.runner.cases.case import Case
+from opcheck.runner.cases.description import kind_of
 from opcheck.runner.cases.layout import write_case
 from opcheck.runner.execution.executor import Executor
 from opcheck.runner.reduce.reducer import reduce
 from opcheck.runner.reduce.sections import CASE_NAME, Sections
-from opcheck.runner.suites.model.cases import WHOLE
 from opcheck.runner.suites.model.graph import label
 from opcheck.runner.suites.model.request import Request
 from opcheck.runner.suites.model.stand_in import ONLY_COMPARED
-from opcheck.runner.suites.model.suite import GRAPH_OP, ModelSuite, blaming
+from opcheck.runner.suites.model.suite import ModelSuite, blaming
 from opcheck.statuses import FAULTS
 from opcheck.support.files import is_stream
 
@@ -43,9 +43,9 @@ def unexplained(run: Run) -> list[Result]:
             columns[result.backend, result.variant].append(result)
     found = []
     for results in columns.values():
-        explained = {result.status for result in results if result.op != GRAPH_OP} | {"timeout"}
+        explained = {result.status for result in results if kind_of(result) == "node"} | {"timeout"}
         graphs = [result for result in results if result.status not in explained]
-        found += sorted(graphs, key=lambda result: (result.case == WHOLE, result.case))[:1]
+        found += sorted(graphs, key=lambda result: (kind_of(result) == "model", result.case))[:1]
     return found
 
 
@@ -78,15 +78,17 @@ def _not_again(case: Case) -> str:
 
 
 def _where(part: Case, result: Result) -> str:
-    assert part.node
+    assert part.subject
     working = [node for node in part.model.graph.node if node.op_type != "Constant"]
     if len(working) <= 1:
         company = "It goes wrong alone on these values"
     else:
         operators = ", ".join(node.op_type for node in working[:12]) + ", ..." * (len(working) > 12)
         company = f"It takes {len(working)} nodes together, from {label(working[0])} on: {operators}"
-    what = f"'{part.node.output[0]}' diverges first, at" if result.status == "fail" else "it first stops at"
-    return f"{what} {label(part.node)}: {result.message.rstrip('.')}. {company}"
+    what = (
+        f"'{part.subject.output[0]}' diverges first, at" if result.status == "fail" else "it first stops at"
+    )
+    return f"{what} {label(part.subject)}: {result.message.rstrip('.')}. {company}"
 
 
 def _weighed(result: Result, stand_in: str) -> Result:

@@ -37,7 +37,7 @@ def draws_in(case: Case, data_set: DataSet) -> Draws:
     model = case.model
     if not _may_draw(model.graph.node, model):
         return Draws()
-    nodes = [case.node] if case.expanded and case.node is not None else model.graph.node
+    nodes = [case.subject] if case.expanded and case.subject is not None else model.graph.node
     names = {info.name for info in model.graph.output}
     drawn: set[str] = set()
     checks = []

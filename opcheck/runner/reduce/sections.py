@@ -7,13 +7,14 @@ search runs beginnings of the graph, whose only outputs are the values that the 
 from bisect import bisect_left
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from opcheck.runner.cases.case import Case, DataSet
+from opcheck.runner.cases.codec import load, store
 from opcheck.runner.reduce.reducer import Reducer
 from opcheck.runner.suites.model.graph import OrderedGraph
 from opcheck.runner.suites.model.noise import Copies
 from opcheck.runner.suites.model.request import Request
-from opcheck.runner.suites.model.suite import load, store
 from opcheck.runner.suites.model.walk import walk
 
 CASE_NAME = "first_divergence"
@@ -28,7 +29,7 @@ class Sections:
         self._shapeless: set[str] = set()
         copies, inputs = Copies(request.seed), case.data_sets[0].inputs
 
-        def keep(name: str, *parts: object) -> None:
+        def keep(name: str, *parts: Any) -> None:
             self._files[name] = folder / str(len(self._files))
             store(parts, self._files[name])
 
@@ -56,10 +57,10 @@ class Sections:
             [own if len(nodes) == 1 else piled_up for _, piled_up, own in expected],
         )
         model = graph.cut(nodes, fed, outputs)
-        return Case(CASE_NAME, model, [data_set], standing="self-only", node=graph.nodes[stop - 1])
+        return Case(CASE_NAME, model, [data_set], standing="self-only", subject=graph.nodes[stop - 1])
 
     def bisect(self, reducer: Reducer) -> None:
-        """Finds the shortest beginning, and then trims its front. The case's `node` is its last."""
+        """Finds the shortest beginning, and then trims its front. The case's `subject` is its last."""
         graph, count = self._graph, len(self._graph.nodes)
 
         def fails(start: int, stop: int, outputs: list[str]) -> bool:

@@ -55,7 +55,7 @@ def _with_subject(case: Case, tree: Tree, place: str) -> Case:
     """An expanded case tests the node of the plain case beside it."""
     if not place and isinstance(tree, Folder):
         tree, place = Folder(tree.root.parent), tree.root.name
-    if case.node is None and (plain := unexpanded_name(place)):
+    if case.subject is None and (plain := unexpanded_name(place)):
         with suppress(BadCaseError):
             return as_expansion(case, Case(plain, read_model(tree, plain), []))
     return case

@@ -153,7 +153,9 @@ def _filters(
         listed = {case.name for case in _find_cases(selection.cases, index)}
         yield (
             f"--ops {','.join(selection.ops)}",
-            lambda case: (case.domain, case.op) in named or case.name in listed,
+            lambda case: (
+                (case.domain, case.op) in named or case.name in listed or not named.isdisjoint(case.contains)
+            ),
         )
     if selection.patterns:
         names = [case.name for case in index]
@@ -221,7 +223,7 @@ def _matches(pattern: str, names: Sequence[str]) -> list[str]:
 
 
 def _operators_in(cases: Iterable[Description]) -> set[tuple[str, str]]:
-    return {(case.domain, case.op) for case in cases}
+    return {each for case in cases for each in case.contains or [(case.domain, case.op)]}
 
 
 def _names_in(cases: Iterable[Description]) -> set[str]:

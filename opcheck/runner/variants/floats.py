@@ -49,7 +49,9 @@ def in_type(original: Case, dtype_name: str) -> Case:
     _free_changed_sizes(model, data_sets)
     # The oracle gave the case's own answer, and that agreement carries over to the other type.
     standing: Standing = "self-only" if case.standing == "self-only" else "corroborated"
-    case = replace(case, data_sets=data_sets, standing=standing, node=None if case.node is None else node)
+    case = replace(
+        case, data_sets=data_sets, standing=standing, subject=None if case.subject is None else node
+    )
     why = undecided(case)
     return replace(case, undecided=case.undecided or (why and f"in {dtype}, {why}"))
 

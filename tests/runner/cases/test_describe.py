@@ -47,7 +47,7 @@ def test_a_case_may_name_its_node_among_several():
     ]
     case = make_case("test", nodes, {"x": X}, {"y": np.array(0)})
     assert describe(case).op == "SequenceLength"
-    found = describe(replace(case, node=nodes[1]))
+    found = describe(replace(case, subject=nodes[1]))
     assert (found.op, found.dtype, found.dtypes) == ("SequenceErase", "seq(float32)", ["float32", "int64"])
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from opcheck.runner.cases.layout import write_case
@@ -122,3 +124,13 @@ def test_an_exact_name_selects_one_case_unless_it_is_also_an_operator(odd_suite)
     assert names(select(odd_suite, parse_selection(["a,b", "net"])).cases) == ["a,b", "net"]
     assert names(select(odd_suite, parse_selection(patterns=["net_cpu"])).cases) == ["net_cpu"]
     assert select(odd_suite, parse_selection(["Neg"])).cases == odd_suite.index
+
+
+def test_a_graph_is_selected_by_any_of_its_operators(tmp_path):
+    graph = replace(neg_case("test_pair"), kind="graph")
+    graph.model.graph.node.add(op_type="Abs", input=["y"], output=["z"])
+    write_case(graph, tmp_path / "test_pair")
+    write_case(neg_case(), tmp_path / "test_neg")
+    for op, expected in (("neg", ["Neg", "(graph)"]), ("Abs", ["(graph)"])):
+        found = choose(str(tmp_path), parse_selection([op]))
+        assert ([case.op for case in found.cases], found.untested_ops) == (expected, ())

@@ -59,15 +59,13 @@ def plainer(case: Case, seed: int, known: dict[str, Draft]) -> Iterator[Case]:
 def case_of(draft: Draft, seed: int) -> Case:
     """The case that a draft describes.
 
-    One that cannot be made is a fault of opcheck or of a plugin. It stays in the suite with no data, and the
-    cause as its model's doc string, so that a run reports a bad case and does not just hold one fewer.
+    One that cannot be made is a fault of opcheck or of a plugin. It stays in the suite with its cause,
+    so that a run reports a bad case and does not just hold one fewer.
     """
     try:
         return _sharpest(draft, seed)
     except Exception as error:
-        model, _ = models.build(draft)
-        model.doc_string = error_message(error)
-        return Case(draft.name, model, [], standing="self-only")
+        return Case(draft.name, models.build(draft)[0], [], standing="self-only", unmade=error_message(error))
 
 
 def _sharpest(draft: Draft, seed: int) -> Case:

@@ -10,6 +10,7 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 from opcheck.records import STAND_IN_NOTE
 from opcheck.runner.cases.case import Case, DataSet, Value
+from opcheck.runner.cases.description import WHOLE, Kind
 from opcheck.runner.judge.sharpness import undecided
 from opcheck.runner.suites.model.graph import OrderedGraph, label
 from opcheck.runner.suites.model.noise import Copies, looseness
@@ -18,7 +19,6 @@ from opcheck.runner.suites.model.stand_in import ONLY_COMPARED
 from opcheck.runner.suites.model.walk import Visit, walk
 from opcheck.spec.graphs import SMALL
 
-WHOLE = "whole_model"
 MOST_STAGE_WEIGHTS = 1 << 30  # bytes; half of what one protobuf message holds
 
 _SET_BY_FLOATS = ("Pow", "Clip", "Resize", "Upsample", "Range", "Pad", "NonMaxSuppression")
@@ -45,9 +45,9 @@ def node_case(graph: OrderedGraph, visit: Visit) -> Case:
     return replace(case, undecided=why, retypable=not why)
 
 
-def graph_case(name: str, model: ModelProto, data_set: DataSet) -> Piece:
+def graph_case(name: str, kind: Kind, model: ModelProto, data_set: DataSet) -> Piece:
     """A case of many nodes, whose allowances were measured in the model's own types."""
-    case = Case(name, model, [data_set], standing="self-only", retypable=False)
+    case = Case(name, model, [data_set], standing="self-only", kind=kind, retypable=False)
     if why := undecided(case):
         causes = "rounding, near ties, random draws or operators that the oracle lacks"
         return Piece(replace(case, undecided=f"{why}, because of {causes}"), "")
@@ -117,7 +117,7 @@ class _Stages:
                 [alive[name] for name in outputs],
                 [copies.allowance(name, alive[name]) for name in outputs],
             )
-            piece = graph_case(f"stage_{self._count:03}", graph.cut(nodes, fed, outputs), data_set)
+            piece = graph_case(f"stage_{self._count:03}", "graph", graph.cut(nodes, fed, outputs), data_set)
             span = f"{len(nodes)} nodes up to " * (len(nodes) > 1) + label(working[-1])
             yield Piece(piece.case, "; ".join(filter(None, (span, piece.note))))
         self._start = stop
@@ -162,7 +162,7 @@ def pieces(
         allowances = [whole.allowance(o.name, value) for o, value in zip(outputs, values, strict=True)]
         outline = ModelProto()
         outline.graph.output.extend(outputs)
-        piece = graph_case(WHOLE, outline, DataSet(list(inputs), values, allowances))
+        piece = graph_case(WHOLE, "model", outline, DataSet(list(inputs), values, allowances))
         piece = _on_word_of(request.stand_in, piece) if asked else piece
         left_out = [
             f"{name} is left out, since its shape may vary"

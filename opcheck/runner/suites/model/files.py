@@ -2,26 +2,28 @@
 
 import hashlib
 import re
-import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, ValueInfoProto, parser, serialization
+from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from opcheck.runner.cases import values
 from opcheck.runner.cases.case import Value
-from opcheck.runner.cases.layout import external_tensors, refuse_placeholder
+from opcheck.runner.cases.model_file import (
+    PLACEHOLDER_BYTES,
+    load_external_data,
+    parse_model,
+    refuse_placeholder,
+)
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array
 from opcheck.support.errors import UsageError, did_you_mean
 from opcheck.support.kit import as_array
-
-_PLACEHOLDER_BYTES = 64  # enough to know a Git LFS pointer by
 
 
 @contextmanager
@@ -36,62 +38,24 @@ def _reading(path: Path) -> Iterator[None]:
 
 def read_model(path: Path, *, external_data: bool = True) -> tuple[ModelProto, str]:
     """The model with its external data inside it, and a hash of all that was read."""
+
+    def open_data(location: str) -> BinaryIO:
+        # In a hub's cache, the model and its data are both links into one other folder.
+        folders = path.parent.resolve(), path.resolve().parent
+        if not any(map((path.parent / location).resolve().is_relative_to, folders)):
+            raise ValueError("it must lie in the model's own folder")
+        return (path.parent / location).open("rb")
+
     with _reading(path):
-        data = refuse_placeholder(path.read_bytes())
+        data = path.read_bytes()
         digest, has_external = hashlib.sha256(data), b"location" in data
-        model = _parse_model(data, path)
+        model = parse_model(data, path.suffix.lower())
         del data
-        if not model.graph.output or not model.opset_import:
-            raise ValueError("it has no graph output or no opset, so it is cut short or is not an ONNX model")
-    for tensor in external_tensors(model) if has_external and external_data else ():
-        tensor.raw_data = data = _external_data(tensor, path)
-        digest.update(data)
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
+        if not model.opset_import:
+            raise ValueError("it has no opset, so it is cut short or is not an ONNX model")
+        if has_external and external_data:
+            load_external_data(model, open_data, digest.update)
     return model, digest.hexdigest()
-
-
-def _parse_model(data: bytes, path: Path) -> ModelProto:
-    """In the format that onnx gives the file's extension. A `.txt` may be in either of its text formats."""
-    if data[4:8] == b"ORTM":
-        raise ValueError("it is in onnxruntime's own .ort format. Give the .onnx file that it was made from")
-    suffix = path.suffix.lower()
-    kind = serialization.registry.get_format_from_file_extension(suffix) or "protobuf"
-    if suffix == ".txt":
-        kind = "textproto" if re.search(rb"^\s*graph\s*:?\s*\{", data, re.MULTILINE) else "onnxtxt"
-    try:
-        if kind == "protobuf":
-            return ModelProto.FromString(data)
-        with warnings.catch_warnings(action="ignore"):  # that the onnxtxt format is experimental
-            return serialization.registry.get(kind).deserialize_proto(data.decode("utf-8-sig"), ModelProto())
-    except DecodeError as error:
-        raise ValueError("it is cut short, or is not an ONNX model") from error
-    except (json_format.Error, text_format.Error, parser.ParseError, UnicodeError, RuntimeError) as error:
-        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        raise ValueError(
-            f"it is no ONNX model in the {kind} format: {' '.join(cause.split())[:300]}"
-        ) from error
-
-
-def _external_data(tensor: TensorProto, model_path: Path) -> bytes:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    path = model_path.parent / entries.get("location", "").replace("\\", "/")
-    # In a hub's cache, the model and its data are both links into one other folder.
-    folders = model_path.parent.resolve(), model_path.resolve().parent
-    with _reading(path):
-        if not any(map(path.resolve().is_relative_to, folders)):
-            raise ValueError(f"the data of tensor {tensor.name} must lie in the model's own folder")
-        size, start = path.stat().st_size, int(entries.get("offset", 0))
-        end = start + int(entries["length"]) if "length" in entries else size
-        with path.open("rb") as file:
-            if size:
-                refuse_placeholder(file.read(_PLACEHOLDER_BYTES))
-            if not 0 <= start <= end <= size:
-                raise ValueError(
-                    f"it has {size} bytes, and tensor {tensor.name} needs bytes {start} to {end}"
-                )
-            file.seek(start)
-            return file.read(end - start)
 
 
 def read_inputs(path: Path, infos: list[ValueInfoProto]) -> list[Value]:
@@ -109,7 +73,7 @@ def read_inputs(path: Path, infos: list[ValueInfoProto]) -> list[Value]:
 
 def _read_npz(path: Path, infos: list[ValueInfoProto]) -> dict[str, Value]:
     with _reading(path), path.open("rb") as file:
-        refuse_placeholder(file.read(_PLACEHOLDER_BYTES))
+        refuse_placeholder(file.read(PLACEHOLDER_BYTES))
         if not zipfile.is_zipfile(file):
             raise ValueError(
                 "it is no .npz file or folder, or is cut short. Save with numpy.savez(file, name=array)"

@@ -3,26 +3,23 @@
 import hashlib
 import json
 import os
-import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
-import numpy as np
 from filelock import FileLock
 from onnx import ModelProto
 
 from opcheck.runner.cases.case import Case, DataSet, Value
-from opcheck.runner.cases.codec import case_digest
+from opcheck.runner.cases.codec import case_digest, load, store
 from opcheck.runner.cases.describe import describe
-from opcheck.runner.cases.description import Description
+from opcheck.runner.cases.description import GRAPH_OP, WHOLE, Description
 from opcheck.runner.cases.values import type_name
 from opcheck.runner.execution.witnesses import Witnesses
-from opcheck.runner.suites.model.cases import WHOLE, pieces
+from opcheck.runner.suites.model.cases import pieces
 from opcheck.runner.suites.model.draw import draw_inputs
 from opcheck.runner.suites.model.files import read_inputs, read_model
 from opcheck.runner.suites.model.graph import OrderedGraph
@@ -33,8 +30,6 @@ from opcheck.support.cache import cache_root, source_digest
 from opcheck.support.errors import InvalidModelError, UsageError
 from opcheck.support.files import write_bytes
 from opcheck.support.versions import package_version
-
-GRAPH_OP = "(graph)"  # the operator of a case of many nodes
 
 _Listing = tuple[list[Description], dict[str, str]]  # the index, and the notes
 
@@ -53,10 +48,10 @@ class ModelSuite(Suite):
 def _load(folder: Path, path: Path, model_digest: str, index: list[Description], name: str) -> Case:
     try:
         case: Case = load(folder / name)
-    except (OSError, EOFError, pickle.UnpicklingError) as error:
+    except (OSError, ValueError) as error:
         (folder / _INDEX).unlink(missing_ok=True)
         raise UsageError(f"the model's cached cases were removed or damaged ({error}). Run again.") from error
-    if name == WHOLE:  # the user's own file, less any output whose shape depends on rounding
+    if case.kind == "model":  # the user's own file, less any output whose shape depends on rounding
         model, digest = read_model(path)
         if digest != model_digest:
             raise UsageError(f"{path} changed during the run. Run again.")
@@ -64,27 +59,6 @@ def _load(folder: Path, path: Path, model_digest: str, index: list[Description],
         model.graph.output.extend(case.model.graph.output)
         case = replace(case, model=model)
     return replace(case, standing=next(each.standing for each in index if each.name == name))
-
-
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        """Stores a filled tensor as one element."""
-        if type(value) is np.ndarray and value.size > 1 << 12 and value.dtype.kind in "biuf":
-            bits = value.view(f"u{value.itemsize}")
-            if bits.flat[0] == bits.flat[-1] and bits.min() == bits.max():
-                return np.broadcast_to, (value.flat[0], value.shape)
-        return NotImplemented
-
-
-def store(value: Any, path: Path) -> None:
-    """Streams arrays to the file, where `encoding.encode` would first join copies of them."""
-    with path.open("wb") as file:
-        _Pickler(file, protocol=5).dump(value)
-
-
-def load(path: Path) -> Any:
-    with path.open("rb") as file:
-        return pickle.load(file)
 
 
 @contextmanager
@@ -165,7 +139,7 @@ def _build(
     fits = sum(graph.weight(name).nbytes for name in graph.weights) < _MOST_BYTES
     for piece in pieces(graph, inputs, request, twins):
         name = piece.case.name
-        if name != WHOLE or fits:
+        if piece.case.kind != "model" or fits:
             store(piece.case, folder / name)
             # Of what went in, since the last bits of the activations vary with the CPU.
             index.append(replace(_describe(piece.case, graph), digest=_hash(content, name)))
@@ -178,7 +152,7 @@ def _build(
 
 
 def _describe(case: Case, graph: OrderedGraph) -> Description:
-    if not case.name.startswith("node"):
+    if case.kind != "node":
         return Description(case.name, GRAPH_OP, standing="self-only")
     [node] = case.model.graph.node
     fed = list(dict.fromkeys(filter(None, node.input)))

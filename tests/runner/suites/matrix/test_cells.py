@@ -33,7 +33,7 @@ def test_every_cell_has_a_valid_case_or_is_listed_in_the_docs():
             wanted |= {(op, schema.since_version, dtype.name) for dtype in schemas.cell_types(schema)}
         for cell in cells_of(domain, op):
             if case := first_case(declarations()[domain, op], cell):
-                assert case.data_sets, f"{case.name}: {case.model.doc_string}"
+                assert case.data_sets, f"{case.name}: {case.unmade}"
                 checker.check_model(case.model, full_check=True)
                 described = describe(case)
                 assert described.opset == described.version == cell.schema.since_version

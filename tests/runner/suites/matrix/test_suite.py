@@ -105,7 +105,7 @@ def test_a_case_that_cannot_be_made_stays_with_its_cause():
 
     case = generate.case_of(plan.draft(mismatched, cells_of("", "Add")[-1], {}, 0), 0)
     assert case.data_sets == []
-    assert "broadcast" in case.model.doc_string
+    assert "broadcast" in case.unmade
 
 
 @pytest.mark.parametrize(("op", "is_scored"), [("Neg", True), ("Sign", False)])
