@@ -32,7 +32,7 @@ from opcheck.runner.backends import open_backend
 from opcheck.runner.cases.description import WHOLE
 from opcheck.runner.suites.model.files import read_model
 from opcheck.runner.suites.model.graph import OrderedGraph
-from opcheck.runner.suites.model.request import Request
+from opcheck.runner.suites.model.request import ModelRequest
 from opcheck.runner.suites.model.suite import inputs_for, open_model
 from opcheck.statuses import PROBLEMS
 from opcheck.support.kit import BackendOptions
@@ -43,7 +43,7 @@ PEER = "onnxruntime"
 MB = 1 << 20
 
 
-def find_models(minilm: Path | None, light_only: bool) -> dict[str, Request]:
+def find_models(minilm: Path | None, light_only: bool) -> dict[str, ModelRequest]:
     models = {}
     for name in () if light_only else MINILM_FILES:
         if minilm:
@@ -55,12 +55,12 @@ def find_models(minilm: Path | None, light_only: bool) -> dict[str, Request]:
             from huggingface_hub import hf_hub_download
 
             path = Path(hf_hub_download(MINILM, f"onnx/{name}"))
-        models[path.stem.replace("model", "minilm")] = Request(path, shapes=("input_ids=1x128",))
+        models[path.stem.replace("model", "minilm")] = ModelRequest(path, shapes=("input_ids=1x128",))
     light = Path(onnx.__file__).parent / "backend/test/data/light"
-    return models | {p.stem.removeprefix("light_"): Request(p) for p in sorted(light.glob("*.onnx"))}
+    return models | {p.stem.removeprefix("light_"): ModelRequest(p) for p in sorted(light.glob("*.onnx"))}
 
 
-def with_random_weights(request: Request, folder: Path) -> Request:
+def with_random_weights(request: ModelRequest, folder: Path) -> ModelRequest:
     """A light model fills each weight with one number, which hides any mix-up of channels."""
     model, rng = read_model(request.model)[0], np.random.default_rng(0)
     graph = model.graph
@@ -76,16 +76,16 @@ def with_random_weights(request: Request, folder: Path) -> Request:
         graph.node.remove(node)
     model.ir_version = max(model.ir_version, 4)  # in which an initializer need not be an input
     onnx.save(model, folder / request.model.name)
-    return Request(folder / request.model.name)
+    return ModelRequest(folder / request.model.name)
 
 
-def command(request: Request, backends: list[str], out: Path) -> list[str]:
+def command(request: ModelRequest, backends: list[str], out: Path) -> list[str]:
     shapes = [word for shape in request.shapes for word in ("--shape", shape)]
     options = ["--backend", ",".join(backends), "--out", str(out), "--timeout", "1800", *shapes]
     return [sys.executable, "-m", "opcheck", "model", str(request.model), *options]
 
 
-def check(request: Request, backends: list[str]) -> list[Result]:
+def check(request: ModelRequest, backends: list[str]) -> list[Result]:
     with TemporaryDirectory() as folder:
         out = Path(folder, "run.jsonl")
         done = subprocess.run(command(request, backends, out), capture_output=True, text=True)
@@ -104,7 +104,7 @@ def best_time(run: Callable[[], Any], budget: float) -> float:
     return min(times)
 
 
-def compare(name: str, request: Request, targets: list[str], budget: float, threads: int | None) -> bool:
+def compare(name: str, request: ModelRequest, targets: list[str], budget: float, threads: int | None) -> bool:
     results = check(request, [PEER, *targets])
     case = open_model(request).load(WHOLE)
     [data] = case.data_sets
@@ -137,7 +137,7 @@ def compare(name: str, request: Request, targets: list[str], budget: float, thre
     return sound
 
 
-def sizes(request: Request) -> tuple[int, int]:
+def sizes(request: ModelRequest) -> tuple[int, int]:
     """In bytes: the weights, stored or computed from constants, and the most activations alive at once."""
     graph = OrderedGraph(read_model(request.model)[0])
     inputs = inputs_for(graph, request)
@@ -155,7 +155,7 @@ def sizes(request: Request) -> tuple[int, int]:
     return request.model.stat().st_size + made, int(alive.max())
 
 
-def peak_memory(request: Request, target: str) -> int:
+def peak_memory(request: ModelRequest, target: str) -> int:
     """Of all the command's processes together, with shared pages counted once. Sampled every 10 ms."""
     with TemporaryDirectory() as folder:
         words = [*command(request, [target], Path(folder, "run.jsonl")), "--jobs", "1"]
@@ -169,13 +169,13 @@ def peak_memory(request: Request, target: str) -> int:
     return peak
 
 
-def print_memory(models: dict[str, Request], targets: list[str]) -> None:
+def print_memory(models: dict[str, ModelRequest], targets: list[str]) -> None:
     print(f"{'model':<17}{'target':<8}{'weights':>9}{'alive':>7}{'peak':>7}{'ratio':>7}  (MB)")
     with TemporaryDirectory() as folder:
         tiny = Path(folder, "tiny.onnx")
         text = '<ir_version: 8, opset_import: ["" : 18]> g (float[2] x) => (float[2] y) { y = Neg(x) }'
         onnx.save(onnx.parser.parse_model(text), tiny)
-        floors = {target: peak_memory(Request(tiny), target) for target in targets}
+        floors = {target: peak_memory(ModelRequest(tiny), target) for target in targets}
     for name, request in models.items():
         weights, alive = sizes(request)
         for target in targets:

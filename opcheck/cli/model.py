@@ -7,7 +7,7 @@ import click
 
 from opcheck.cli import gate, options
 from opcheck.cli.declare import PATH, as_command, flag, option
-from opcheck.runner.suites.model.request import DEFAULT_STAND_IN, Request
+from opcheck.runner.suites.model.request import DEFAULT_STAND_IN, ModelRequest
 from opcheck.support.errors import UsageError
 
 _INPUTS = "Inputs"
@@ -69,7 +69,7 @@ def command(
         path.resolve() for path in (out, ci.junit) if path
     }:
         raise UsageError("--out and --junit must not name the model or its inputs, which they would replace.")
-    request = Request(model, inputs, shape, seed, every_node, options.backends_of([stand_in])[0])
+    request = ModelRequest(model, inputs, shape, seed, every_node, options.backends_of([stand_in])[0])
     share_cores(running.jobs or usable_cores())
 
     from opcheck.cli.progress import show_progress

@@ -17,7 +17,7 @@ from opcheck.runner.execution.executor import Executor
 from opcheck.runner.reduce.reducer import reduce
 from opcheck.runner.reduce.sections import CASE_NAME, Sections
 from opcheck.runner.suites.model.graph import label
-from opcheck.runner.suites.model.request import Request
+from opcheck.runner.suites.model.request import ModelRequest
 from opcheck.runner.suites.model.stand_in import ONLY_COMPARED
 from opcheck.runner.suites.model.suite import ModelSuite, blaming
 from opcheck.statuses import FAULTS
@@ -49,7 +49,7 @@ def unexplained(run: Run) -> list[Result]:
     return found
 
 
-def locate(run: Run, suite: ModelSuite, request: Request, timeout: float) -> Iterator[Finding]:
+def locate(run: Run, suite: ModelSuite, request: ModelRequest, timeout: float) -> Iterator[Finding]:
     failures = unexplained(run)
     for name in dict.fromkeys(result.case for result in failures):
         with blaming(request), TemporaryDirectory(dir=suite.folder) as scratch:

@@ -14,7 +14,7 @@ from opcheck.runner.cases.codec import load, store
 from opcheck.runner.reduce.reducer import Reducer
 from opcheck.runner.suites.model.graph import OrderedGraph
 from opcheck.runner.suites.model.noise import Copies
-from opcheck.runner.suites.model.request import Request
+from opcheck.runner.suites.model.request import ModelRequest
 from opcheck.runner.suites.model.walk import walk
 
 CASE_NAME = "first_divergence"
@@ -23,7 +23,7 @@ CASE_NAME = "first_divergence"
 class Sections:
     """Keeps every tensor of one case, with its allowance, in `folder`."""
 
-    def __init__(self, case: Case, request: Request, folder: Path) -> None:
+    def __init__(self, case: Case, request: ModelRequest, folder: Path) -> None:
         self._graph = graph = OrderedGraph(case.model)
         self._files: dict[str, Path] = {}
         self._shapeless: set[str] = set()

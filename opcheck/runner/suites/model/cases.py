@@ -14,7 +14,7 @@ from opcheck.runner.cases.description import WHOLE, Kind
 from opcheck.runner.judge.sharpness import undecided
 from opcheck.runner.suites.model.graph import OrderedGraph, label
 from opcheck.runner.suites.model.noise import Copies, looseness
-from opcheck.runner.suites.model.request import Request
+from opcheck.runner.suites.model.request import ModelRequest
 from opcheck.runner.suites.model.stand_in import ONLY_COMPARED
 from opcheck.runner.suites.model.walk import Visit, walk
 from opcheck.spec.graphs import SMALL
@@ -129,7 +129,7 @@ class _Stages:
 
 
 def pieces(
-    graph: OrderedGraph, inputs: Sequence[Value], request: Request, twins: dict[str, int]
+    graph: OrderedGraph, inputs: Sequence[Value], request: ModelRequest, twins: dict[str, int]
 ) -> Iterator[Piece]:
     """The whole model comes last, with only outputs in its graph. `twins` counts each case's nodes."""
     whole = Copies(request.seed)

@@ -12,7 +12,7 @@ DEFAULT_STAND_IN = "onnxruntime"
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     model: Path
     inputs: Path | None = None  # None draws them
     shapes: tuple[str, ...] = ()  # as --shape takes them
@@ -33,14 +33,14 @@ class Request:
         return MODEL_PREFIX + path + (f"?{query}" if query else "")
 
 
-def parse_request(suite: str) -> Request:
+def parse_request(suite: str) -> ModelRequest:
     path, _, query = suite.removeprefix(MODEL_PREFIX).partition("?")
     pairs = parse_qsl(query, keep_blank_values=True, errors="surrogateescape")
     options = dict(pairs)
     seed = options.get("seed", str(DEFAULT_SEED))
     if options.keys() - {"inputs", "shape", "seed", "every_node", "stand_in"} or not seed.isdecimal():
         raise UsageError(f"cannot read the suite name {suite}. Copy it from what `opcheck model` prints.")
-    return Request(
+    return ModelRequest(
         Path(unquote(path)).expanduser(),
         Path(options["inputs"]) if "inputs" in options else None,
         tuple(value for name, value in pairs if name == "shape"),

@@ -23,7 +23,7 @@ from opcheck.runner.suites.model.cases import pieces
 from opcheck.runner.suites.model.draw import draw_inputs
 from opcheck.runner.suites.model.files import read_inputs, read_model
 from opcheck.runner.suites.model.graph import OrderedGraph
-from opcheck.runner.suites.model.request import Request, parse_request
+from opcheck.runner.suites.model.request import ModelRequest, parse_request
 from opcheck.runner.suites.suite import Source, Suite, index_digest
 from opcheck.runs import digests
 from opcheck.support.cache import cache_root, source_digest
@@ -62,7 +62,7 @@ def _load(folder: Path, path: Path, model_digest: str, index: list[Description],
 
 
 @contextmanager
-def blaming(request: Request) -> Iterator[None]:
+def blaming(request: ModelRequest) -> Iterator[None]:
     try:
         yield
     except InvalidModelError as error:
@@ -76,7 +76,7 @@ def blaming(request: Request) -> Iterator[None]:
         ) from error
 
 
-def inputs_for(graph: OrderedGraph, request: Request) -> list[Value]:
+def inputs_for(graph: OrderedGraph, request: ModelRequest) -> list[Value]:
     if request.inputs and (request.shapes or request.seed):
         raise UsageError("--shape and --seed are for random inputs. Leave them out, or leave out --inputs.")
     if request.inputs:
@@ -84,7 +84,7 @@ def inputs_for(graph: OrderedGraph, request: Request) -> list[Value]:
     return draw_inputs(graph, request.shapes, request.seed)
 
 
-def open_model(request: Request, on_miss: Callable[[], None] = lambda: None) -> ModelSuite:
+def open_model(request: ModelRequest, on_miss: Callable[[], None] = lambda: None) -> ModelSuite:
     """Walks through the model unless its cases are cached. Raises `UsageError`."""
     with Witnesses(_WITNESS_SECONDS) as witnesses:
         return _open(request, on_miss, witnesses)
@@ -93,7 +93,7 @@ def open_model(request: Request, on_miss: Callable[[], None] = lambda: None) -> 
 SOURCE = Source(lambda wanted: open_model(parse_request(wanted.name)))
 
 
-def _open(request: Request, on_miss: Callable[[], None], witnesses: Witnesses) -> ModelSuite:
+def _open(request: ModelRequest, on_miss: Callable[[], None], witnesses: Witnesses) -> ModelSuite:
     installed = str(witnesses)  # first, so that their processes do not inherit the model
     model, model_digest = read_model(request.model)
     with blaming(request):
@@ -132,7 +132,7 @@ def _cached(folder: Path) -> _Listing | None:
 
 
 def _build(
-    folder: Path, graph: OrderedGraph, inputs: list[Value], request: Request, content: str
+    folder: Path, graph: OrderedGraph, inputs: list[Value], request: ModelRequest, content: str
 ) -> _Listing:
     index, notes = [], {}
     twins: dict[str, int] = {}

@@ -7,7 +7,7 @@ import onnx
 from onnx import numpy_helper, parser
 
 from opcheck.runner.jobs.run import RunOptions, run_suite
-from opcheck.runner.suites.model.request import Request
+from opcheck.runner.suites.model.request import ModelRequest
 from opcheck.runner.suites.model.suite import open_model
 from opcheck.runner.suites.selection import Selection, select
 
@@ -49,7 +49,7 @@ def network(layers, width=32, dtype=np.float32, quantised=False, gain=1.0):
 
 
 def results_of(model, backends=("numpy", "onnxruntime"), **request):
-    suite = open_model(Request(model if isinstance(model, Path) else save(model), **request))
+    suite = open_model(ModelRequest(model if isinstance(model, Path) else save(model), **request))
     return run_suite(select(suite, Selection()), backends, options=RunOptions(jobs=1)).results
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opcheck.runner.suites.model import cases, walk
-from opcheck.runner.suites.model.request import Request
+from opcheck.runner.suites.model.request import ModelRequest
 from opcheck.runner.suites.model.suite import open_model
 from opcheck.support.errors import UsageError
 from tests.runner.suites.model.support import (
@@ -26,20 +26,20 @@ def stages(results):
 
 
 def test_like_nodes_share_a_case_and_weights_stay_initializers():
-    suite = open_model(Request(save(network(3))))
+    suite = open_model(ModelRequest(save(network(3))))
     assert [case.op for case in suite.index] == ["(graph)", "MatMul", "Add", "Relu", "Softmax"]
     assert suite.notes["node_0000_mm0_MatMul"] == "MatMul node 'mm0', for 3 nodes like it"
     assert {case.standing for case in suite.index[1:]} == {"corroborated"}
     graph = suite.load("node_0000_mm0_MatMul").model.graph
     assert ([i.name for i in graph.input], [t.name for t in graph.initializer]) == (["h0"], ["w0"])
-    assert len(open_model(Request(Path("net.onnx"), every_node=True)).index) == 11
+    assert len(open_model(ModelRequest(Path("net.onnx"), every_node=True)).index) == 11
 
 
 def test_a_changed_model_or_a_trimmed_cache_is_walked_again(own_cache):
     walks = []
 
     def opened():
-        return open_model(Request(Path("net.onnx")), lambda: walks.append(1))
+        return open_model(ModelRequest(Path("net.onnx")), lambda: walks.append(1))
 
     save(network(1))
     first = opened()
@@ -53,7 +53,7 @@ def test_a_changed_model_or_a_trimmed_cache_is_walked_again(own_cache):
 def test_a_deep_model_is_held_closely_and_honest_backends_pass():
     results = results_of(network(40), shapes=("batch=16",))
     assert (problems(results), whole(results)) == ([], {"pass"})
-    [data] = open_model(Request(Path("net.onnx"), shapes=("batch=16",))).load("whole_model").data_sets
+    [data] = open_model(ModelRequest(Path("net.onnx"), shapes=("batch=16",))).load("whole_model").data_sets
     assert np.median(data.allowances[0] / data.outputs[0]) < 1e-3
 
 
@@ -83,7 +83,7 @@ def test_static_quantisation_stays_in_one_stage_with_the_node_that_it_follows():
     weights = {"w": w, "s": np.float32(0.03), "t": np.float32(0.003), "z": np.uint8(128)}
     results = results_of(model_of(f"g (uint8[64, 64] q0) => (uint8[64, 64] q3) {{ {lines} }}", **weights))
     assert (problems(results), stages(results)) == ([], ["pass"] * 6)
-    nodes = open_model(Request(Path("net.onnx"))).load("stage_002").model.graph.node
+    nodes = open_model(ModelRequest(Path("net.onnx"))).load("stage_002").model.graph.node
     assert [node.op_type for node in nodes] == ["DequantizeLinear"] * 2 + ["MatMul", "QuantizeLinear"]
 
 
@@ -139,7 +139,7 @@ def test_a_node_that_bends_the_spec_is_computed_by_the_stand_in_and_not_judged()
 def test_an_output_whose_shape_may_vary_is_left_out_and_said_to_be():
     text = """g (float[99] x) => (int64[] n, float[99] y) {
         r = RandomNormalLike(x) m = Less(r, x) n = NonZero(m) y = Neg(x) }"""
-    suite = open_model(Request(save(model_of(text))))
+    suite = open_model(ModelRequest(save(model_of(text))))
     assert [info.name for info in suite.load("whole_model").model.graph.output] == ["y"]
     assert suite.notes["whole_model"].startswith("n is left out")
 
@@ -173,4 +173,4 @@ def test_an_operator_that_the_oracle_lacks_is_no_pass_for_the_stand_in():
 )
 def test_a_model_that_cannot_run_is_explained(nodes, message):
     with pytest.raises(UsageError, match=message):
-        open_model(Request(save(model_of(f"g (float[2, 3] x) => (float[] y) {{ {nodes} }}"))))
+        open_model(ModelRequest(save(model_of(f"g (float[2, 3] x) => (float[] y) {{ {nodes} }}"))))

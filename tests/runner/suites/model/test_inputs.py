@@ -10,7 +10,7 @@ from opcheck import backend
 from opcheck.runner.suites.model.draw import draw_inputs
 from opcheck.runner.suites.model.files import read_inputs, read_model
 from opcheck.runner.suites.model.graph import OrderedGraph
-from opcheck.runner.suites.model.request import Request, parse_request
+from opcheck.runner.suites.model.request import ModelRequest, parse_request
 from opcheck.support.errors import UsageError
 from tests.runner.suites.model.support import model_of, network, save
 
@@ -165,7 +165,7 @@ def test_a_file_that_is_no_model_is_explained(data, message):
 
 
 def test_a_suite_name_gives_its_request_back():
-    request = Request(
+    request = ModelRequest(
         Path("a b/50%?é.onnx"), Path("x&y+.npz"), ("a&b=1x2", "n=3"), 4, True, "cmd:./r {model}"
     )
     assert parse_request(request.suite) == request
