@@ -40,6 +40,7 @@ def as_command(function: Callable[..., Any]) -> Command:
 
 
 option = partial(click.option, cls=Option)
+setting = partial(option, configured=True)
 flag = partial(option, is_flag=True)
 
 

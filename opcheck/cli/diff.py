@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from opcheck.cli import gate, options
-from opcheck.cli.declare import FILE, as_command, flag, option
+from opcheck.cli.declare import FILE, as_command, flag, option, setting
 from opcheck.cli.defaults import defaults_for
 from opcheck.support.errors import UsageError
 
@@ -32,7 +32,7 @@ _WHICH = "Which stored runs count, and what --run runs"
 @option("--ops", multiple=True, metavar="A,B", heading=_WHICH)
 @option("-k", multiple=True, metavar="GLOB", heading=_WHICH)
 @flag("--run", help="Make a revision's missing run in a temporary worktree.")
-@option("--build", metavar="CMD", help="A shell command for --run to start with.", configured=True)
+@setting("--build", metavar="CMD", help="A shell command for --run to start with.")
 @flag("--markdown", help="For a pull request.", heading=_OUTPUT)
 @flag("--json", help="For a program.", heading=_OUTPUT)
 @flag("--html", help="A page.", heading=_OUTPUT)

@@ -30,10 +30,7 @@ _INPUTS = "Inputs"
 @flag("--check-support", help="Run nothing: look the operators up in stored results.")
 @flag("--every-node", help="Also cut out nodes that differ from another only in their data.")
 @option(
-    "--stand-in",
-    default=DEFAULT_STAND_IN,
-    metavar="B",
-    help="The backend that computes the operators which the oracle lacks.",
+    "--stand-in", default=DEFAULT_STAND_IN, metavar="B", help="Computes the operators that the oracle lacks."
 )
 @options.variants(configured=False)
 @options.running(seconds=300)
@@ -65,9 +62,8 @@ def command(
             raise UsageError("--check-support runs nothing, so it has no use for --out, --expect or --junit.")
         sys.exit(0 if all([_print_support(model, spec) for spec in backends]) else 1)  # noqa: C419
     gate.check_options(ci, out)
-    if {path.resolve() for path in (model, inputs) if path} & {
-        path.resolve() for path in (out, ci.junit) if path
-    }:
+    given = {path.resolve() for path in (model, inputs) if path}
+    if any(path and path.resolve() in given for path in (out, ci.junit)):
         raise UsageError("--out and --junit must not name the model or its inputs, which they would replace.")
     request = ModelRequest(model, inputs, shape, seed, every_node, options.backends_of([stand_in])[0])
     share_cores(running.jobs or usable_cores())

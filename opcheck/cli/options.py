@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from opcheck.cli.completion import among
-from opcheck.cli.declare import FILE, PATH, Decorator, flag, group, option
+from opcheck.cli.declare import FILE, PATH, Decorator, flag, group, option, setting
 from opcheck.runner.backends import BUILT_IN, CHOICES, parse_backends
 from opcheck.runner.suites import NAMED, source_of
 from opcheck.runner.variants import ALL_VARIANTS, BASE, VARIANTS
@@ -64,22 +64,15 @@ def ops(**more: Any) -> Decorator:
     )
 
 
-suite = option(
+suite = setting(
     "--suite",
     default="onnx",
     metavar="SUITE",
     help="onnx, matrix, a folder of cases, one case, or a wheel or zip file.",
     callback=_suite_name,
     shell_complete=among(lambda: NAMED),
-    configured=True,
 )
-seed = option(
-    "--seed",
-    type=click.IntRange(0),
-    metavar="N",
-    help="Draw other data for the matrix suite.",
-    configured=True,
-)
+seed = setting("--seed", type=click.IntRange(0), metavar="N", help="Draw other data for the matrix suite.")
 
 
 def seed_for(suite: str, seed: int | None) -> int | None:
@@ -119,22 +112,10 @@ cases = group(
     Cases,
     suite,
     ops(configured=True),
-    option("--ops-file", "-f", type=PATH, help="A file that lists operators or case names.", configured=True),
-    option(
-        "-k",
-        multiple=True,
-        metavar="GLOB",
-        help="A case's name, a glob, or a part of a name.",
-        configured=True,
-    ),
-    option("--opset", metavar="RANGE", help="The model's opset: 13, 11-18 or 11-.", configured=True),
-    option(
-        "--dtype",
-        multiple=True,
-        metavar="T,U",
-        help="Cases with an input or output of these types.",
-        configured=True,
-    ),
+    setting("--ops-file", "-f", type=PATH, help="A file that lists operators or case names."),
+    setting("-k", multiple=True, metavar="GLOB", help="A case's name, a glob, or a part of a name."),
+    setting("--opset", metavar="RANGE", help="The model's opset: 13, 11-18 or 11-."),
+    setting("--dtype", multiple=True, metavar="T,U", help="Cases with an input or output of these types."),
     option("--shard", metavar="I/N", help="Part I of N, counted from 1."),
     seed,
     heading="Cases",
@@ -157,15 +138,7 @@ def variants(*, configured: bool, several: bool = True) -> Decorator:
 
 def timeout(seconds: float) -> Decorator:
     text = "For one case on one backend."
-    return option(
-        "--timeout",
-        type=float,
-        default=seconds,
-        metavar="SECONDS",
-        help=text,
-        callback=_positive,
-        configured=True,
-    )
+    return setting("--timeout", type=float, default=seconds, metavar="SECONDS", help=text, callback=_positive)
 
 
 out = option("--out", type=FILE, help="The run file, by default in results/runs.")
@@ -185,5 +158,5 @@ class Running:
 
 def running(seconds: float) -> Decorator:
     text = "Worker processes, by default one a core."
-    jobs = option("--jobs", "-j", type=click.IntRange(1), metavar="N", help=text, configured=True)
+    jobs = setting("--jobs", "-j", type=click.IntRange(1), metavar="N", help=text)
     return group("running", Running, jobs, timeout(seconds), out)

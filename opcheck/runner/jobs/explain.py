@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, printer
 
+from opcheck.runner.backends import resolve
 from opcheck.runner.cases.case import Case, DataSet, fed_inputs
+from opcheck.runner.execution.observation import Observation
 from opcheck.runner.judge.compare import Limit, Tolerance, element_errors
+from opcheck.runner.judge.randomness import RANDOM_NOTE
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array
+from opcheck.statuses import ANSWERED
+from opcheck.support.text import plain_lines
 
 WORST_ELEMENTS = 8
 
@@ -20,7 +25,34 @@ _ELEMENTS = 64  # beyond this many, only a tensor's corners are printed
 _SEQUENCE_ITEMS = 6
 
 
-def model_lines(model: ModelProto, whole: bool) -> list[str]:
+def case_sections(case: Case, observations: Sequence[Observation], whole: bool) -> dict[str, list[str]]:
+    """The lines under each title."""
+    sections = {"Model": _model_lines(case.model, whole)}
+    for number in sorted(set(map(_last_data_set, observations))):
+        title = f"Inputs of data set {number}" if len(case.data_sets) > 1 else "Inputs"
+        sections[title] = list(_input_lines(case, case.data_sets[number], whole)) or ["none"]
+    return sections
+
+
+def answer_sections(case: Case, seen: Observation, whole: bool, kernels: bool) -> dict[str, list[str]]:
+    result = seen.result
+    answered = seen.outputs and result.status in ANSWERED
+    actual = seen.outputs[-1] if answered and isinstance(seen.outputs[-1], list) else []
+    data_set, is_random = case.data_sets[_last_data_set(seen)], result.note == RANDOM_NOTE
+    sections = {f"Outputs on {result.backend}": list(_output_lines(case, data_set, actual, whole, is_random))}
+    if kernels and resolve(result.backend)[0].has_sources:
+        lines = [line for source in seen.sources for line in plain_lines(source)]
+        sections[f"Kernels on {result.backend}"] = lines or ["none: no kernel was launched"]
+    return sections
+
+
+def _last_data_set(seen: Observation) -> int:
+    """A run stops at the first data set that does not pass."""
+    answered = len(seen.outputs)
+    return answered if seen.result.phase in ("prepare", "run") else max(answered - 1, 0)
+
+
+def _model_lines(model: ModelProto, whole: bool) -> list[str]:
     """ONNX's own text form."""
     try:
         lines = printer.to_text(model).strip().split("\n")
@@ -33,12 +65,12 @@ def model_lines(model: ModelProto, whole: bool) -> list[str]:
     return [*shown, f"… {rest:,} more lines; --full prints them"] if rest else shown
 
 
-def input_lines(case: Case, data_set: DataSet, whole: bool) -> Iterator[str]:
+def _input_lines(case: Case, data_set: DataSet, whole: bool) -> Iterator[str]:
     for info, value in zip(fed_inputs(case.model.graph), data_set.inputs, strict=True):
         yield from _value_lines(info.name, value, whole)
 
 
-def output_lines(
+def _output_lines(
     case: Case, data_set: DataSet, actual: list[Any], whole: bool, is_random: bool
 ) -> Iterator[str]:
     """Expected against actual, or the expected values alone where the backend gave no answer."""
