@@ -10,16 +10,6 @@ from opcheck.support.errors import UsageError
 
 Kind = Literal["regression", "fix", "changed_failure", "not_loaded", "added", "removed", "changed_case"]
 
-TITLES: dict[Kind, str] = {
-    "regression": "Regressions",
-    "fix": "Fixes",
-    "changed_failure": "Changed kind of failure",
-    "not_loaded": "Cases that could not be loaded",
-    "added": "Cases added to the suite",
-    "removed": "Cases removed from the suite",
-    "changed_case": "Cases changed in the suite",
-}
-
 
 @dataclass(frozen=True)
 class Change:
@@ -68,11 +58,6 @@ class Diff:
 
     def of_kind(self, kind: Kind) -> list[Change]:
         return [change for change in self.changes if change.kind == kind]
-
-    @property
-    def sections(self) -> list[tuple[Kind, str, list[Change]]]:
-        """The kinds of change that occur, with their titles, regressions first."""
-        return [(kind, title, found) for kind, title in TITLES.items() if (found := self.of_kind(kind))]
 
 
 def compare(

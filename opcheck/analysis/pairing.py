@@ -6,10 +6,10 @@ from pathlib import Path
 from opcheck.analysis.diff import Diff, compare
 from opcheck.records import read_run
 from opcheck.runs import revisions, store
-from opcheck.runs.revisions import Maker, Wanted
+from opcheck.runs.revisions import Maker, RunFilter
 
 
-def compare_named(old: str | None, new: str | None, wanted: Wanted, make: Maker) -> Diff:
+def compare_named(old: str | None, new: str | None, wanted: RunFilter, make: Maker) -> Diff:
     """The two runs that the names stand for, or that come nearest where a name is missing."""
     if old and not new and ".." in old and not Path(old).exists() and "../" not in old:
         old, new = revisions.range_ends(old)

@@ -15,7 +15,7 @@ from opcheck.support.errors import UsageError
 
 if TYPE_CHECKING:
     from opcheck.records import Header
-    from opcheck.runs.revisions import Source, Wanted
+    from opcheck.runs.revisions import NamedRuns, RunFilter
     from opcheck.runs.store import StoredRun
 
 _OUTPUT = "Output"
@@ -61,7 +61,7 @@ def command(
     from opcheck.report.text.diff import diff_markdown
     from opcheck.runner.suites.selection import parse_selection
     from opcheck.runs import store
-    from opcheck.runs.revisions import Wanted
+    from opcheck.runs.revisions import RunFilter
     from opcheck.support import own_files
 
     forms = [name for name, given in formats.items() if given]
@@ -76,7 +76,7 @@ def command(
 
         clear_abandoned_trees()
     selection = parse_selection(ops, patterns=k).filters()
-    wanted = Wanted(options.backends_of(backend) if backend else [], suite, selection)
+    wanted = RunFilter(options.backends_of(backend) if backend else [], suite, selection)
     diff = compare_named(old, new, wanted, partial(_make, wanted=wanted, allowed=run, build=build))
     gate.add_to_job_summary(diff_markdown(diff) + "\n")
     write_diff(diff, forms[0] if forms else "text", out, every)
@@ -94,7 +94,7 @@ def command(
 
 
 def _make(
-    source: "Source", like: "Header | None", wanted: "Wanted", allowed: bool, build: str | None
+    source: "NamedRuns", like: "Header | None", wanted: "RunFilter", allowed: bool, build: str | None
 ) -> "StoredRun":
     from opcheck.runner.jobs.at_commit import Recipe, run_at
     from opcheck.support.text import shell_command

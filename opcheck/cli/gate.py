@@ -42,13 +42,13 @@ def options(*, configured: bool) -> Decorator:
 
 def check_options(ci: CI, out: Path | None, case_names: Callable[[], Iterable[str]] = tuple) -> None:
     """Finds a mistake before the run rather than after it."""
-    from opcheck.runs import store
+    from opcheck.runs import case_lists
     from opcheck.support import own_files
 
     expect, update, junit = ci.expect, ci.update, ci.junit
     if update and not expect:
         raise UsageError("--update rewrites an expectations file. Name it with --expect FILE.")
-    lists = store.list_paths(out) if out and out.name else ()
+    lists = case_lists.list_paths(out) if out and out.name else ()
     paths = [path.resolve() for path in (expect, junit, out, *lists) if path and not is_stream(path)]
     if len(set(paths)) < len(paths):
         raise UsageError(
@@ -59,7 +59,7 @@ def check_options(ci: CI, out: Path | None, case_names: Callable[[], Iterable[st
         own_files.refuse_to_replace(junit, own_files.is_junit, "a JUnit report", "--junit")
     if out:
         own_files.refuse_to_replace(out, own_files.is_run, "a run file")
-        store.check_lists(out, case_names)
+        case_lists.check_lists(out, case_names)
     if expect and (expect.exists() or not update):
         from opcheck.gate.expectations import read_expectations
 

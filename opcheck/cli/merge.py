@@ -20,7 +20,7 @@ def command(runs: tuple[Path, ...], out: Path | None, ci: gate.CI) -> None:
     """
     from opcheck.records import read_run, write_run
     from opcheck.report.text.terminal import print_summary
-    from opcheck.runs import store
+    from opcheck.runs import case_lists, store
     from opcheck.runs.merge import merge
 
     targets = {path.resolve() for path in (out, ci.junit) if path}
@@ -33,7 +33,7 @@ def command(runs: tuple[Path, ...], out: Path | None, ci: gate.CI) -> None:
     run = merge(shards)
     path = out or store.new_run_path(run.header.id)
     write_run(run, path)
-    store.write_lists(run, path)
+    case_lists.write_lists(run, path)
     print_summary(run)
     print(f"Merged {len(shards)} shards into {path}")
     gate.conclude(run, ci, fine=True)

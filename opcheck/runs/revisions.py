@@ -13,7 +13,7 @@ from opcheck.support.git import GitError, git, in_checkout
 
 
 @dataclass(frozen=True)
-class Wanted:
+class RunFilter:
     """Narrows the stored runs that count. What is left empty is free."""
 
     backends: list[str] = field(default_factory=list)
@@ -29,7 +29,7 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class Source:
+class NamedRuns:
     """What a name on the command line stands for."""
 
     label: str
@@ -38,10 +38,10 @@ class Source:
 
 
 # Makes a run for a revision that lacks one, like another run if there is one. May refuse with `UsageError`.
-Maker = Callable[[Source, Header | None], StoredRun]
+Maker = Callable[[NamedRuns, Header | None], StoredRun]
 
 
-def resolve(name: str, wanted: Wanted) -> Source:
+def resolve(name: str, wanted: RunFilter) -> NamedRuns:
     path = Path(name)
     # A project may well hold a program called `main`.
     commit = None if path.suffix == ".jsonl" else commit_of(name)
@@ -49,9 +49,9 @@ def resolve(name: str, wanted: Wanted) -> Source:
         at_commit = [
             run for run in whole_runs(wanted) if run.header.commit == commit and not run.header.dirty
         ]
-        return Source(name, at_commit, commit)
+        return NamedRuns(name, at_commit, commit)
     if path.is_file() or path.suffix == ".jsonl":
-        return Source(name, [StoredRun(path, read_header(path), complete=True)])
+        return NamedRuns(name, [StoredRun(path, read_header(path), complete=True)])
     stored = store.stored_runs()
     named = [run for run in stored if name in (run.header.id, run.path.stem)]
     found = named[-1:] or [
@@ -66,16 +66,16 @@ def resolve(name: str, wanted: Wanted) -> Source:
             f"{name} is no run file, no id of a run in {store.runs_dir()}, and no git revision here."
             + _why_no_revision()
         )
-    return Source(found[0].header.id, found)
+    return NamedRuns(found[0].header.id, found)
 
 
-def whole_runs(wanted: Wanted) -> list[StoredRun]:
+def whole_runs(wanted: RunFilter) -> list[StoredRun]:
     """The stored runs that are complete and no shard, newest first."""
     runs = reversed(store.stored_runs())
     return [run for run in runs if run.complete and not run.header.shard and wanted.accepts(run.header)]
 
 
-def latest_pair(wanted: Wanted) -> tuple[StoredRun, StoredRun]:
+def latest_pair(wanted: RunFilter) -> tuple[StoredRun, StoredRun]:
     runs = whole_runs(wanted)
     for position, new in enumerate(runs):
         if old := counterpart(new, runs[position + 1 :]):
@@ -86,7 +86,7 @@ def latest_pair(wanted: Wanted) -> tuple[StoredRun, StoredRun]:
     )
 
 
-def pair(old: Source, new: Source, make: Maker) -> tuple[StoredRun, StoredRun]:
+def pair(old: NamedRuns, new: NamedRuns, make: Maker) -> tuple[StoredRun, StoredRun]:
     """The newest runs of two sources that can be compared."""
     if not (old.commit or new.commit):
         return old.runs[0], new.runs[0]
@@ -115,7 +115,7 @@ def range_ends(text: str) -> tuple[str, str]:
         ) from error
 
 
-def latest_like(old: Source, wanted: Wanted) -> Source:
+def latest_like(old: NamedRuns, wanted: RunFilter) -> NamedRuns:
     """The newest stored run that is like `old`; for a revision, the newest of all that is not its own."""
     own = {run.path.resolve() for run in old.runs}
     others = [run for run in whole_runs(wanted) if run.path.resolve() not in own]
@@ -124,10 +124,10 @@ def latest_like(old: Source, wanted: Wanted) -> Source:
         raise UsageError(
             f"no stored run to compare {old.label} with. Use `opcheck run` first, or name a second."
         )
-    return Source(found.header.id, [found])
+    return NamedRuns(found.header.id, [found])
 
 
-def runs_of_backends(name: str | None, wanted: Wanted, make: Maker) -> list[StoredRun]:
+def runs_of_backends(name: str | None, wanted: RunFilter, make: Maker) -> list[StoredRun]:
     found = []
     for backend in wanted.backends:
         one = replace(wanted, backends=[backend])

@@ -8,7 +8,7 @@ import pytest
 
 from opcheck.records import write_run
 from opcheck.report.site.folder import MANIFEST, write_folder
-from opcheck.runs import store
+from opcheck.runs import case_lists
 from opcheck.support import own_files
 from opcheck.support.errors import UsageError
 from tests.made_runs import made_run
@@ -66,11 +66,11 @@ def test_a_run_replaces_empty_files_its_own_files_and_lists_whose_run_is_gone():
 
 @pytest.mark.parametrize("text", ["b  # mine to fix\n", "mine\n"])
 def test_a_list_that_the_user_wrote_beside_a_run_is_kept(text):
-    store.write_lists(made_run("a:pass", "b:fail"), Path("shard.jsonl"))
-    store.check_lists(Path("shard.jsonl"), tuple)
+    case_lists.write_lists(made_run("a:pass", "b:fail"), Path("shard.jsonl"))
+    case_lists.check_lists(Path("shard.jsonl"), tuple)
     Path("shard.failed.txt").write_text(text)
     with pytest.raises(UsageError, match=r"shard\.failed\.txt exists"):
-        store.check_lists(Path("shard.jsonl"), tuple)
+        case_lists.check_lists(Path("shard.jsonl"), tuple)
 
 
 def test_each_form_of_a_diff_replaces_another_and_a_status_document_itself():

@@ -8,6 +8,7 @@ from opcheck.analysis.diff import Diff
 from opcheck.analysis.scores import damage_lines, grouped, partial_reason, score
 from opcheck.analysis.sheets import Sheet, by_backend, results_of
 from opcheck.analysis.trend import History
+from opcheck.report.change_words import sections
 from opcheck.report.commands import reproduce_command
 from opcheck.report.site.badge import badge, badge_label
 from opcheck.report.site.chart import charts
@@ -65,5 +66,5 @@ def write_diff_page(diff: Diff, path: Path) -> None:
     for side in (diff.old, diff.new):
         parts = sorted(grouped(side.results, lambda result: (result.backend, result.variant)).items())
         sides.append((side, [(*key, score(own).scored) for key, own in parts], partial_reason(side.run)))
-    page = render("diff.html", diff=diff, sides=sides, reproduce=reproduce_command, limit=MAX_DIFF_ROWS)
-    write_text(path, page)
+    found = {"diff": diff, "sides": sides, "sections": sections(diff)}
+    write_text(path, render("diff.html", **found, reproduce=reproduce_command, limit=MAX_DIFF_ROWS))

@@ -7,30 +7,22 @@ from typing import Any
 from rich.text import Text
 
 from opcheck.analysis.causes import short_message
-from opcheck.analysis.diff import TITLES, Change, Diff, Kind, Side
+from opcheck.analysis.diff import Change, Diff, Kind, Side
 from opcheck.analysis.scores import score
 from opcheck.records import Result, strict_json
+from opcheck.report.change_words import WORDS, sections
 from opcheck.report.commands import reproduce_command
 from opcheck.support.text import markdown, markdown_code, markdown_table, plain
 
 MAX_ROWS = 40  # for each kind of change; a pull request's comment holds 65,536 characters
 
 _STYLES: dict[Kind, str] = {"regression": "bold red", "fix": "bold green", "changed_failure": "bold yellow"}
-_NOUNS: dict[Kind, tuple[str, str]] = {
-    "regression": ("regression", "regressions"),
-    "fix": ("fix", "fixes"),
-    "changed_failure": ("changed failure", "changed failures"),
-    "not_loaded": ("not loaded", "not loaded"),
-    "added": ("added", "added"),
-    "removed": ("removed", "removed"),
-    "changed_case": ("changed in the suite", "changed in the suite"),
-}
 
 
 def diff_text(diff: Diff, every: bool = False) -> Text:
     """Names every regression, and the first of each other kind unless `every` is set."""
     lines = [Text(f"{side}: {plain(_describe(run))}") for side, run in (("old", diff.old), ("new", diff.new))]
-    for kind, title, changes in diff.sections:
+    for kind, title, changes in sections(diff):
         shown = changes if every or kind == "regression" else changes[:MAX_ROWS]
         lines += [Text(), Text(f"{title} ({len(changes):,})", _STYLES.get(kind, "bold"))]
         names = [plain(change.result.case + _where(change, diff)) for change in shown]
@@ -55,7 +47,7 @@ def diff_markdown(diff: Diff, every: bool = False) -> str:
         f"- old: {markdown(_describe(diff.old))}\n- new: {markdown(_describe(diff.new))}",
         *(f"> {markdown(note)}" for note in diff.notes),
     ]
-    for kind, title, changes in diff.sections:
+    for kind, title, changes in sections(diff):
         shown = changes if every else changes[:MAX_ROWS]
         body = markdown_table(["Case", "Operator", "Status", "Message"], _rows(shown, diff))
         if len(shown) < len(changes):
@@ -72,9 +64,9 @@ def diff_json(diff: Diff) -> str:
     document = {
         "old": _side_json(diff.old),
         "new": _side_json(diff.new),
-        "counts": {kind: len(diff.of_kind(kind)) for kind in TITLES} | {"unchanged": diff.unchanged},
+        "counts": {kind: len(diff.of_kind(kind)) for kind in WORDS} | {"unchanged": diff.unchanged},
         "notes": diff.notes,
-        "changes": [_change_json(change) for _, _, changes in diff.sections for change in changes],
+        "changes": [_change_json(change) for _, _, changes in sections(diff) for change in changes],
     }
     return json.dumps(strict_json(document), indent=2) + "\n"
 
@@ -92,8 +84,8 @@ def _describe(side: Side) -> str:
 
 
 def _totals(diff: Diff) -> str:
-    counts = {kind: len(changes) for kind, _, changes in diff.sections}
-    parts = [f"{number:,} {_NOUNS[kind][number != 1]}" for kind, number in counts.items()]
+    counts = {kind: len(changes) for kind, _, changes in sections(diff)}
+    parts = [f"{number:,} {WORDS[kind][1 if number == 1 else 2]}" for kind, number in counts.items()]
     if "regression" not in counts:
         parts.insert(0, "no regressions")
     return ", ".join([*parts, f"{diff.unchanged:,} unchanged"])

@@ -12,7 +12,7 @@ from msgspec import structs
 from opcheck.records import Header, Run, Variant, read_run, write_run
 from opcheck.runner.suites import NAMED
 from opcheck.runner.variants import ALL_VARIANTS, variant_flags, variant_names
-from opcheck.runs import store
+from opcheck.runs import case_lists, store
 from opcheck.runs.scratch_tree import scratch_tree
 from opcheck.runs.store import StoredRun
 from opcheck.support.case_names import escaped
@@ -86,7 +86,7 @@ def run_at(commit: str, recipe: Recipe, build: str | None) -> StoredRun:
     ]
     path = store.new_run_path(header.id)
     write_run(renamed := Run(header, results, complete=True), path)
-    store.write_lists(renamed, path)
+    case_lists.write_lists(renamed, path)
     return StoredRun(path, header, complete=True)
 
 

@@ -15,7 +15,7 @@ from opcheck.records import Header, Result, Run, RunWriter, Variant
 from opcheck.runner.backends import ENGINE_TARGETS
 from opcheck.runner.execution.executor import DEFAULT_TIMEOUT, Executor
 from opcheck.runner.suites.selection import Chosen
-from opcheck.runs import store
+from opcheck.runs import case_lists, store
 from opcheck.statuses import FAULTS
 from opcheck.support.case_names import lookalikes
 from opcheck.support.errors import UsageError
@@ -71,7 +71,7 @@ def run_suite(
                 pass
     results.sort(key=lambda r: (r.case, variants.index(r.variant), backends.index(r.backend)))
     run = Run(header, results, complete, path)
-    store.write_lists(run, path)
+    case_lists.write_lists(run, path)
     return run
 
 

@@ -5,7 +5,7 @@ import pytest
 from opcheck.runner.cases.layout import write_case
 from opcheck.runner.suites import open_suite
 from opcheck.runner.suites.selection import choose, parse_selection, select
-from opcheck.runs import store
+from opcheck.runs import case_lists
 from opcheck.support.errors import UsageError
 from tests.made_runs import made_run, row
 from tests.runner.small_suites import neg_case
@@ -115,7 +115,7 @@ def odd_suite(tmp_path):
 @pytest.mark.parametrize("backends", [["c"], ["c", "cmd:a\tb # c"]])
 def test_a_runs_failed_list_selects_its_cases_whatever_their_names(odd_suite, backends, tmp_path):
     run = made_run(*(row(name, "fail", backend) for name in ODD_NAMES for backend in backends))
-    store.write_lists(run, tmp_path / "run.jsonl")
+    case_lists.write_lists(run, tmp_path / "run.jsonl")
     found = select(odd_suite, parse_selection(ops_file=tmp_path / "run.failed.txt"))
     assert names(found.cases) == sorted(ODD_NAMES)
 
