@@ -13,18 +13,11 @@ from opcheck.support.errors import UsageError
 Series = tuple[str, Variant, str]  # backend, variant and suite
 
 
-@dataclass(frozen=True)
-class Sheet:
+@dataclass(frozen=True, kw_only=True)
+class Sheet(Run):
     name: str  # the backend; with the run's id where two sheets of one series are shown
     backend: str
     variant: Variant
-    header: Header
-    results: list[Result]
-    complete: bool
-
-    @property
-    def run(self) -> Run:
-        return Run(self.header, self.results, self.complete)
 
     @property
     def suite(self) -> str:
@@ -36,7 +29,7 @@ class Sheet:
 
     @property
     def partial(self) -> str:
-        return partial_reason(self.run)
+        return partial_reason(self)
 
     @cached_property
     def score(self) -> Score:
@@ -88,8 +81,11 @@ def _sheets(shown: dict[Series, list[StoredRun]], loaded: dict[Path, Run], newes
     for (backend, variant, _), chosen in shown.items():
         for position, run in enumerate(chosen):
             name = f"{backend} (run {run.header.id})" if position else backend
+            complete = loaded[run.path].complete
             if results := parts[run.path].get((backend, variant)):
-                sheets.append(Sheet(name, backend, variant, run.header, results, loaded[run.path].complete))
+                sheets.append(
+                    Sheet(run.header, results, complete, name=name, backend=backend, variant=variant)
+                )
     if not sheets:
         raise UsageError(f"{newest} holds no results. Let `opcheck run` finish, and report again.")
     return sorted(

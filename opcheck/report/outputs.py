@@ -58,7 +58,7 @@ def report(options: ReportOptions) -> None:
     if not (options.needs_folder or options.markdown):
         from opcheck.report.text.terminal import print_summary
 
-        print_summary(*(sheet.run for sheet in sheets))
+        print_summary(*sheets)
 
 
 def _check(options: ReportOptions) -> None:

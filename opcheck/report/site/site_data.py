@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Any, Generic, TypeVar
+from itertools import count
+from typing import Any
 
 from opcheck.analysis import grid as spec
 from opcheck.analysis.causes import Cause, group_by_cause
@@ -19,19 +20,10 @@ from opcheck.spec.domains import is_onnx_domain
 from opcheck.statuses import BROKEN, MEANINGS, PROBLEMS, RANKS
 from opcheck.support.text import one_line, plain, plain_lines, shell_command
 
-Item = TypeVar("Item", bound=Hashable)
 Row = tuple[int, Result]  # with the index of its sheet
 
 MAX_TEXT = 4000  # characters of a message or of stderr
 _PLAIN_WORD = re.compile(r"\w[\w.,=+/:-]*", re.ASCII)
-
-
-class Numbered(dict[Item, int], Generic[Item]):
-    """Gives each new item the next number, so that rows hold numbers and each item is stored once."""
-
-    def __missing__(self, item: Item) -> int:
-        self[item] = len(self)
-        return self[item]
 
 
 def data_files(sheets: list[Sheet]) -> dict[str, str]:
@@ -156,9 +148,8 @@ def _failures(
 
 def _cases(rows: list[Row], sheets: list[Sheet], cause_of: dict[int, int]) -> dict[str, Any]:
     """`rows` holds [sheet, status, form] and, unless a plain pass, the index of its details."""
-    forms: Numbered[tuple[Any, ...]] = Numbered()
-    details: Numbered[tuple[Any, ...]] = Numbered()
-    features: Numbered[tuple[str, str]] = Numbered()
+    # Each new item gets the next number, so that rows hold numbers and each item is stored once.
+    forms, details, features = (defaultdict[Any, int](count().__next__) for _ in range(3))
     packed = []
     known: dict[tuple[Any, ...], tuple[int, ...]] = {}
     for sheet, r in rows:

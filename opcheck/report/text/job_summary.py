@@ -37,13 +37,10 @@ def _score_rows(run: Run) -> Iterator[list[str]]:
 
 
 def _surprise_rows(gate: Gate) -> Iterator[list[str]]:
-    for judged in gate.surprises:
-        result = judged.result
-        texts = [column_name(result), judged.transition, short_message(result)]
-        yield [judged.surprise, markdown_code(result.case, in_table=True), *map(markdown, texts)]
-    for result in gate.unloaded:
-        texts = [column_name(result), result.status, short_message(result)]
-        yield ["not loaded", markdown_code(result.case, in_table=True), *map(markdown, texts)]
+    rows = [(judged.surprise, judged.result, judged.transition) for judged in gate.surprises]
+    for kind, result, status in rows + [("not loaded", result, result.status) for result in gate.unloaded]:
+        texts = [column_name(result), status, short_message(result)]
+        yield [kind, markdown_code(result.case, in_table=True), *map(markdown, texts)]
 
 
 def _cause_rows(run: Run) -> Iterator[list[str]]:
