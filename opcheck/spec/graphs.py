@@ -121,9 +121,8 @@ def inferred_types(
         getattr(own, field).extend(getattr(graph, field))
     for info in own.input:
         if shapes and info.name in shapes and info.type.HasField("tensor_type"):
-            info.type.CopyFrom(
-                helper.make_tensor_type_proto(info.type.tensor_type.elem_type, shapes[info.name])
-            )
+            element = info.type.tensor_type.elem_type
+            info.type.CopyFrom(helper.make_tensor_type_proto(element, shapes[info.name]))
     own.initializer.extend(
         tensor
         if prod(tensor.dims) <= SMALL
@@ -137,6 +136,12 @@ def inferred_types(
         types |= {v.name: v.type for v in (*part.value_info, *part.output, *part.input) if v.type.ByteSize()}
         types |= {t.name: helper.make_tensor_type_proto(t.data_type, t.dims) for t in part.initializer}
     return types
+
+
+def forget_shapes(infos: Iterable[ValueInfoProto]) -> None:
+    for info in infos:
+        if info.type.HasField("tensor_type"):
+            info.type.tensor_type.ClearField("shape")
 
 
 def cut(

@@ -1,17 +1,18 @@
 """Steps that cut a case's inputs and round their values. The oracle gives the new expected values."""
 
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
 
 from opcheck.runner.cases.case import Case, Value
 from opcheck.runner.judge.sharpness import undecided
 from opcheck.runner.reduce.reducer import Check, Reducer
 from opcheck.runner.suites.matrix.generate import expected_values
 from opcheck.runner.suites.matrix.models import describe_inputs
+from opcheck.spec.graphs import forget_shapes
 
 
 def cut_an_axis(is_decided: Check, reducer: Reducer) -> bool:
@@ -57,20 +58,16 @@ def round_an_input(is_decided: Check, reducer: Reducer) -> bool:
 
 def recomputed(case: Case, inputs: list[Value]) -> Case | None:
     """The case on other inputs, or None if they are not valid."""
-    model = ModelProto()
-    model.CopyFrom(case.model)
+    model = deepcopy(case.model)
     describe_inputs(model, inputs)
     del model.graph.value_info[:]
-    for output in model.graph.output:
-        if output.type.HasField("tensor_type"):
-            output.type.tensor_type.ClearField("shape")
+    forget_shapes(model.graph.output)
     bounds = (bound for bound in case.data_sets[0].allowances or () if isinstance(bound, np.ndarray))
     scores_sign_of_zero = any(np.signbit(bound).any() for bound in bounds)
     with suppress(Exception):
         data_set = expected_values(model, inputs, scores_sign_of_zero)
-        changed = replace(
-            case, name=f"{case.name.removesuffix('_shrunk')}_shrunk", model=model, data_sets=[data_set]
-        )
+        name = f"{case.name.removesuffix('_shrunk')}_shrunk"
+        changed = replace(case, name=name, model=model, data_sets=[data_set])
         return replace(changed, undecided=undecided(changed))
     return None
 

@@ -101,13 +101,9 @@ class _Walk:
         self.dtype = dtype
         self.groups: list[_Group] = []
         self.opsets = graphs.opsets(model)
-        self.functions: dict[tuple[str, str, str], _Scope] = {
-            (f.domain, f.name, f.overload): ChainMap() for f in model.functions
-        }
-        self.signatures = {(f.domain, f.name, f.overload): (f.input, f.output) for f in model.functions}
-        for function in model.functions:
+        self.functions = {(f.domain, f.name, f.overload): (f, _Scope()) for f in model.functions}
+        for function, scope in self.functions.values():
             self.opsets = graphs.opsets(function) | self.opsets
-            scope = self.functions[function.domain, function.name, function.overload]
             for default in function.attribute_proto:
                 self.attribute(default, self.group(scope, f"@{default.name}"))
             for info in function.value_info:
@@ -137,9 +133,9 @@ class _Walk:
         inputs, outputs = ([self.group(scope, name) for name in names] for names in (node.input, node.output))
         key = node.domain, node.op_type, node.overload
         if key in self.functions:
-            body, (formal_inputs, formal_outputs) = self.functions[key], self.signatures[key]
-            _tie_pairs(inputs, (self.group(body, name) for name in formal_inputs))
-            _tie_pairs(outputs, (self.group(body, name) for name in formal_outputs))
+            function, body = self.functions[key]
+            _tie_pairs(inputs, (self.group(body, name) for name in function.input))
+            _tie_pairs(outputs, (self.group(body, name) for name in function.output))
             for attribute in node.attribute:
                 self.argument(attribute, self.group(body, f"@{attribute.name}"), scope)
             return

@@ -1,17 +1,18 @@
 """Makes a large workload for any operator, by repeating one of its official cases along the first axis."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
 from math import isqrt
 from typing import TypeGuard
 
 import numpy as np
-from onnx import ModelProto
 
 from opcheck.engine.session import Session
 from opcheck.engine.targets import open_target
 from opcheck.runner.cases.case import Case, DataSet, Value, fed_inputs
 from opcheck.spec.dtypes import Array
+from opcheck.spec.graphs import forget_shapes
 from opcheck.support.errors import InvalidModelError
 
 _SEQUENTIAL, _MOST_STEPS = ("RNN", "GRU", "Scan"), 300  # their first axis is time
@@ -21,11 +22,8 @@ _ELEMENTS = {"large": 1 << 20, "odd": 1_000_003}
 
 def enlarged(case: Case, size: str) -> Case | None:
     """None if the operator has no axis to grow along."""
-    model = ModelProto()
-    model.CopyFrom(case.model)
-    for value in (*fed_inputs(model.graph), *model.graph.output):
-        if value.type.HasField("tensor_type"):
-            value.type.tensor_type.ClearField("shape")
+    model = deepcopy(case.model)
+    forget_shapes([*fed_inputs(model.graph), *model.graph.output])
     inputs, outputs = case.data_sets[0].inputs, case.data_sets[0].outputs
     for grown in _choices(inputs):
         try:

@@ -12,7 +12,7 @@ from opcheck.runner.cases.values import type_name
 from opcheck.runner.suites.model.files import read_model
 from opcheck.runner.suites.model.graph import OrderedGraph
 from opcheck.spec import dtypes, schemas
-from opcheck.spec.graphs import inferred_types, nested_nodes
+from opcheck.spec.graphs import inferred_types, nested_nodes, schema_of
 from opcheck.support.errors import InvalidModelError, UsageError
 
 Key = tuple[str, str, int | None, str]  # operator, domain, version and first dtype
@@ -47,8 +47,7 @@ def needed_cells(path: Path) -> Counter[NeededCell]:
     cells: Counter[NeededCell] = Counter()
     for node in nested_nodes([*graph.nodes, *bodies]):
         if (node.domain, node.op_type) not in functions:
-            domain = schemas.canonical_domain(node.domain)
-            schema = schemas.resolve(domain, node.op_type, graph.opsets.get(domain, 1))
+            domain, schema = schemas.canonical_domain(node.domain), schema_of(node, graph.opsets)
             first = next(filter(None, (*node.input[:1], *node.output)), "")
             dtype = type_name(types.get(first, TypeProto()))
             names = " ".join(type_name(types[n]) for n in (*node.input, *node.output) if n in types)

@@ -52,8 +52,7 @@ class StandIn:
     ) -> list[list[Value]]:
         """The outputs for each feed. More than one feed needs `like`, outputs of the right shapes."""
         graph = self.model.graph
-        stored = {tensor.name for tensor in graph.initializer}
-        names = [info.name for info in graph.input if info.name not in stored]
+        names = [info.name for info in graph.input]
         form = like or [None] * len(graph.output)
         questions = [DataSet([feed[n] for n in names], form, [UNSCORED] * len(form)) for feed in feeds]
         description = Description("", graph.node[-1].op_type)

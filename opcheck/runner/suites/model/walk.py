@@ -1,6 +1,7 @@
 """Evaluates a model on the oracle one node at a time, rounding in between, so that errors do not pile up."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ from opcheck.runner.suites.model.stand_in import (
     allowance_of,
     makes_only_nan,
 )
-from opcheck.spec.graphs import inferred_types
+from opcheck.spec.graphs import attributes, forget_shapes, inferred_types
 from opcheck.support.errors import InvalidModelError, UnsupportedError, UsageError
 
 _BLOCK = 1 << 20  # elements of a weight matrix that the oracle widens at once
@@ -102,13 +103,11 @@ def _expect_in_blocks(model: ModelProto, inputs: list[Any]) -> DataSet:
     if not (is_product and np.ndim(inputs[1]) == 2 and inputs[1].size > _BLOCK):
         return expect(model, inputs)
     a, b, *bias = inputs
-    transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
+    transposed = attributes(node).get("transB")
     columns = b.shape[0 if transposed else 1]
     width = max(1, _BLOCK * columns // b.size)
-    unsized = ModelProto()
-    unsized.CopyFrom(model)
-    for info in unsized.graph.input:
-        info.type.tensor_type.ClearField("shape")
+    unsized = deepcopy(model)
+    forget_shapes(unsized.graph.input)
     parts: list[Any] = []
     for start in range(0, columns, width):
         block = slice(start, start + width)
