@@ -61,22 +61,15 @@ class BackendOptions:
     profile: bool = False
 
 
-class Prepared(ABC):
-    @abstractmethod
-    def run(self, inputs: list[Value]) -> list[Value]:
-        """Takes one value for each graph input that has no initializer, and returns the graph's outputs."""
+@dataclass(frozen=True)
+class Prepared:
+    """A model that is ready to run, and what else its runtime can tell after a run."""
 
-    def details(self) -> dict[str, Any]:
-        """Fields to add to the result, such as `kernels`."""
-        return {}
-
-    def sources(self) -> list[str]:
-        """The code that was generated."""
-        return []
-
-    def resident_timer(self) -> Callable[[], float] | None:
-        """A function that repeats the last run with the data already on a GPU, and returns its seconds."""
-        return None
+    run: Callable[[list[Value]], list[Value]]  # from a value for each of `fed_inputs` to the graph's outputs
+    details: Callable[[], dict[str, Any]] = dict  # fields to add to the result, such as `kernels`
+    sources: Callable[[], list[str]] = list  # the code that was generated
+    # Gives a function that repeats the last run with the data already on a GPU, and returns its seconds.
+    resident_timer: Callable[[], Callable[[], float] | None] = lambda: None
 
 
 class Backend(ABC):

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from collections import deque
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
@@ -19,17 +20,7 @@ from typing import IO
 from onnx import ModelProto, TypeProto
 
 from opcheck.runner.cases import values
-from opcheck.support.kit import (
-    Backend,
-    BackendOptions,
-    CrashError,
-    Prepared,
-    UnavailableError,
-    UnsupportedError,
-    UsageError,
-    Value,
-    fed_inputs,
-)
+from opcheck.support import kit
 
 UNSUPPORTED_EXIT = 77
 
@@ -39,26 +30,26 @@ _OUTPUT_FILE = re.compile(r"output_(\d+)\.pb")
 _FAULT_EXITS = {128 + s: s for s in (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)}
 
 
-class CommandBackend(Backend):
-    def __init__(self, template: str, options: BackendOptions) -> None:
+class CommandBackend(kit.Backend):
+    def __init__(self, template: str, options: kit.BackendOptions) -> None:
         try:
             self._words = _split(template)
         except ValueError as error:
-            raise UsageError(f"backend cmd:{template}: {error}.") from error
+            raise kit.UsageError(f"backend cmd:{template}: {error}.") from error
         for needed in ("{model}", "{outputs}"):
             if needed not in template:
-                raise UsageError(
+                raise kit.UsageError(
                     f"backend cmd:{template} lacks {needed}. "
                     "A template reads like 'cmd:./my_runtime {model} {inputs} {outputs}'."
                 )
         if not shutil.which(self._words[0]):
-            raise UnavailableError(
+            raise kit.UnavailableError(
                 f"backend cmd:{template}: {self._words[0]} is not an executable file here or on PATH. "
                 "Build it first; a script needs its interpreter named, as no shell is used."
             )
 
-    def prepare(self, model: ModelProto) -> Prepared:
-        return PreparedCommand(self._words, model)
+    def prepare(self, model: ModelProto) -> kit.Prepared:
+        return kit.Prepared(partial(_run, self._words, model))
 
     @staticmethod
     def local_files(argument: str) -> tuple[Path, list[Path], str] | None:
@@ -69,36 +60,32 @@ class CommandBackend(Backend):
         return (Path.cwd(), files, argument) if files else None
 
 
-class PreparedCommand(Prepared):
-    def __init__(self, words: list[str], model: ModelProto) -> None:
-        self._words = words
-        self._model = model
+def _run(words: list[str], model: ModelProto, inputs: list[kit.Value]) -> list[kit.Value]:
+    with TemporaryDirectory(prefix="opcheck-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        places = {"model": folder / "model.onnx", "inputs": folder / "in", "outputs": folder / "out"}
+        places["model"].write_bytes(model.SerializeToString())
+        places["inputs"].mkdir()
+        places["outputs"].mkdir()
+        for k, (value, info) in enumerate(zip(inputs, kit.fed_inputs(model.graph))):
+            (places["inputs"] / f"input_{k}.pb").write_bytes(values.to_bytes(value, info.type, info.name))
+        _execute([_PLACEHOLDER.sub(lambda found: str(places[found[1]]), word) for word in words])
+        return _read_outputs(model, places["outputs"])
 
-    def run(self, inputs: list[Value]) -> list[Value]:
-        with TemporaryDirectory(prefix="opcheck-", ignore_cleanup_errors=True) as name:
-            folder = Path(name)
-            places = {"model": folder / "model.onnx", "inputs": folder / "in", "outputs": folder / "out"}
-            places["model"].write_bytes(self._model.SerializeToString())
-            places["inputs"].mkdir()
-            places["outputs"].mkdir()
-            for k, (value, info) in enumerate(zip(inputs, fed_inputs(self._model.graph))):
-                (places["inputs"] / f"input_{k}.pb").write_bytes(values.to_bytes(value, info.type, info.name))
-            _execute([_PLACEHOLDER.sub(lambda found: str(places[found[1]]), word) for word in self._words])
-            return self._read_outputs(places["outputs"])
 
-    def _read_outputs(self, folder: Path) -> list[Value]:
-        files = {int(found[1]): p for p in folder.iterdir() if (found := _OUTPUT_FILE.fullmatch(p.name))}
-        if sorted(files) != list(range(len(files))):
-            names = ", ".join(files[k].name for k in sorted(files))
-            raise ValueError(f"the program wrote {names}; outputs are numbered from 0, without gaps")
-        declared = {k: info.type for k, info in enumerate(self._model.graph.output)}
-        outputs = []
-        for k, path in sorted(files.items()):
-            try:
-                outputs.append(values.from_bytes(path.read_bytes(), declared.get(k, TypeProto())))
-            except ValueError as error:
-                raise ValueError(f"the program's {path.name}: {error}") from error
-        return outputs
+def _read_outputs(model: ModelProto, folder: Path) -> list[kit.Value]:
+    files = {int(found[1]): p for p in folder.iterdir() if (found := _OUTPUT_FILE.fullmatch(p.name))}
+    if sorted(files) != list(range(len(files))):
+        names = ", ".join(files[k].name for k in sorted(files))
+        raise ValueError(f"the program wrote {names}; outputs are numbered from 0, without gaps")
+    declared = {k: info.type for k, info in enumerate(model.graph.output)}
+    outputs = []
+    for k, path in sorted(files.items()):
+        try:
+            outputs.append(values.from_bytes(path.read_bytes(), declared.get(k, TypeProto())))
+        except ValueError as error:
+            raise ValueError(f"the program's {path.name}: {error}") from error
+    return outputs
 
 
 def _split(template: str) -> list[str]:
@@ -114,9 +101,9 @@ def _execute(arguments: list[str]) -> None:
     relay.join(0.2)  # a server that the program left running may keep the pipe open
     said = "".join(f": {line}" for line in list(last_words))
     if code == UNSUPPORTED_EXIT:
-        raise UnsupportedError(said[2:] or f"the program exited with {code}")
+        raise kit.UnsupportedError(said[2:] or f"the program exited with {code}")
     if code < 0 or code in _FAULT_EXITS:
-        raise CrashError(f"the program died: {signal.strsignal(_FAULT_EXITS.get(code, -code))}{said}")
+        raise kit.CrashError(f"the program died: {signal.strsignal(_FAULT_EXITS.get(code, -code))}{said}")
     if code:
         raise RuntimeError(f"the program exited with {code}{said}")
 

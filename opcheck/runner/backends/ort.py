@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,19 +18,7 @@ import onnxruntime
 from onnxruntime import InferenceSession, OrtValue
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as OrtNotImplemented
 
-from opcheck.support.kit import (
-    Array,
-    Backend,
-    BackendOptions,
-    MachineError,
-    Prepared,
-    UnavailableError,
-    UnsupportedError,
-    Value,
-    as_value,
-    fed_inputs,
-    refusals,
-)
+from opcheck.support import kit
 
 _SUFFIX = "ExecutionProvider"
 _CPU = "CPUExecutionProvider"
@@ -56,8 +45,8 @@ _REFUSAL = re.compile(
 )
 
 
-class OnnxRuntimeBackend(Backend):
-    def __init__(self, provider: str, options: BackendOptions) -> None:
+class OnnxRuntimeBackend(kit.Backend):
+    def __init__(self, provider: str, options: kit.BackendOptions) -> None:
         onnxruntime.disable_telemetry_events()
         self._provider = _find_provider(provider)
         self._options = onnxruntime.SessionOptions()
@@ -68,17 +57,19 @@ class OnnxRuntimeBackend(Backend):
             self._options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
             self._options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
 
-    def prepare(self, model: ModelProto) -> Prepared:
-        with refusals(_is_refusal), _locale_needed():
+    def prepare(self, model: ModelProto) -> kit.Prepared:
+        with kit.refusals(_is_refusal), _locale_needed():
             session = self._session(model)
         if self._provider != _CPU:
             used = {part.ep_name for part in session.get_provider_graph_assignment_info()}
             if used != {self._provider}:
-                raise UnsupportedError(f"{self._provider} left the graph to the CPU")
+                raise kit.UnsupportedError(f"{self._provider} left the graph to the CPU")
         for value in (*session.get_inputs(), *session.get_outputs()):
             if not _can_cross(value.type):
-                raise UnsupportedError(f"onnxruntime's Python API cannot carry a {value.type}")
-        return PreparedSession(session, [value.name for value in fed_inputs(model.graph)])
+                raise kit.UnsupportedError(f"onnxruntime's Python API cannot carry a {value.type}")
+        names = [value.name for value in kit.fed_inputs(model.graph)]
+        fetches_raw = any(_is_beyond_numpy(output.type) for output in session.get_outputs())
+        return kit.Prepared(partial(_run, session, names, fetches_raw))
 
     def versions(self) -> dict[str, str]:
         return {"onnxruntime": onnxruntime.__version__}
@@ -98,30 +89,24 @@ class OnnxRuntimeBackend(Backend):
         try:
             started = self._session(_identity_model("tensor(float)")).get_providers()
         except Exception as error:
-            raise UnavailableError(f"onnxruntime cannot start {self._provider}: {error}") from error
+            raise kit.UnavailableError(f"onnxruntime cannot start {self._provider}: {error}") from error
         if self._provider not in started:
-            raise UnavailableError(
+            raise kit.UnavailableError(
                 f"onnxruntime cannot start {self._provider}. Check its device, driver and libraries."
             )
 
 
-class PreparedSession(Prepared):
-    def __init__(self, session: Any, input_names: list[str]) -> None:
-        self._session = session
-        self._input_names = input_names
-        self._fetches_raw = any(_is_beyond_numpy(output.type) for output in session.get_outputs())
-
-    def run(self, inputs: list[Value]) -> list[Value]:
-        named = dict(zip(self._input_names, inputs))
-        with refusals(_is_refusal), _locale_needed():
-            if not self._fetches_raw:
-                feeds = {name: _to_feed(value) for name, value in named.items()}
-                return [as_value(output) for output in self._session.run(None, feeds)]
-            types = {value.name: value.type for value in self._session.get_inputs()}
-            feeds = {
-                name: _to_ort_value(value, types[name]) for name, value in named.items() if value is not None
-            }
-            return [_from_ort_value(v) for v in self._session.run_with_ort_values(None, feeds)]
+def _run(session: Any, input_names: list[str], fetches_raw: bool, inputs: list[kit.Value]) -> list[kit.Value]:
+    named = dict(zip(input_names, inputs))
+    with kit.refusals(_is_refusal), _locale_needed():
+        if not fetches_raw:
+            feeds = {name: _to_feed(value) for name, value in named.items()}
+            return [kit.as_value(output) for output in session.run(None, feeds)]
+        types = {value.name: value.type for value in session.get_inputs()}
+        feeds = {
+            name: _to_ort_value(value, types[name]) for name, value in named.items() if value is not None
+        }
+        return [_from_ort_value(v) for v in session.run_with_ort_values(None, feeds)]
 
 
 def _find_provider(name: str) -> str:
@@ -129,7 +114,7 @@ def _find_provider(name: str) -> str:
     for provider in available:
         if name.lower() in (provider.lower(), provider.replace(_SUFFIX, "").lower()):
             return provider
-    raise UnavailableError(
+    raise kit.UnavailableError(
         f"this build of onnxruntime has no provider {name!r}. "
         f"It has {', '.join(provider.replace(_SUFFIX, '') for provider in available)}; "
         "install the onnxruntime package that holds yours."
@@ -143,7 +128,7 @@ def _locale_needed() -> Iterator[None]:
     except Exception as error:
         if found := re.search(r"Failed to construct locale with name:([^:]+)", str(error)):
             cause = f"onnxruntime needs the locale {found[1]}, which this machine lacks"
-            raise MachineError(cause) from error
+            raise kit.MachineError(cause) from error
         raise
 
 
@@ -165,14 +150,14 @@ def _can_cross(type_string: str) -> bool:
     return not ("seq(" in type_string and _is_beyond_numpy(type_string))
 
 
-def _to_feed(value: Value) -> Any:
+def _to_feed(value: kit.Value) -> Any:
     """A value as `InferenceSession.run` takes it."""
     if isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes":
         return _from_bytes(value)
     return value
 
 
-def _to_ort_value(value: Value, type_string: str) -> OrtValue:
+def _to_ort_value(value: kit.Value, type_string: str) -> OrtValue:
     """A value as `run_with_ort_values` takes it. Python cannot make a string or sequence; a graph can."""
     if isinstance(value, np.ndarray):
         return _computed([_constant("y", value)]) if value.dtype == object else _from_bytes(value)
@@ -186,7 +171,7 @@ def _to_ort_value(value: Value, type_string: str) -> OrtValue:
     return _computed([*constants, helper.make_node("SequenceConstruct", names, ["y"])])
 
 
-def _from_ort_value(value: OrtValue) -> Value:
+def _from_ort_value(value: OrtValue) -> kit.Value:
     if not value.has_value():
         return None
     if value.is_sparse_tensor():
@@ -205,10 +190,8 @@ def _from_ort_value(value: OrtValue) -> Value:
 def _identity_model(type_string: str) -> ModelProto:
     """Copies `x`, a tensor or a sequence of tensors, to `y`."""
     dtype = _element_type(type_string) or TensorProto.FLOAT
-    declare = (
-        helper.make_tensor_sequence_value_info if "seq(" in type_string else helper.make_tensor_value_info
-    )
-    return _model([helper.make_node("Identity", ["x"], ["y"])], [declare("x", dtype, None)])
+    make = helper.make_tensor_sequence_value_info if "seq(" in type_string else helper.make_tensor_value_info
+    return _model([helper.make_node("Identity", ["x"], ["y"])], [make("x", dtype, None)])
 
 
 def _element_type(type_string: str) -> int:
@@ -217,7 +200,7 @@ def _element_type(type_string: str) -> int:
     return getattr(TensorProto, found[1].upper(), 0) if found else 0
 
 
-def _from_bytes(array: Array) -> OrtValue:
+def _from_bytes(array: kit.Array) -> OrtValue:
     tensor = numpy_helper.from_array(array)  # packs the types that are under 8 bits
     value = OrtValue.ortvalue_from_shape_and_type(list(array.shape), tensor.data_type)
     if raw := tensor.raw_data:
@@ -227,7 +210,7 @@ def _from_bytes(array: Array) -> OrtValue:
     return value
 
 
-def _constant(name: str, array: Array) -> NodeProto:
+def _constant(name: str, array: kit.Array) -> NodeProto:
     return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array))
 
 
@@ -241,4 +224,4 @@ def _model(nodes: list[NodeProto], inputs: list[ValueInfoProto]) -> ModelProto:
 
 
 def _session(model: ModelProto) -> InferenceSession:
-    return InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    return InferenceSession(model.SerializeToString(), providers=[_CPU])

@@ -4,24 +4,13 @@ from __future__ import annotations
 
 import re
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from opcheck.support.kit import (
-    Array,
-    Backend,
-    BackendOptions,
-    Prepared,
-    UnavailableError,
-    UnsupportedError,
-    Value,
-    as_array,
-    dtype_name,
-    fed_inputs,
-    refusals,
-)
+from opcheck.support import kit
 
 # The model converter, which is not needed here, reports each import to Intel's telemetry service.
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
@@ -51,14 +40,16 @@ _REFUSAL = re.compile(
 _QUOTED = re.compile(r"(?<!\w)'.*?'(?!\w)")
 
 
-class OpenVinoBackend(Backend):
-    def __init__(self, device: str, options: BackendOptions) -> None:
+class OpenVinoBackend(kit.Backend):
+    def __init__(self, device: str, options: kit.BackendOptions) -> None:
         self._core = openvino.Core()
         _add_ngraph_domain(self._core)
         self._device = device.upper()
         available = self._core.available_devices
         if not any(self._device in (name, name.partition(".")[0]) for name in available):
-            raise UnavailableError(f"OpenVINO finds no device {device!r} here, only {', '.join(available)}.")
+            raise kit.UnavailableError(
+                f"OpenVINO finds no device {device!r} here, only {', '.join(available)}."
+            )
         # By default OpenVINO computes float32 models in bfloat16 or float16 where the hardware has them.
         wanted = {
             "EXECUTION_MODE_HINT": "ACCURACY",
@@ -68,44 +59,39 @@ class OpenVinoBackend(Backend):
         supported = self._core.get_property(self._device, "SUPPORTED_PROPERTIES")
         self._config = {name: value for name, value in wanted.items() if name in supported}
 
-    def prepare(self, model: ModelProto) -> Prepared:
-        with refusals(_is_refusal):
+    def prepare(self, model: ModelProto) -> kit.Prepared:
+        with kit.refusals(_is_refusal):
             converted = self._core.read_model(model.SerializeToString())
             compiled = self._core.compile_model(converted, self._device, self._config)
-        return PreparedOpenVino(compiled, [value.name for value in fed_inputs(model.graph)])
+        return kit.Prepared(partial(_run, compiled, [value.name for value in kit.fed_inputs(model.graph)]))
 
     def versions(self) -> dict[str, str]:
         return {"openvino": openvino.__version__}
 
 
-class PreparedOpenVino(Prepared):
-    def __init__(self, compiled: Any, input_names: list[str]) -> None:
-        self._compiled = compiled
-        self._input_names = input_names
-
-    def run(self, inputs: list[Value]) -> list[Value]:
-        named = dict(zip(self._input_names, inputs))
-        with refusals(_is_refusal):
-            request = self._compiled.create_infer_request()
-            for index, name in enumerate(self._port_names()):
-                request.set_input_tensor(index, _to_tensor(named[name]))
-            request.infer()
-            return [_from_tensor(request.get_output_tensor(k)) for k in range(len(self._compiled.outputs))]
-
-    def _port_names(self) -> list[str]:
-        """OpenVINO may rename an input that flows straight to an output, and may drop an unused one."""
-        ports = self._compiled.inputs
-        if len(ports) == len(self._input_names):
-            return self._input_names
-        return [min(port.names.intersection(self._input_names)) for port in ports]
+def _run(compiled: Any, input_names: list[str], inputs: list[kit.Value]) -> list[kit.Value]:
+    named = dict(zip(input_names, inputs))
+    with kit.refusals(_is_refusal):
+        request = compiled.create_infer_request()
+        for index, name in enumerate(_port_names(compiled.inputs, input_names)):
+            request.set_input_tensor(index, _to_tensor(named[name]))
+        request.infer()
+        return [_from_tensor(request.get_output_tensor(k)) for k in range(len(compiled.outputs))]
 
 
-def _to_tensor(value: Value) -> Any:
+def _port_names(ports: Any, input_names: list[str]) -> list[str]:
+    """OpenVINO may rename an input that flows straight to an output, and may drop an unused one."""
+    if len(ports) == len(input_names):
+        return input_names
+    return [min(port.names.intersection(input_names)) for port in ports]
+
+
+def _to_tensor(value: kit.Value) -> Any:
     if not isinstance(value, np.ndarray):
-        raise UnsupportedError("OpenVINO's API takes no sequence, map or empty optional as an input")
+        raise kit.UnsupportedError("OpenVINO's API takes no sequence, map or empty optional as an input")
     name = _TYPES.get(TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(value.dtype)), "")
     if not hasattr(openvino.Type, name):
-        raise UnsupportedError(f"OpenVINO has no {dtype_name(value.dtype)} type")
+        raise kit.UnsupportedError(f"OpenVINO has no {kit.dtype_name(value.dtype)} type")
     tensor = openvino.Tensor(getattr(openvino.Type, name), list(value.shape))
     if value.size and name == "string":
         tensor.str_data = value.astype(str)
@@ -115,13 +101,13 @@ def _to_tensor(value: Value) -> Any:
     return tensor
 
 
-def _from_tensor(tensor: Any) -> Array:
+def _from_tensor(tensor: Any) -> kit.Array:
     """Goes by the element type, since `data` shows bfloat16 as float16 and narrow types as bytes."""
     code, shape = getattr(TensorProto, _ONNX_TYPES[tensor.element_type.to_string()]), tuple(tensor.shape)
     if not tensor.size:
         return np.empty(shape, helper.tensor_dtype_to_np_dtype(code))
     if code == TensorProto.STRING:
-        return as_array(tensor.bytes_data).reshape(shape)
+        return kit.as_array(tensor.bytes_data).reshape(shape)
     return numpy_helper.to_array(TensorProto(data_type=code, dims=shape, raw_data=tensor.data.tobytes()))
 
 
@@ -132,6 +118,10 @@ def _is_refusal(error: Exception) -> bool:
 def _add_ngraph_domain(core: Any) -> None:
     """Each `opcheck.ngraph` node becomes OpenVINO's own operation. It has no Atan2, and refuses that."""
     cell = {"hidden_size": 0, "activations_alpha": [], "activations_beta": [], "clip": 0.0}
+    detection = {"keep_top_k": [], "top_k": -1, "background_label_id": 0, "input_height": 1, "input_width": 1}
+    detection.update(nms_threshold=0.0, confidence_threshold=0.0, objectness_score=0.0, share_location=True)
+    detection.update(clip_after_nms=False, clip_before_nms=False, decrease_label_id=False, normalized=False)
+    detection.update(variance_encoded_in_target=False, code_type="caffe.PriorBoxParameter.CORNER")
     # The opset of each operation, and its attributes with the defaults of its specification.
     operations: dict[str, tuple[int, dict[str, Any]]] = {
         "GatherTree": (1, {}),
@@ -143,40 +133,20 @@ def _add_ngraph_domain(core: Any) -> None:
         "RNNCell": (3, {**cell, "activations": ["tanh"]}),
         "GRUCell": (3, {**cell, "activations": ["sigmoid", "tanh"], "linear_before_reset": False}),
         "LSTMCell": (4, {**cell, "activations": ["sigmoid", "tanh", "tanh"]}),
-        "DetectionOutput": (
-            8,
-            {
-                "keep_top_k": [],
-                "top_k": -1,
-                "background_label_id": 0,
-                "input_height": 1,
-                "input_width": 1,
-                **dict.fromkeys(("nms_threshold", "confidence_threshold", "objectness_score"), 0.0),
-                **dict.fromkeys(
-                    ("clip_after_nms", "clip_before_nms", "decrease_label_id", "normalized"), False
-                ),
-                "share_location": True,
-                "variance_encoded_in_target": False,
-                "code_type": "caffe.PriorBoxParameter.CORNER",
-            },
-        ),
+        "DetectionOutput": (8, detection),
     }
     for name, (opset, defaults) in operations.items():
-        core.add_extension(ConversionExtension(name, "opcheck.ngraph", _converter(name, opset, defaults)))
+        convert = partial(_convert, name, opset, defaults)
+        core.add_extension(ConversionExtension(name, "opcheck.ngraph", convert))
 
 
-def _converter(name: str, opset: int, defaults: dict[str, Any]) -> Any:
-    def convert(node: Any) -> Any:
-        attributes = {
-            key: type(default)(node.get_attribute(key)) if node.has_attribute(key) else default
-            for key, default in defaults.items()
-        }
-        inputs = _with_omitted_inputs(
-            name, [node.get_input(k) for k in range(node.get_input_size())], attributes
-        )
-        return NodeFactory(f"opset{opset}").create(name, inputs, attributes).outputs()
-
-    return convert
+def _convert(name: str, opset: int, defaults: dict[str, Any], node: Any) -> Any:
+    attributes = {
+        key: type(default)(node.get_attribute(key)) if node.has_attribute(key) else default
+        for key, default in defaults.items()
+    }
+    inputs = _with_omitted_inputs(name, [node.get_input(k) for k in range(node.get_input_size())], attributes)
+    return NodeFactory(f"opset{opset}").create(name, inputs, attributes).outputs()
 
 
 def _with_omitted_inputs(name: str, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:

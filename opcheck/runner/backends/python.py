@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from difflib import get_close_matches
-from functools import reduce
+from functools import partial, reduce
 from importlib import import_module
 from importlib.machinery import all_suffixes
 from pathlib import Path
@@ -15,39 +17,35 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from opcheck.support.kit import (
-    Backend,
-    BackendOptions,
-    Prepared,
-    UnavailableError,
-    UnsupportedError,
-    Value,
-    as_value,
-    refusals,
-)
+from opcheck.support import kit
 
 # By name, because importing the stock runner for its exception would slow the start of every worker.
 _REFUSALS = {"BackendIsNotSupposedToImplementIt", "SkipTest", "NotImplementedError"}
 
 
-class PythonBackend(Backend):
-    def __init__(self, target: str, options: BackendOptions) -> None:
+class PythonBackend(kit.Backend):
+    def __init__(self, target: str, options: kit.BackendOptions) -> None:
         self._name = f"py:{target}"
         folder, module, attribute = _locate(target)
         self._module = self._import(module, folder)
         self._backend = self._find(attribute.split(".") if attribute else [])
-        self._device = self._choose_device()
+        supports_device = getattr(self._backend, "supports_device", lambda device: True)
+        self._device = next(filter(supports_device, ("CPU", "CUDA")), None)
+        if not self._device:
+            raise kit.UnavailableError(
+                f"backend {self._name}: supports_device() accepts neither CPU nor CUDA."
+            )
 
-    def prepare(self, model: ModelProto) -> Prepared:
+    def prepare(self, model: ModelProto) -> kit.Prepared:
         output_names = [value.name for value in model.graph.output]
-        with refusals(_is_refusal):
+        with kit.refusals(_is_refusal):
             is_compatible = getattr(self._backend, "is_compatible", None)
             if callable(is_compatible) and not is_compatible(model):
-                raise UnsupportedError("is_compatible() returned False")
+                raise kit.UnsupportedError("is_compatible() returned False")
             representation = self._backend.prepare(model, self._device)
         if representation is None:
             raise TypeError("prepare() returned None instead of an object with run()")
-        return PreparedPython(representation, output_names)
+        return kit.Prepared(partial(_run, representation, output_names))
 
     def versions(self) -> dict[str, str]:
         package = self._module.__name__.partition(".")[0]
@@ -57,6 +55,8 @@ class PythonBackend(Backend):
     @staticmethod
     def local_files(argument: str) -> tuple[Path, list[Path], str] | None:
         folder, module, attribute = _locate(argument)
+        places = (folder, *(Path(entry).resolve() for entry in os.getenv("PYTHONPATH", "").split(os.pathsep)))
+        folder = next((place for place in places if (place / f"{module}.py").is_file()), folder)
         files: list[Path] = []
         _add_imported(folder, module.split("."), files)
         if not files:
@@ -71,7 +71,7 @@ class PythonBackend(Backend):
         try:
             return import_module(name)
         except (Exception, SystemExit) as error:
-            raise UnavailableError(
+            raise kit.UnavailableError(
                 f"backend {self._name}: cannot import {name} from {folder} or the installed packages "
                 f"({type(error).__name__}: {error})."
             ) from error
@@ -80,51 +80,36 @@ class PythonBackend(Backend):
         try:
             backend = reduce(getattr, attributes, self._module)
         except AttributeError as error:
-            hint = "".join(
-                f" Did you mean {x}?" for x in get_close_matches(attributes[0], dir(self._module), 1)
-            )
-            raise UnavailableError(f"backend {self._name}: {error}.{hint}") from error
+            near = get_close_matches(attributes[0], dir(self._module), 1)
+            hint = f" Did you mean {near[0]}?" if near else ""
+            raise kit.UnavailableError(f"backend {self._name}: {error}.{hint}") from error
         if not callable(getattr(backend, "prepare", None)):
-            raise UnavailableError(
+            raise kit.UnavailableError(
                 f"backend {self._name} has no prepare(model, device). "
                 f"Name the onnx.backend class or object: py:{self._module.__name__}:MyBackend"
             )
         return backend
 
-    def _choose_device(self) -> str:
-        supports_device = getattr(self._backend, "supports_device", lambda device: True)
-        for device in ("CPU", "CUDA"):
-            if supports_device(device):
-                return device
-        raise UnavailableError(f"backend {self._name}: supports_device() accepts neither CPU nor CUDA.")
 
-
-class PreparedPython(Prepared):
-    def __init__(self, representation: Any, output_names: list[str]) -> None:
-        self._representation = representation
-        self._output_names = output_names
-
-    def run(self, inputs: list[Value]) -> list[Value]:
-        with refusals(_is_refusal):
-            outputs = self._representation.run(inputs)
-        if isinstance(outputs, Mapping):
-            outputs = [outputs[name] for name in self._output_names if name in outputs]
-        if outputs is None:
-            return []
-        if isinstance(outputs, (np.ndarray, np.generic)):
-            return outputs  # type: ignore[return-value]  # not a list of outputs, as the judge will say
-        return [as_value(output) for output in outputs]
+def _run(representation: Any, output_names: list[str], inputs: list[kit.Value]) -> list[kit.Value]:
+    with kit.refusals(_is_refusal):
+        outputs = representation.run(inputs)
+    if isinstance(outputs, Mapping):
+        outputs = [outputs[name] for name in output_names if name in outputs]
+    if outputs is None:
+        return []
+    if isinstance(outputs, (np.ndarray, np.generic)):
+        return outputs  # type: ignore[return-value]  # not a list of outputs, as the judge will say
+    return [kit.as_value(output) for output in outputs]
 
 
 def _locate(target: str) -> tuple[Path, str, str]:
     """The folder, module and attribute of `package.module[:attribute]` or `folder/module.py[:attribute]`."""
     name, _, attribute = target.partition(":")
     path = Path(name)
-    return (
-        (path.parent.resolve(), path.stem, attribute)
-        if path.suffix == ".py"
-        else (Path.cwd(), name, attribute)
-    )
+    if path.suffix == ".py":
+        return path.parent.resolve(), path.stem, attribute
+    return Path.cwd(), name, attribute
 
 
 def _add_imported(folder: Path, module: list[str], files: list[Path]) -> None:
@@ -135,13 +120,13 @@ def _add_imported(folder: Path, module: list[str], files: list[Path]) -> None:
     for file in (stem / "__init__.py", *(Path(f"{stem}{suffix}") for suffix in all_suffixes())):
         if file.is_file() and file not in files:
             files.append(file)
-            for node in ast.walk(ast.parse(file.read_bytes() if file.suffix == ".py" else "")):
-                if isinstance(node, (ast.Import, ast.ImportFrom)):
+            with suppress(SyntaxError, ValueError):  # compiled, or never really imported
+                for node in ast.walk(ast.parse(file.read_bytes())):
                     base: list[str] = []
                     if isinstance(node, ast.ImportFrom):
                         base += file.relative_to(folder).parts[: -node.level]
                         base += node.module.split(".") if node.module else []
-                    for alias in node.names:
+                    for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
                         _add_imported(folder, base + alias.name.split("."), files)
     _add_imported(folder, module[:-1], files)
 

@@ -9,14 +9,7 @@ import onnx
 from onnx import ModelProto, TypeProto
 from onnx.reference import ReferenceEvaluator
 
-from opcheck.support.kit import (
-    Backend,
-    Prepared,
-    Value,
-    as_value,
-    fed_inputs,
-    refusals,
-)
+from opcheck.support.kit import Backend, Prepared, Value, as_value, fed_inputs, refusals
 
 # Refusals that the evaluator raises as a plain RuntimeError.
 _REFUSAL = re.compile(r"^No implementation for operator|is not implemented yet")
@@ -24,24 +17,19 @@ _REFUSAL = re.compile(r"^No implementation for operator|is not implemented yet")
 
 class ReferenceBackend(Backend):
     def prepare(self, model: ModelProto) -> Prepared:
-        return PreparedReference(model)
+        names = [value.name for value in fed_inputs(model.graph)]
+        with refusals(_is_refusal):
+            evaluator = ReferenceEvaluator(model)
+
+        def run(inputs: list[Value]) -> list[Value]:
+            with refusals(_is_refusal), np.errstate(all="ignore"):
+                outputs = evaluator.run(None, dict(zip(names, inputs)))
+            return [_unwrapped(as_value(y), info.type) for y, info in zip(outputs, model.graph.output)]
+
+        return Prepared(run)
 
     def versions(self) -> dict[str, str]:
         return {"onnx": onnx.__version__, "numpy": np.__version__}
-
-
-class PreparedReference(Prepared):
-    def __init__(self, model: ModelProto) -> None:
-        self._names = [value.name for value in fed_inputs(model.graph)]
-        self._output_types = [value.type for value in model.graph.output]
-        with refusals(_is_refusal):
-            self._evaluator = ReferenceEvaluator(model)
-
-    def run(self, inputs: list[Value]) -> list[Value]:
-        feeds = dict(zip(self._names, inputs))
-        with refusals(_is_refusal), np.errstate(all="ignore"):
-            outputs = map(as_value, self._evaluator.run(None, feeds))
-        return [_unwrapped(*pair) for pair in zip(outputs, self._output_types)]
 
 
 def _unwrapped(output: Value, declared: TypeProto) -> Value:

@@ -149,14 +149,15 @@ def test_openvino_computes_float32_in_float32():
 
 
 def test_onnxruntime_loads_without_its_telemetry(tmp_path):
-    code = "from opcheck.runner.backends import ort; ort.OnnxRuntimeBackend('CPU', ort.BackendOptions())"
+    code = "from opcheck.runner.backends import ort; ort.OnnxRuntimeBackend('CPU', ort.kit.BackendOptions())"
     subprocess.run([sys.executable, "-c", code], env={"HOME": tmp_path, "TMPDIR": tmp_path}, check=True)
     assert list(tmp_path.iterdir()) == []  # it would keep a device id and a session file
 
 
 def test_openvino_loads_without_its_telemetry():
     code = (
-        "import sys; from opcheck.runner.backends import ov; ov.OpenVinoBackend('CPU', ov.BackendOptions());"
+        "import sys; from opcheck.runner.backends import ov;"
+        "ov.OpenVinoBackend('CPU', ov.kit.BackendOptions());"
         "print([name for name in sys.modules if 'telemetry' in name])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

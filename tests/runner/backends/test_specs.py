@@ -62,11 +62,12 @@ def test_spellings_of_one_device_are_the_same_backend():
 
 def our_imports(path):
     nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8"), feature_version=(3, 8)))
-    return {n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module.startswith("opcheck")}
+    found = [n for n in nodes if isinstance(n, ast.ImportFrom) and n.module.startswith("opcheck")]
+    return {f"{n.module}.{alias.name}" for n in found for alias in n.names}
 
 
 @pytest.mark.parametrize("name", [name for name, e in BACKENDS.items() if not (e.is_engine or e.is_command)])
 def test_an_adapter_needs_nothing_of_opcheck_but_the_kit(name):
     path = Path(backends.__file__).with_name(BACKENDS[name].adapter.partition(".")[0] + ".py")
-    assert our_imports(path) == {"opcheck.support.kit"}
+    assert all(name.startswith("opcheck.support.kit") for name in our_imports(path))
     assert not our_imports(path.parents[2] / "support" / "kit.py")

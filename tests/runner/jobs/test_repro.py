@@ -123,3 +123,13 @@ def test_a_script_judges_the_values_of_outputs_that_no_draw_reaches():
     nodes = [parser.parse_node("r = RandomUniformLike(x)"), parser.parse_node("y = Neg(x)")]
     code, output = run_script(repro(make_case("test", nodes, {"x": X}, {"r": X, "y": X}), "reference"))
     assert code == 1 and "y is wrong" in output and "r is wrong" not in output
+
+
+def test_a_script_brings_a_loose_adapter_from_the_python_path(monkeypatch):
+    Path("loose").mkdir()
+    Path("loose/adapter.py").write_text(ADAPTER.format(imports="if 0: import old\nnegate = lambda x: -x"))
+    Path("loose/old.py").write_text("print 'never imported'")
+    monkeypatch.setenv("PYTHONPATH", "loose")
+    script = repro(neg_case(), "py:adapter:Backend")
+    shutil.rmtree("loose")
+    assert run_script(script) == MATCH
