@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import onnx
@@ -16,6 +17,7 @@ from tests.runner.small_suites import opcheck
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WALK_THROUGH = ROOT / "docs/walk-through.md"
 
 # A command in a code block runs unless one of these rules matches it. Its options are checked either way.
 NOT_RUN = {
@@ -46,6 +48,10 @@ def blocks(page):
     return [token for token in tokens(page) if token.type == "fence"]
 
 
+def spans(page, kind):
+    return [span for token in tokens(page) for span in token.children or () if span.type == kind]
+
+
 def commands(page):
     """Those of its code blocks, in order."""
     text = "\n".join(block.content for block in blocks(page) if block.info != "python").replace("\\\n", "")
@@ -55,8 +61,8 @@ def commands(page):
 
 def mentions(page):
     """The commands inside its sentences and tables."""
-    spans = [span for token in tokens(page) for span in token.children or () if span.type == "code_inline"]
-    return [span.content for span in spans if re.match("(opcheck|make|python) ", span.content)]
+    code = [span.content for span in spans(page, "code_inline")]
+    return [text for text in code if re.match("(opcheck|make|python) ", text)]
 
 
 def pages_with(find):
@@ -70,6 +76,12 @@ def runnable(page):
 
 def snippets(page):
     return [block.content for block in blocks(page) if block.info == "python"]
+
+
+def anchors(page):
+    found = tokens(page)
+    titles = [title.content for tag, title in pairwise(found) if tag.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 @pytest.fixture
@@ -101,7 +113,7 @@ def test_every_command_and_option_exists(page):
             command.make_parser(command.context_class(command, top)).parse_args(words)
 
 
-@pages_with(runnable)
+@pages_with(lambda page: page != WALK_THROUGH and runnable(page))
 def test_the_commands_run(page, project, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     for line in runnable(page):
@@ -114,3 +126,30 @@ def test_the_commands_run(page, project, monkeypatch):
 def test_the_python_runs(page, project):
     for snippet in snippets(page):
         subprocess.run([sys.executable, "-c", PRELUDE + snippet], check=True, timeout=300)
+
+
+def test_the_walk_through_prints_what_it_shows(workdir):
+    runtime, codes, output = Path("my_runtime.py"), [], ""
+    for block in blocks(WALK_THROUGH):
+        if block.info in ("python", "toml"):
+            (runtime if block.info == "python" else Path("opcheck.toml")).write_text(block.content)
+        elif block.info == "text":
+            assert all(line in output for line in block.content.splitlines()), output
+        else:
+            if "opcheck diff" in block.content:  # the step in which the reader fixes the bug
+                runtime.write_text(re.sub("total = .*", "total = a + b", runtime.read_text()))
+            for line in re.findall(r"^(?: *- run: )?opcheck (.*)", block.content, re.MULTILINE):
+                code, output = opcheck(*shlex.split(line))
+                codes.append(code)
+    assert codes == [1, 1, 1, 0, 0, 1, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_every_link_and_path_leads_somewhere(page):
+    for link in spans(page, "link_open"):
+        name, _, anchor = link.attrs["href"].partition("#")
+        target = page.parent / name if name else page
+        assert "://" in name or (target.exists() and (not anchor or anchor in anchors(target))), link.attrs
+    for span in spans(page, "code_inline"):
+        if re.fullmatch(r"(opcheck|tests|benchmarks|examples|templates|tools)/[\w./-]*", span.content):
+            assert (ROOT / span.content).exists(), span.content
