@@ -26,7 +26,7 @@ status: .venv/.installed
 
 # Which generated cases a witness agrees with. OPS may name operators.
 standings: .venv/.installed-dev
-	$(BIN)/python tools/standings.py $(OPS)
+	$(BIN)/python -m tools.standings $(OPS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -155,7 +155,7 @@ class Pool:
         self._launch(member.setup.worker)
 
 
-class _Line:
+class _Reporter:
     """A worker's end. Verdicts go in batches, since a message costs as much as judging a small case."""
 
     def __init__(self, parent: Connection, activity: _Activity) -> None:
@@ -185,7 +185,7 @@ def _serve(work: Work, setup: Setup, parent: Connection, activity: _Activity) ->
     """
     setup.scratch.mkdir(parents=True, exist_ok=True)
     processes.print_to(setup.scratch / "worker.log", 1)
-    line = _Line(parent, activity)
+    line = _Reporter(parent, activity)
     worker = Worker(work, setup, line)
     try:
         parent.send(worker.open())

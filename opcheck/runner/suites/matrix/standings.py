@@ -7,14 +7,13 @@ installed. `make standings` writes that table again. A plugin's operators go to 
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
 from opcheck.runner.cases.case import Case
 from opcheck.runner.execution.witnesses import Witnesses
 from opcheck.runner.suites.matrix.draft import Draft
-from opcheck.runner.suites.matrix.restate import restatements
 from opcheck.spec import dtypes
 from opcheck.spec.domains import qualified_name
 from opcheck.spec.dtypes import DType
@@ -51,26 +50,16 @@ def corroborated_groups(domain: str, op: str, members: Iterable[Member]) -> set[
     if is_shipped(domain, op):
         return set(table()[qualified_name(domain, op)]["corroborated"].split())
     with Witnesses() as witnesses:
-        return {group for group, agreed in ask(witnesses, members).items() if agreed}
+        return {group for group, agreed in ask(witnesses.agree, members).items() if agreed}
 
 
-def ask(witnesses: Witnesses, members: Iterable[Member]) -> dict[str, bool]:
+def ask(is_backed: Callable[[Case], bool], members: Iterable[Member]) -> dict[str, bool]:
     """For each group, whether a witness passes one of its ordinary cases."""
     groups = defaultdict(list)
     for draft, case in members:
         if case.data_sets and not case.undecided:
             groups[group_of(draft)].append((draft, case))
-    return {
-        group: any(is_backed(case, witnesses) for case in _representatives(own))
-        for group, own in groups.items()
-    }
-
-
-def is_backed(case: Case, witnesses: Witnesses) -> bool:
-    """Whether a witness gives its expected values, if need be after it is restated."""
-    return witnesses.agree(case) or any(
-        witnesses.agree(form, ("onnxruntime",)) for form in restatements(case)
-    )
+    return {group: any(map(is_backed, _representatives(own))) for group, own in groups.items()}
 
 
 def _representatives(members: list[Member]) -> list[Case]:

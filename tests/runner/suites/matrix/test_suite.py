@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from opcheck.runner.suites import open_suite
 from opcheck.runner.suites.matrix import generate, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
 from opcheck.runner.suites.selection import Selection, choose
+from tools.standings import is_backed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -50,7 +52,7 @@ def test_a_witness_does_not_agree_with_wrong_values():
     assert case.standing == "corroborated"
     case.data_sets[0].outputs[0] = case.data_sets[0].inputs[0]
     with witnesses.Witnesses() as installed:
-        assert not standings.is_backed(case, installed)
+        assert not is_backed(installed, case)
 
 
 def test_an_old_form_that_no_runtime_gets_right_is_corroborated_by_its_restatement():
@@ -74,7 +76,7 @@ def test_a_witness_that_crashes_is_replaced(monkeypatch):
 def test_the_table_of_standings_is_what_the_witnesses_say(op):
     members = [(draft, generate.case_of(draft, 0)) for draft in generate.drafts("", op, 0)]
     with witnesses.Witnesses() as installed:
-        agreed = standings.ask(installed, members)
+        agreed = standings.ask(partial(is_backed, installed), members)
     listed = standings.corroborated_groups("", op, [])
     assert agreed == {group: group in listed for group in agreed}
 

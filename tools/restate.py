@@ -12,10 +12,10 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper, version_converter
 
 from opcheck.runner.cases.case import Case
-from opcheck.runner.suites.matrix.decompose import decompositions
 from opcheck.runner.suites.matrix.models import describe_inputs
 from opcheck.spec import graphs
 from opcheck.spec.ir_version import stamp
+from tools.decompose import decompositions
 
 _CONVERTER_TARGETS = (7, 13, 21)
 

@@ -1,0 +1,1 @@
+"""What maintainers run to rebuild the tables that opcheck ships."""
