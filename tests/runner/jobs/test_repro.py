@@ -85,7 +85,7 @@ def test_a_repro_replaces_none_of_the_users_files():
     [
         (".", "from maths import negate", "py:adapter:Backend"),
         ("tools", "import maths; negate = maths.negate", "py:tools/adapter.py:Backend"),
-        ("tools", "from .maths import negate", "py:tools.adapter:Backend"),
+        ("glue", "from .maths import negate", "py:glue.adapter:Backend"),
         ("a/b", "from a.b import maths; negate = maths.negate", "py:a.b.adapter:Backend"),
         ("../outside", "from maths import negate", "py:../outside/adapter.py:Backend"),
     ],
