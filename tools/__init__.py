@@ -1,1 +1,0 @@
-"""What maintainers run to rebuild the tables that opcheck ships."""
