@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from opcheck.records import Result
 from opcheck.runner.execution.host import Host
-from opcheck.statuses import BUGS, FATAL
+from opcheck.statuses import BUGS, FATAL, Status
 
 Verdicts = list[tuple[int, Result]]  # by the number of the unit
 
 _LEAST_WAIT = 5  # seconds
 _WAIT_PER_OPENING = 30  # so that opening the backend again takes a small share of the run
-_NOT_AGAIN = ", but not when it was run again: the fault comes and goes"
+_NOT_AGAIN = ", but not in a fresh process: it comes and goes, or depends on what ran before"
 _KILLED = "killed by SIGKILL"
 
 
@@ -48,7 +48,7 @@ class Examiner:
         self._waiting: list[_Trial] = []
         self._due = 0.0
         self._last_pass: int | None = None
-        self._damages = False  # the backend has been shown to spoil its process
+        self._damage: set[Status] = set()  # how cases have been shown to go wrong through no fault of theirs
 
     def examine(self, unit: int) -> Verdicts:
         """The verdicts that are now certain: this unit's, earlier ones', or none."""
@@ -56,7 +56,7 @@ class Examiner:
         verdicts: Verdicts = []
         if not first.went_wrong or not (first.earlier or first.never_began or _was_killed(first)):
             verdicts = [(unit, first.result)]
-        elif self._damages or not self._host.is_running:
+        elif first.result.status in self._damage or not self._host.is_running:
             verdicts = self._decide([(first, self._alone(unit))])
         else:
             if not self._waiting:
@@ -74,7 +74,7 @@ class Examiner:
         pairs = [(first, self._try(first.unit)) for first in waiting]
         # One of the failures may have spoilt this process too. Then a case that passed no longer does.
         spoilt = self._last_pass is not None and self._try(self._last_pass).went_wrong
-        spoilt = spoilt or self._damages or any(not second.went_wrong for _, second in pairs)
+        spoilt = spoilt or bool(self._damage) or any(not second.went_wrong for _, second in pairs)
         for position, (first, second) in enumerate(pairs):
             if (
                 second.went_wrong
@@ -102,40 +102,53 @@ class Examiner:
 
     def _decide(self, pairs: list[tuple[_Trial, _Trial]]) -> Verdicts:
         """Each pair is a failure and its second trial. The first of the list is the latest."""
-        recovered = next((first for first, second in pairs if not second.went_wrong), None)
-        if recovered and recovered.earlier and not self._damages:
-            self._damages = self._is_damage(recovered)
+        recovered = {
+            f.result.status: f for f, second in reversed(pairs) if f.earlier and not second.went_wrong
+        }
+        self._damage |= {
+            s for s, trial in recovered.items() if s not in self._damage and self._is_damage(trial)
+        }
         return [(first.unit, self._verdict(first, second)) for first, second in pairs]
 
     def _verdict(self, first: _Trial, second: _Trial) -> Result:
         before, after = first.result, second.result
         if second.never_began:
             return replace(after, phase="prepare")
-        if before.status != after.status and (
-            self._damages or (first.never_began and not _was_killed(first))
-        ):
+        innocent = before.status in self._damage or (first.never_began and not _was_killed(first))
+        if innocent and before.status != after.status:
             return replace(after, damage=f"{before.status}: {before.message}")
         if second.went_wrong or _was_killed(first):  # by the machine, since nothing makes it happen again
             return after
         return replace(before, message=before.message + _NOT_AGAIN)
 
     def _is_damage(self, trial: _Trial) -> bool:
-        """Whether it goes wrong each time after the same cases and never alone, unlike a fault of chance."""
-        for _ in range(2):
-            self._host.close()
-            if self._try(trial.unit).went_wrong or not self._repeats(trial):
-                return False
+        """Whether it goes wrong each time after the same cases and never alone, unlike a fault of chance.
+
+        A kernel that reads memory which it never wrote does that too, as fresh memory holds zeros. So alone
+        it gets dirty memory, and a wrong answer is excused only if cases that had passed now go wrong too.
+        """
+        shown = all(self._passes_alone(trial.unit) and self._repeats(trial) for _ in range(2))
         self._host.close()
-        return True
+        return shown
+
+    def _passes_alone(self, unit: int) -> bool:
+        self._host.close()
+        self._host.start(dirty_memory=True)
+        return not self._try(unit).went_wrong
 
     def _repeats(self, trial: _Trial) -> bool:
-        units = trial.history[: trial.earlier + 1]
+        units, passed = trial.history[: trial.earlier + 1], list[int]()
         slack = len(units) // 8  # leaked memory runs out a little sooner or later each time
         self._host.close()
         for count, unit in enumerate(units + units[:slack], start=1):
-            alike = self._try(unit).result.status == trial.result.status
-            if not self._host.is_running or (alike and count == len(units)):
+            status = self._try(unit).result.status
+            alike = status == trial.result.status
+            if not self._host.is_running:
                 return alike and count >= len(units) - slack
+            if alike and count == len(units):
+                sample = passed[:: len(passed) // 4 + 1] if status == "fail" else []
+                return 2 * sum(self._try(earlier).went_wrong for earlier in sample) >= len(sample)
+            passed += [unit] * (status == "pass")
         return False
 
 

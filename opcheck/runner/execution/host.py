@@ -16,8 +16,8 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from ctypes import c_int8
-from dataclasses import dataclass
+from ctypes import CDLL, c_int8
+from dataclasses import dataclass, replace
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
@@ -39,6 +39,7 @@ _PHASES: tuple[Phase, ...] = get_args(Phase)
 _TICK = 0.02
 _NOTICE_SECONDS = 10
 _CUT_OFF = 87  # the exit code of a process that can no longer answer
+_M_PERTURB = -6
 _PROTOCOL = 4  # 5 would hand a backend read-only inputs
 
 
@@ -50,6 +51,7 @@ class Setup:
     timeout: float  # seconds for one case
     scratch: Path
     worker: int = 0  # by which a backend may choose among several devices
+    dirty_memory: bool = False  # what `malloc` gives is never zeros
 
 
 class _NoReplyError(Exception):
@@ -74,15 +76,16 @@ class Host:
     def is_running(self) -> bool:
         return self._process is not None
 
-    def start(self) -> None:
+    def start(self, dirty_memory: bool = False) -> None:
         """Begins to open the backend, and does not wait."""
         self._setup.scratch.mkdir(parents=True, exist_ok=True)
         self._folder = Path(tempfile.mkdtemp(dir=self._setup.scratch))
         self._log = Log(self._folder.with_suffix(".log"))
         self._socket, theirs = socket.socketpair()
         self._started = time.monotonic()
+        setup = replace(self._setup, dirty_memory=dirty_memory)
         with theirs:
-            self._process = processes.start(_serve, self.name, self._setup, theirs, self._phase, self._folder)
+            self._process = processes.start(_serve, self.name, setup, theirs, self._phase, self._folder)
         self._socket.settimeout(SETUP_SECONDS)  # for a message that stops halfway
         self._stream = self._socket.makefile("rwb")
         self._selector = selectors.DefaultSelector()
@@ -196,6 +199,9 @@ def _serve(name: str, setup: Setup, connection: socket.socket, phase: Any, folde
     faulthandler.enable(all_threads=False)
     tempfile.tempdir = str(folder)
     os.environ.update({"TMPDIR": str(folder), processes.MARK: str(log), "OPCHECK_WORKER": str(setup.worker)})
+    if setup.dirty_memory:
+        with suppress(AttributeError, TypeError):  # only glibc has this
+            CDLL(None).mallopt(_M_PERTURB, 0xA5)
     code = _CUT_OFF
     try:
         _answer_all(name, setup.options, connection.makefile("rwb"), phase, folder)  # type: ignore[arg-type]

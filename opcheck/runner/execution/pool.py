@@ -186,7 +186,7 @@ def _serve(work: Work, setup: Setup, parent: Connection, activity: _Activity) ->
     setup.scratch.mkdir(parents=True, exist_ok=True)
     processes.print_to(setup.scratch / "worker.log", 1)
     line = _Reporter(parent, activity)
-    worker = Worker(work, setup, line)
+    worker = Worker(work, setup, line.note, line.flush)
     try:
         parent.send(worker.open())
         while True:

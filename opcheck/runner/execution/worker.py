@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 from msgspec.structs import replace
@@ -57,18 +56,14 @@ class Work:
         return make_result(description, backend, variant, "error", phase="load", message=message)
 
 
-class Supervisor(Protocol):
-    def note(self, unit: int | None) -> None:
-        """opcheck's own code is at work on this unit. With None, a backend is."""
-
-    def flush(self) -> None:
-        """A backend is taking its time, so what is known should not wait for it."""
-
-
 class Worker:
-    def __init__(self, work: Work, setup: Setup, supervisor: Supervisor) -> None:
-        self._work, self._setup, self._on_own_work = work, setup, supervisor.note
-        self._hosts = [Host(name, setup, supervisor.flush) for name in work.backends]
+    """`on_own_work` is told the unit that opcheck's own code is at work on, and None while a backend is."""
+
+    def __init__(
+        self, work: Work, setup: Setup, on_own_work: Callable[[int | None], None], on_wait: Callable[[], None]
+    ) -> None:
+        self._work, self._setup, self._on_own_work = work, setup, on_own_work
+        self._hosts = [Host(name, setup, on_wait) for name in work.backends]
         self._examiners = [Examiner(host, partial(self._attempt, host)) for host in self._hosts]
         self._timeouts = [0] * len(self._hosts)
         self._base: Case | None = None

@@ -45,10 +45,22 @@ def test_a_failure_that_spoils_the_process_is_charged_alone():
     assert [bool(result.damage) for result in finished.results] == [False, False, True, True, False]
 
 
-def test_a_case_that_passes_may_spoil_only_some_others():
-    faulty_suite("spoil", "good", "victim", "good")
-    finished = run(backend("state.append(name)\nif name == 'victim' and 'spoil' in state:\n    return [x]"))
-    assert (set(statuses(finished)), finished.results[2].damage[:5]) == ({"pass"}, "fail:")
+def test_a_wrong_answer_that_only_one_case_gives_after_others_is_its_own():
+    faulty_suite("good", "good", "stale", "good")
+    finished = run(backend("state.append(x)\nif name == 'stale' and len(state) > 1:\n    return [x]"))
+    assert statuses(finished) == ["pass", "pass", "fail", "pass"]
+    assert "depends on what ran before" in finished.results[2].message
+
+
+def test_a_kernel_that_reads_memory_which_it_never_wrote_is_not_excused():
+    faulty_suite("good", "good", "good")
+    careless = backend("""
+        state.append(state[0] if state else np.empty(1 << 24, np.float32))  # as an arena does
+        stale = state[0][-3:].copy()
+        state[0][-3:] = x
+        return [-x + (stale != 0)]
+    """)
+    assert statuses(run(careless)) == ["pass", "fail", "fail"]
 
 
 def test_a_hang_that_an_earlier_case_caused_is_not_the_cases_own():
@@ -71,7 +83,7 @@ def test_a_fault_that_comes_and_goes_is_not_excused(fault, status):
     faulty_suite("good", "flaky", "good")
     finished = run(backend(f"if name == 'flaky' and once('seen'):\n    {fault}"))
     assert statuses(finished) == ["pass", status, "pass"]
-    assert finished.results[1].message.endswith("the fault comes and goes")
+    assert finished.results[1].message.count("it comes and goes") == 1
 
 
 @pytest.mark.parametrize("victim", ["os.getpid()", "os.getppid()"])
