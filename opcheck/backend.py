@@ -17,18 +17,8 @@ from opcheck.engine.registry import KNOWN_OPSETS
 from opcheck.engine.session import Session
 from opcheck.engine.targets import open_target
 from opcheck.spec import schemas
-from opcheck.support.errors import InvalidModelError, UnavailableError, UnsupportedError, UsageError
-
-__all__ = [
-    "Engine",
-    "InvalidModelError",
-    "UnsupportedError",
-    "is_compatible",
-    "prepare",
-    "run_model",
-    "run_node",
-    "supports_device",
-]
+from opcheck.support.errors import InvalidModelError as InvalidModelError
+from opcheck.support.errors import UnavailableError, UnsupportedError, UsageError
 
 
 class PreparedModel(BackendRep):

@@ -16,7 +16,7 @@ from opcheck.runner.cases.case import Case
 from opcheck.runner.execution.witnesses import WITNESSES, Witnesses
 from opcheck.runner.suites.matrix import generate, plan, standings
 from opcheck.runner.suites.matrix.choices import Cell, cells_of
-from opcheck.runner.suites.matrix.registry import declarations
+from opcheck.runner.suites.matrix.families import declarations
 from opcheck.spec.domains import qualified_name
 from tools.restate import restatements
 

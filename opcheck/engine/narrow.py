@@ -78,3 +78,11 @@ def _exponent_codes(x: Tensor, saturate: bool, round_mode: str) -> Tensor:
     codes = ((magnitude.clip(lowest, highest).bitcast(INT64) + carries[round_mode]) >> 52) - (1023 - 127)
     invalid = x.isnan() if saturate else ~((magnitude >= lowest) & (magnitude <= highest))
     return where(invalid, nan, codes)
+
+
+def _convert(x: Tensor, stored: DType) -> Tensor:
+    x = decode(x) if x.stored.is_narrow else x
+    return encode(x, stored) if stored.is_narrow else x
+
+
+Tensor.through_narrow = _convert

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from types import EllipsisType
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -42,6 +42,8 @@ class Tensor:
 
     __slots__ = ("data", "dtype", "shape", "stored")
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the tensor
+
+    through_narrow: ClassVar[Callable[[Tensor, DType], Tensor]]  # set by narrow.py
 
     def __init__(self, shape: Shape, dtype: DType, stored: DType, data: Any) -> None:
         self.shape = shape
@@ -110,10 +112,7 @@ class Tensor:
     def _convert(self, dtype: DType, stored: DType) -> Tensor:
         x = self
         if x.stored is not stored and (x.stored.is_narrow or stored.is_narrow):
-            from opcheck.engine import narrow  # which is itself written on tensors
-
-            x = narrow.decode(x) if x.stored.is_narrow else x
-            x = narrow.encode(x, stored) if stored.is_narrow else x
+            x = Tensor.through_narrow(x, stored)
         return apply("cast", [x], (), x.shape, dtype, stored)
 
     def widened(self) -> Tensor:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from opcheck.engine.compiler.expr import Builder, Expr
-from opcheck.engine.compiler.nodes import Node
+from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.shapes import strides_of
 from opcheck.engine.target import Shape
 
@@ -40,7 +40,7 @@ def reshape_index(exprs: Builder, index: Index, shape: Shape, source: Shape) -> 
     return tuple(result)
 
 
-def view_index(exprs: Builder, view: Node, index: Index) -> Index:
+def view_index(exprs: Builder, view: Primitive, index: Index) -> Index:
     """Inside padding, the index is that of the nearest element, so it is always safe to read."""
     source = view.operands[0].shape
     match view.op:
@@ -68,17 +68,17 @@ def view_index(exprs: Builder, view: Node, index: Index) -> Index:
 class Layout:
     """Where a tensor's elements lie in the buffer of `base`, counted in elements."""
 
-    base: Node
+    base: Primitive
     offset: int
     strides: Shape
 
 
-def dense_layout(node: Node) -> Layout:
+def dense_layout(node: Primitive) -> Layout:
     strides = zip(strides_of(node.shape), node.shape, strict=True)
     return Layout(node.under_reshapes(), 0, tuple(stride if size > 1 else 0 for stride, size in strides))
 
 
-def strided_layout(node: Node) -> Layout:
+def strided_layout(node: Primitive) -> Layout:
     """Looks through the views that strides can express. An axis of size 1 has stride 0."""
     exprs = Builder()
     loops = [exprs.var(size) for size in node.shape]

@@ -11,7 +11,7 @@ from opcheck.engine.compiler.fuse import Asker
 from opcheck.engine.compiler.group import Group, Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, store
 from opcheck.engine.compiler.loops import ceil_div
-from opcheck.engine.compiler.nodes import Node
+from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.compiler.scalars import type_name
 from opcheck.engine.target import VIEWS
 from opcheck.engine.tensor import Tensor
@@ -31,19 +31,21 @@ def pack(b: Tensor) -> Tensor:
     return b.pad([(0, -b.shape[1] % width)]).reshape((b.shape[0], -1, width)).permute((1, 0, 2)).materialize()
 
 
-def _pointer(node: Node, offset: int = 0) -> Pointer:
+def _pointer(node: Primitive, offset: int = 0) -> Pointer:
     assert node.buffer
     return Pointer(node.buffer, offset)
 
 
-class Product:
+class TiledProduct:
     """A task computes one tile of columns, for all rows or a share of them, some depth at a time.
 
     The node's one parameter says whether its right operand is packed. If not, whatever is fused into that
     operand, such as a convolution's windows, is computed as each tile is packed.
     """
 
-    def __init__(self, node: Node, ask: Callable[[Node, Asker], None], tuning: Tuning, threads: int) -> None:
+    def __init__(
+        self, node: Primitive, ask: Callable[[Primitive, Asker], None], tuning: Tuning, threads: int
+    ) -> None:
         (a, self.b), (self.packed,) = node.operands, node.params
         self.node, self.threads = node, threads
         *self.batch, self.m, self.n = node.shape
@@ -136,7 +138,7 @@ class Product:
         return f"{writer.array(panel)}, {pitch}, {self.strip}"
 
 
-def _pin_padding(node: Node) -> None:
+def _pin_padding(node: Primitive) -> None:
     """Padding is written out once, so that packing a window of it needs no bounds checks."""
     while (node.op in VIEWS or node.op == "cast") and not node.pinned:
         if node.op == "pad":

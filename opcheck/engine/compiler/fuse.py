@@ -13,7 +13,7 @@ from typing import Protocol
 from opcheck.engine.compiler.access import Index
 from opcheck.engine.compiler.group import Group, Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, load, store
-from opcheck.engine.compiler.nodes import CHEAP, Buffer, Node
+from opcheck.engine.compiler.nodes import CHEAP, Buffer, Primitive
 from opcheck.engine.target import VIEWS
 
 _MAX_DEPTH = 64
@@ -30,11 +30,11 @@ class Scheduler(Protocol):
 
     def schedule(self, kernel: Kernel) -> Call: ...
 
-    def matmul(self, node: Node, ask: Callable[[Node, Asker], None]) -> Callable[[], Call]:
+    def matmul(self, node: Primitive, ask: Callable[[Primitive, Asker], None]) -> Callable[[], Call]:
         """Asks for a large product's operands, and returns what makes its call once they are placed."""
 
 
-def fuse(results: list[Node], scheduler: Scheduler) -> list[Call]:
+def fuse(results: list[Primitive], scheduler: Scheduler) -> list[Call]:
     """Gives each result a buffer, and returns the calls that fill them, in order."""
     return _Fusion(scheduler).run(results)
 
@@ -42,14 +42,14 @@ def fuse(results: list[Node], scheduler: Scheduler) -> list[Call]:
 class _Fusion:
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
-        self.askers: dict[Node, dict[Asker, int]] = defaultdict(dict)  # with the depth of fusion so far
-        self.queue: list[tuple[int, Node]] = []
+        self.askers: dict[Primitive, dict[Asker, int]] = defaultdict(dict)  # with the depth of fusion so far
+        self.queue: list[tuple[int, Primitive]] = []
 
-    def run(self, results: list[Node]) -> list[Call]:
+    def run(self, results: list[Primitive]) -> list[Call]:
         for node in results:
             node.pinned = True
             self.ask(node, None)
-        placed: list[tuple[Node, list[Callable[[], Call]]]] = []
+        placed: list[tuple[Primitive, list[Callable[[], Call]]]] = []
         while self.queue:
             node = heappop(self.queue)[1]
             askers = self.askers.pop(node)
@@ -68,13 +68,13 @@ class _Fusion:
             node.operands, node.foldable = (), node.folded is not None
         return calls
 
-    def ask(self, node: Node, asker: Asker, depth: int = 0) -> None:
+    def ask(self, node: Primitive, asker: Asker, depth: int = 0) -> None:
         if node.buffer is None:
             if node not in self.askers:
                 heappush(self.queue, (-node.serial, node))
             self.askers[node][asker] = max(depth, self.askers[node].get(asker, 0))
 
-    def ask_operands(self, node: Node, asker: Asker, depth: int) -> None:
+    def ask_operands(self, node: Primitive, asker: Asker, depth: int) -> None:
         if asker is None or node.op == "take":
             for operand in node.operands[: None if asker is None else 1]:
                 self.ask(operand, None, depth)
@@ -83,7 +83,7 @@ class _Fusion:
             for operand, operand_index in group.operands(node, index):
                 self.ask(operand, (group, operand_index), depth)
 
-    def fuses(self, node: Node, askers: dict[Asker, int]) -> bool:
+    def fuses(self, node: Primitive, askers: dict[Asker, int]) -> bool:
         if not node.operands:
             return True
         if node.op == "concat" and self.copies_pieces(node):
@@ -102,11 +102,11 @@ class _Fusion:
             return True
         return bool(node.summarises) and group.fits_row(node, index)
 
-    def copies_pieces(self, concat: Node) -> bool:
+    def copies_pieces(self, concat: Primitive) -> bool:
         """Selecting among pieces computes all of them for each element, which only small tensors afford."""
         return len(concat.operands) > _MAX_SELECTED_PIECES or concat.size >= self.scheduler.tuning.tuned_from
 
-    def start_kernels(self, node: Node, buffer: Buffer) -> Iterator[Callable[[], Call]]:
+    def start_kernels(self, node: Primitive, buffer: Buffer) -> Iterator[Callable[[], Call]]:
         if node.op == "matmul":
             yield self.scheduler.matmul(node, self.ask)
         elif node.op == "concat" and self.copies_pieces(node):
@@ -128,7 +128,7 @@ class _Fusion:
             self.ask_operands(node, (group, group.index), 1)
             yield partial(self.fill, group, node, buffer)
 
-    def group_over(self, source: Node, flat: bool = False) -> Group:
+    def group_over(self, source: Primitive, flat: bool = False) -> Group:
         group = Group(source.shape, 0, self.scheduler.tuning, flat)
         self.ask(source, (group, group.index))
         return group
@@ -138,25 +138,27 @@ class _Fusion:
         call.label = " + ".join(label for label in reversed(group.labels) if label)
         return call
 
-    def fill(self, group: Group, node: Node, buffer: Buffer) -> Call:
+    def fill(self, group: Group, node: Primitive, buffer: Buffer) -> Call:
         place = group.address(buffer, group.exprs.flatten(group.index, node.shape))
         effect = store(group.exprs, *place, group.compute(node, group.index))
         return self.finish(group, group.kernel([effect]))
 
-    def copy(self, group: Group, source: Node, node: Node, buffer: Buffer, axis: int, start: int) -> Call:
+    def copy(
+        self, group: Group, source: Primitive, node: Primitive, buffer: Buffer, axis: int, start: int
+    ) -> Call:
         exprs, index = group.exprs, list(group.index)
         index[axis] = exprs.index(index[axis], start)
         place = group.address(buffer, exprs.flatten(index, node.shape))
         return self.finish(group, group.kernel([store(exprs, *place, group.value(source, group.index))]))
 
-    def scatter(self, group: Group, node: Node, buffer: Buffer) -> Call:
+    def scatter(self, group: Group, node: Primitive, buffer: Buffer) -> Call:
         exprs, index, (axis, combiner) = group.exprs, list(group.index), node.params
         index[axis] = exprs.pick(group.value(node.operands[1], group.index), node.shape[axis])
         place = group.address(buffer, exprs.flatten(index, node.shape))
         effect = store(exprs, *place, group.value(node.operands[2], group.index), combiner)
         return self.finish(group, group.kernel([effect], in_order=group.axes[axis]))
 
-    def scan(self, group: Group, node: Node, buffer: Buffer) -> Call:
+    def scan(self, group: Group, node: Primitive, buffer: Buffer) -> Call:
         exprs, (combiner, axis) = group.exprs, node.params
         total = Local(node.dtype, 1, exprs.anchor(), combiner)
         place = group.address(buffer, exprs.flatten(group.index, node.shape))

@@ -8,7 +8,7 @@ from math import prod
 from opcheck.engine.compiler.access import Layout, dense_layout, strided_layout
 from opcheck.engine.compiler.fuse import Asker
 from opcheck.engine.compiler.kernel import Call, Pointer
-from opcheck.engine.compiler.nodes import Node
+from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.target import Shape
 from opcheck.spec.dtypes import FLOAT32, DType
 
@@ -34,39 +34,39 @@ class Product:
     operand_type: DType
 
 
-def product(a: Node, b: Node, shape: Shape) -> Node:
+def product(a: Primitive, b: Primitive, shape: Shape) -> Primitive:
     halves = _unwidened(a), _unwidened(b)
     if halves[0].dtype is halves[1].dtype:
         a, b = halves
     (a_base, left), (b_base, right) = _placed(a, shape[:-2]), _placed(b, shape[:-2])
     params = Product(prod(shape[:-2]), shape[-2], shape[-1], a.shape[-1], left, right, a.dtype)
-    return Node("matmul", (a_base, b_base), (params,), shape, _accumulator(a.dtype))
+    return Primitive("matmul", (a_base, b_base), (params,), shape, _accumulator(a.dtype))
 
 
 def _accumulator(dtype: DType) -> DType:
     return FLOAT32 if dtype.bits == 16 else dtype
 
 
-def narrowed(node: Node, dtype: DType) -> Node | None:
+def narrowed(node: Primitive, dtype: DType) -> Primitive | None:
     """The library rounds its float32 sums to the operands' half type at no cost."""
     if node.op == "matmul" and node.operands and node.params[0].operand_type is dtype:
-        return Node("matmul", node.operands, node.params, node.shape, dtype, node.label)
+        return Primitive("matmul", node.operands, node.params, node.shape, dtype, node.label)
     return None
 
 
-def _unwidened(node: Node) -> Node:
+def _unwidened(node: Primitive) -> Primitive:
     cast = node.under_reshapes()
     if cast.op == "cast" and cast.operands and cast.dtype is FLOAT32:
         source = cast.operands[0]
         if source.dtype.is_float and source.dtype.bits == 16:
-            return Node("reshape", (source,), (), node.shape, source.dtype)
+            return Primitive("reshape", (source,), (), node.shape, source.dtype)
     return node
 
 
-def _placed(node: Node, batch: Shape) -> tuple[Node, Matrices]:
+def _placed(node: Primitive, batch: Shape) -> tuple[Primitive, Matrices]:
     """The node to give a buffer, and where the matrices are in it."""
     rows, columns = node.shape[-2:]
-    whole = Node("broadcast", (node,), (), (*batch, rows, columns), node.dtype, node.label)
+    whole = Primitive("broadcast", (node,), (), (*batch, rows, columns), node.dtype, node.label)
     own = dense_layout(node)
     lead = (0,) * (len(whole.shape) - len(node.shape))
     for layout in (strided_layout(whole), Layout(own.base, 0, lead + own.strides), dense_layout(whole)):
@@ -82,7 +82,7 @@ def _placed(node: Node, batch: Shape) -> tuple[Node, Matrices]:
     raise AssertionError("a dense layout always suits")
 
 
-def plan(node: Node, ask: Callable[[Node, Asker], None]) -> Callable[[], Call]:
+def plan(node: Primitive, ask: Callable[[Primitive, Asker], None]) -> Callable[[], Call]:
     (described,), operands = node.params, node.operands
     for operand in operands:
         operand.pinned = True

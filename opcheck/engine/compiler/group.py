@@ -7,11 +7,11 @@ from opcheck.engine.compiler.access import Index, broadcast_index, reshape_index
 from opcheck.engine.compiler.expr import Builder, Expr, mask_of
 from opcheck.engine.compiler.kernel import Kernel, Local, Phase, Pointer, extent_of, load, store
 from opcheck.engine.compiler.loops import ceil_div
-from opcheck.engine.compiler.nodes import Buffer, Node
+from opcheck.engine.compiler.nodes import Buffer, Primitive
 from opcheck.engine.target import ELEMENTWISE, Shape
 from opcheck.spec.dtypes import INT64
 
-Request = tuple[Node, Index]
+Request = tuple[Primitive, Index]
 
 _SHORT_REDUCTION = 8
 _MAX_TAPS = 256
@@ -67,15 +67,15 @@ class Group:
 
     # Deciding what to take in
 
-    def repeats(self, node: Node, index: Index) -> bool:
+    def repeats(self, node: Primitive, index: Index) -> bool:
         """Whether each of the node's elements would be computed several times."""
         return max(self.size, self.exprs.iterations(mask_of(index))) >= 2 * node.size
 
-    def is_short(self, reduction: Node, index: Index) -> bool:
+    def is_short(self, reduction: Primitive, index: Index) -> bool:
         limit = _MAX_TAPS if reduction.operands[0].windowed else _SHORT_REDUCTION
         return reduction.summarises <= limit and not self.repeats(reduction, index)
 
-    def fits_row(self, node: Node, index: Index) -> bool:
+    def fits_row(self, node: Primitive, index: Index) -> bool:
         """Whether a reduction, or a statistic made from one, can be computed once for each row."""
         mask = mask_of(index)
         if self.flat or self._planes or mask & ~mask_of(self.loops):
@@ -86,7 +86,7 @@ class Group:
             return mask == self._outer and extent_of(self._row) == node.summarises
         return self.size // self.exprs.iterations(mask) in (1, node.summarises)
 
-    def operands(self, node: Node, index: Index) -> list[Request]:
+    def operands(self, node: Primitive, index: Index) -> list[Request]:
         """What computing this element here asks of the node's operands. A take's source is left out."""
         request = (node, index)
         if request not in self._operands:
@@ -94,7 +94,7 @@ class Group:
             self._operands[request] = self._find_operands(node, index)
         return self._operands[request]
 
-    def _find_operands(self, node: Node, index: Index) -> list[Request]:
+    def _find_operands(self, node: Primitive, index: Index) -> list[Request]:
         exprs, op = self.exprs, node.op
         if op in ELEMENTWISE or not node.operands:
             return [
@@ -119,7 +119,7 @@ class Group:
             inner = self._stage(node, index, inner)
         return [(source, inner), *((fill, ()) for fill in node.operands[1:])]
 
-    def _reduced_index(self, node: Node, index: Index) -> Index:
+    def _reduced_index(self, node: Primitive, index: Index) -> Index:
         exprs, axes = self.exprs, node.params[1]
         sizes = tuple(node.operands[0].shape[axis] for axis in axes)
         self.work = max(self.work, node.operands[0].size // (4 if node.operands[0].windowed else 1))
@@ -137,7 +137,7 @@ class Group:
         replaced = dict(zip(axes, inner, strict=True))
         return tuple([replaced.get(axis, i) for axis, i in enumerate(index)])
 
-    def _stages(self, window: Node, index: Index, inner: Index) -> bool:
+    def _stages(self, window: Primitive, index: Index, inner: Index) -> bool:
         if not (self.tuning.stages_windows and self.tuned and window.params) or self.flat or self._row:
             return False
         source, first, own = window.operands[0], window.params[0][0], mask_of(self.loops)
@@ -152,7 +152,7 @@ class Group:
             and prod(source.shape[first:]) <= _MAX_PLANE
         )
 
-    def _stage(self, window: Node, index: Index, inner: Index) -> Index:
+    def _stage(self, window: Primitive, index: Index, inner: Index) -> Index:
         exprs, source, first = self.exprs, window.operands[0], window.params[0][0]
         *heights, width = source.shape[first:]
         step = window.params[-1][2] if window.params[-1][2] <= _MAX_INTERLEAVE else 1
@@ -175,7 +175,7 @@ class Group:
         offset = flat.offset
         return Pointer(buffer, offset), self.exprs.index(flat, -offset) if offset else flat
 
-    def value(self, node: Node, index: Index) -> Expr:
+    def value(self, node: Primitive, index: Index) -> Expr:
         """The element as this kernel gets it: loaded if the node has a buffer, else computed."""
         value = self._values.get((node, index))
         if value is None:
@@ -186,7 +186,7 @@ class Group:
             self._values[node, index] = value
         return value
 
-    def compute(self, node: Node, index: Index) -> Expr:
+    def compute(self, node: Primitive, index: Index) -> Expr:
         exprs, op = self.exprs, node.op
         values = [self.value(*request) for request in self.operands(node, index)]
         if op in ELEMENTWISE:
@@ -221,7 +221,7 @@ class Group:
             return load(exprs, plane.local, plane.read_at)
         return values[0]
 
-    def _reduce(self, node: Node, index: Index, body: Expr) -> Expr:
+    def _reduce(self, node: Primitive, index: Index, body: Expr) -> Expr:
         exprs, combiner = self.exprs, node.params[0]
         if (node, index) in self._taps:
             for tap in reversed(self._taps[node, index]):

@@ -28,7 +28,7 @@ class Buffer:
 
     __slots__ = ("array", "dtype", "fixed", "memory", "owner", "size")
 
-    def __init__(self, owner: Node, array: Array | None = None) -> None:
+    def __init__(self, owner: Primitive, array: Array | None = None) -> None:
         self.size, self.dtype = owner.size, owner.dtype
         self.owner = weakref.ref(owner)  # while it lives, a later flush may need the contents
         self.fixed = not owner.varies
@@ -40,7 +40,7 @@ class Buffer:
         return self.size * self.dtype.numpy.itemsize
 
 
-class Node:
+class Primitive:
     """One primitive's result. Once it has a buffer, it forgets its operands."""
 
     __slots__ = (
@@ -50,7 +50,13 @@ class Node:
     )
 
     def __init__(
-        self, op: str, operands: tuple[Node, ...], params: Params, shape: Shape, dtype: DType, label: str = ""
+        self,
+        op: str,
+        operands: tuple[Primitive, ...],
+        params: Params,
+        shape: Shape,
+        dtype: DType,
+        label: str = "",
     ) -> None:
         self.op, self.operands, self.params, self.shape, self.dtype = op, operands, params, shape, dtype
         self.size = size = prod(shape)
@@ -61,7 +67,7 @@ class Node:
         self.folded: Array | None = None  # its value on the host, if known
         self.sources: frozenset[int] = frozenset()  # the inputs that `folded` came from
         self.products = 0  # how many matrix products have it on their right
-        self.packed: Node | None = None
+        self.packed: Primitive | None = None
 
         varies, foldable, weight = False, size <= _FOLDABLE_SIZE and op != "matmul", weight_of(op)
         windowed, summarises = op == "window", 0
@@ -85,7 +91,7 @@ class Node:
         self.summarises: int = summarises  # for a reduction and what follows from it: the elements reduced
 
     @classmethod
-    def from_host(cls, array: Array, dtype: DType, input_position: int | None = None) -> Node:
+    def from_host(cls, array: Array, dtype: DType, input_position: int | None = None) -> Primitive:
         node = cls("host", (), (), array.shape, dtype)
         node.pinned, node.folded = True, array
         if input_position is not None:
@@ -93,7 +99,7 @@ class Node:
         node.buffer = Buffer(node, array)
         return node
 
-    def under_reshapes(self) -> Node:
+    def under_reshapes(self) -> Primitive:
         """The node that has the same elements in the same order."""
         node = self
         while node.op == "reshape" and not node.pinned:

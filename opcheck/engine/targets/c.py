@@ -19,7 +19,7 @@ from opcheck.engine.compiler.fuse import Asker
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.module import Module
-from opcheck.engine.compiler.nodes import Node
+from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.target import Shape
 from opcheck.engine.targets import c_toolchain
 from opcheck.engine.targets.device import Argument
@@ -91,20 +91,20 @@ class CpuDevice:
     def schedule(self, kernel: Kernel) -> Call:
         return cpu.schedule(kernel, self.threads)
 
-    def product(self, a: Tensor, b: Tensor, shape: Shape) -> Node | None:
-        right: Node = b.data
+    def product(self, a: Tensor, b: Tensor, shape: Shape) -> Primitive | None:
+        right: Primitive = b.data
         right.products += 1
         packs = b.ndim == 2 and (not right.varies or right.products > 1)
         if a.dtype.bits < 32 or shape[-1] < 4 or (shape[-2] < 3 and not packs):
             return None
         if packs and right.packed is None:
             right.packed = cpu_matmul.pack(b).data
-        return Node("matmul", (a.data, right.packed or right), (packs,), shape, a.dtype)
+        return Primitive("matmul", (a.data, right.packed or right), (packs,), shape, a.dtype)
 
-    def narrowed(self, node: Node, dtype: DType) -> None:
+    def narrowed(self, node: Primitive, dtype: DType) -> None:
         return None
 
-    def matmul(self, node: Node, ask: Callable[[Node, Asker], None]) -> Callable[[], Call]:
+    def matmul(self, node: Primitive, ask: Callable[[Primitive, Asker], None]) -> Callable[[], Call]:
         return cpu_matmul.Product(node, ask, self.tuning, self.threads).call
 
     def allocate(self, nbytes: int, previous: Any = None) -> HostMemory:

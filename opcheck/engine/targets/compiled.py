@@ -12,7 +12,7 @@ from opcheck.engine import eager
 from opcheck.engine.compiler.fuse import fuse
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.compiler.module import assemble
-from opcheck.engine.compiler.nodes import Buffer, Node
+from opcheck.engine.compiler.nodes import Buffer, Primitive
 from opcheck.engine.target import Params, Program, Shape, Target
 from opcheck.engine.targets.device import Device, Memory
 from opcheck.engine.targets.plan import Plan
@@ -30,7 +30,7 @@ class _Trace:
 
     replayable: bool = True
     steering: set[int] = field(default_factory=set)  # the inputs whose values were read
-    checks: list[tuple[Node, str]] = field(default_factory=list)
+    checks: list[tuple[Primitive, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -74,32 +74,34 @@ class CompiledTarget(Target):
         super().leave_to_host()
         self._trace.replayable = False
 
-    def constant(self, array: Array) -> Node:
-        return Node.from_host(array, dtypes.from_numpy(array.dtype))
+    def constant(self, array: Array) -> Primitive:
+        return Primitive.from_host(array, dtypes.from_numpy(array.dtype))
 
-    def apply(self, op: str, operands: Sequence[Node], params: Params, shape: Shape, dtype: DType) -> Node:
+    def apply(
+        self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
+    ) -> Primitive:
         if dtype is STRING or (operands and operands[0].dtype is STRING):
             self.leave_to_host()
             return self.constant(eager.evaluate(op, [self.fetch(x) for x in operands], params, shape, dtype))
         return record(self.device, op, operands, params, shape, dtype)
 
-    def read(self, data: Node) -> Array:
+    def read(self, data: Primitive) -> Array:
         value = fold(data)
         self._trace.steering |= data.sources
         return self._compute(data) if value is None else value
 
-    def fetch(self, data: Node) -> Array:
+    def fetch(self, data: Primitive) -> Array:
         self.leave_to_host()
         return self.read(data) if data.op == "host" else self._compute(data)
 
-    def require(self, condition: Node, message: str) -> None:
+    def require(self, condition: Primitive, message: str) -> None:
         holds = fold_constant(condition)
         if holds is None:
             self._trace.checks.append((condition.under_reshapes(), f"{self.node}: {message}"))
         elif not holds:
             raise InvalidModelError(message)
 
-    def _compute(self, node: Node) -> Array:
+    def _compute(self, node: Primitive) -> Array:
         self._trace.replayable = False
         base = node.under_reshapes()
         self._flush([base] if base.size else [])
@@ -112,7 +114,7 @@ class CompiledTarget(Target):
             return self.device.download(buffer.memory, shape, buffer.dtype)
         return np.empty(shape, buffer.dtype.numpy)
 
-    def _flush(self, results: list[Node]) -> tuple[Plan | None, list[tuple[Buffer, str]]]:
+    def _flush(self, results: list[Primitive]) -> tuple[Plan | None, list[tuple[Buffer, str]]]:
         """Computes the results and the pending checks. Returns the part that depends on the inputs."""
         conditions, self._trace.checks = self._trace.checks, []
         conditions = [(_result(node, set()), message) for node, message in conditions]
@@ -187,12 +189,14 @@ class CompiledTarget(Target):
             return outputs
 
     def _run_traced(self, program: Program, inputs: list[Array]) -> tuple[list[Array], Any]:
-        fed = [Node.from_host(array, dtypes.from_numpy(array.dtype), k) for k, array in enumerate(inputs)]
+        fed = [
+            Primitive.from_host(array, dtypes.from_numpy(array.dtype), k) for k, array in enumerate(inputs)
+        ]
         nodes, outline = program(fed)
         if any(node.dtype is STRING for node in nodes):
             self.op = self._last_op
             self.leave_to_host()
-        taken: set[Node] = set()
+        taken: set[Primitive] = set()
         shapes = [node.shape for node in nodes]
         nodes = [node if node.dtype is STRING or not node.size else _result(node, taken) for node in nodes]
         plan, checks = self._flush([node for node in nodes if node in taken])
@@ -221,11 +225,11 @@ class CompiledTarget(Target):
         return [self._download(buffer, shape) for buffer, shape in replay.outputs], replay.outline
 
 
-def _result(node: Node, taken: set[Node]) -> Node:
+def _result(node: Primitive, taken: set[Primitive]) -> Primitive:
     """A node with the same elements that a kernel writes in each run, into a buffer of its own."""
     node = node.under_reshapes()
     if node.buffer or not node.varies or node in taken:
-        node = Node("broadcast", (node,), (), node.shape, node.dtype, node.label)
+        node = Primitive("broadcast", (node,), (), node.shape, node.dtype, node.label)
         node.varies = True
     taken.add(node)
     return node

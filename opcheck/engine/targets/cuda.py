@@ -11,7 +11,7 @@ from opcheck.engine.compiler.fuse import Asker
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.module import Module
-from opcheck.engine.compiler.nodes import Node
+from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.target import Shape
 from opcheck.engine.targets.device import Argument, Memory
 from opcheck.engine.tensor import Tensor
@@ -66,13 +66,13 @@ class GpuDevice:
     def schedule(self, kernel: Kernel) -> Call:
         return gpu.schedule(kernel)
 
-    def product(self, a: Tensor, b: Tensor, shape: Shape) -> Node | None:
+    def product(self, a: Tensor, b: Tensor, shape: Shape) -> Primitive | None:
         return gpu_matmul.product(a.data, b.data, shape) if a.dtype.is_float else None
 
-    def narrowed(self, node: Node, dtype: DType) -> Node | None:
+    def narrowed(self, node: Primitive, dtype: DType) -> Primitive | None:
         return gpu_matmul.narrowed(node, dtype)
 
-    def matmul(self, node: Node, ask: Callable[[Node, Asker], None]) -> Callable[[], Call]:
+    def matmul(self, node: Primitive, ask: Callable[[Primitive, Asker], None]) -> Callable[[], Call]:
         return gpu_matmul.plan(node, ask)
 
     def allocate(self, nbytes: int, previous: Any = None) -> Memory:

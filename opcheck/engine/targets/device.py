@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from opcheck.engine.compiler.fuse import Scheduler
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.compiler.module import Module
-from opcheck.engine.compiler.nodes import Node
+from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.target import Shape
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
@@ -35,10 +35,10 @@ class Device(Scheduler, Protocol):
 
     def versions(self) -> dict[str, str]: ...
 
-    def product(self, a: Tensor, b: Tensor, shape: Shape) -> Node | None:
+    def product(self, a: Tensor, b: Tensor, shape: Shape) -> Primitive | None:
         """A `matmul` node for a large product, or None to have it written as a sum."""
 
-    def narrowed(self, node: Node, dtype: DType) -> Node | None:
+    def narrowed(self, node: Primitive, dtype: DType) -> Primitive | None:
         """A node that gives the `matmul` node's result already rounded, if the device can."""
 
     def allocate(self, nbytes: int, previous: Any = None) -> Memory:

@@ -7,7 +7,7 @@ import numpy as np
 
 from opcheck.engine import eager
 from opcheck.engine.compiler import rewrite
-from opcheck.engine.compiler.nodes import Node
+from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.target import Params, Shape, active_target, identity_of
 from opcheck.engine.targets.device import Device
 from opcheck.engine.tensor import Tensor
@@ -18,14 +18,14 @@ _LONGEST_SUM = 1 << 18
 
 
 def record(
-    device: Device, op: str, operands: Sequence[Node], params: Params, shape: Shape, dtype: DType
-) -> Node:
+    device: Device, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
+) -> Primitive:
     label = active_target().node
     if 0 in shape:
-        return Node("full", (), (0,), shape, dtype)
+        return Primitive("full", (), (0,), shape, dtype)
     x = operands[0] if operands else None
     if x is None:
-        return Node(op, (), params, shape, dtype, label)
+        return Primitive(op, (), params, shape, dtype, label)
     match op:
         case "cast" | "bitcast" if x.dtype is dtype:
             return x
@@ -41,9 +41,9 @@ def record(
         case "pad" if not x.size:
             op, operands, params = "broadcast", operands[1:], ()
         case "pow" if operands[1].size == 1 and (exponent := fold_constant(operands[1])) is not None:
-            operands = [x, Node("full", (), (exponent.item(),), operands[1].shape, dtype)]
+            operands = [x, Primitive("full", (), (exponent.item(),), operands[1].shape, dtype)]
         case "reduce" if not x.size:
-            return Node("full", (), (identity_of(params[0], dtype),), shape, dtype, label)
+            return Primitive("full", (), (identity_of(params[0], dtype),), shape, dtype, label)
         case "reduce" | "scan" if x.size == prod(shape) and (op == "reduce" or x.shape[params[1]] == 1):
             return x
         case "reduce" if (parts := _parts(x, params[1], device.tuning.tasks)) > 1:
@@ -56,10 +56,12 @@ def record(
             return _rewritten(rewrite.argsort, operands, *params)
         case "matmul":
             return _rewritten(_product, operands, device, shape)
-    return Node(op, tuple(operands), params, shape, dtype, label)
+    return Primitive(op, tuple(operands), params, shape, dtype, label)
 
 
-def _rewritten(function: Callable[..., Tensor], operands: Sequence[Node], *arguments: object) -> Node:
+def _rewritten(
+    function: Callable[..., Tensor], operands: Sequence[Primitive], *arguments: object
+) -> Primitive:
     target = active_target()
     tape, target.tape = target.tape, None
     try:
@@ -79,7 +81,7 @@ def _product(a: Tensor, b: Tensor, device: Device, shape: Shape) -> Tensor:
     return rewrite.multiply_and_sum(a, b).reshape(shape)
 
 
-def _parts(x: Node, axes: tuple[int, ...], wanted_tasks: int) -> int:
+def _parts(x: Primitive, axes: tuple[int, ...], wanted_tasks: int) -> int:
     """Into how many stretches to cut a reduction that is very long, or has too few results to share out."""
     if x.size < _SPLIT_FROM:
         return 1
@@ -91,7 +93,7 @@ def _parts(x: Node, axes: tuple[int, ...], wanted_tasks: int) -> int:
     return min(count * side_by_side >> 13, max(4 * wanted_tasks // tasks, count >> 14))
 
 
-def fold(node: Node) -> Array | None:
+def fold(node: Primitive) -> Array | None:
     """The node's value, if the host has it or it could be shape arithmetic. Kernels never use it."""
     needed, pending = set(), [node]
     while pending:
@@ -107,5 +109,5 @@ def fold(node: Node) -> Array | None:
     return node.folded
 
 
-def fold_constant(node: Node) -> Array | None:
+def fold_constant(node: Primitive) -> Array | None:
     return None if node.varies else fold(node)

@@ -12,7 +12,7 @@ from opcheck.support.kit import Backend, BackendOptions
 
 
 @dataclass(frozen=True)
-class Entry:
+class Registration:
     adapter: str  # `module.Class`, in this package
     default: str = ""  # the adapter's argument, where nothing follows the name
     takes: str = ""  # what may follow the name and a colon, and must if there is no default
@@ -30,14 +30,16 @@ class Entry:
 _ORT = "pip install onnxruntime, or onnxruntime-gpu, or your own build"
 
 BACKENDS = {
-    "numpy": Entry("engine.EngineBackend", "numpy", is_engine=True),
-    "c": Entry("engine.EngineBackend", "c", is_engine=True, has_sources=True),
-    "cuda": Entry("engine.EngineBackend", "cuda", is_engine=True, has_sources=True),
-    "onnxruntime": Entry("ort.OnnxRuntimeBackend", "CPU", "PROVIDER", _ORT, suffix="ExecutionProvider"),
-    "reference": Entry("reference.ReferenceBackend"),
-    "openvino": Entry("ov.OpenVinoBackend", "CPU", "DEVICE", "pip install openvino"),
-    "py": Entry("python.PythonBackend", takes="MODULE"),
-    "cmd": Entry("command.CommandBackend", takes="TEMPLATE", is_command=True),
+    "numpy": Registration("engine.EngineBackend", "numpy", is_engine=True),
+    "c": Registration("engine.EngineBackend", "c", is_engine=True, has_sources=True),
+    "cuda": Registration("engine.EngineBackend", "cuda", is_engine=True, has_sources=True),
+    "onnxruntime": Registration(
+        "ort.OnnxRuntimeBackend", "CPU", "PROVIDER", _ORT, suffix="ExecutionProvider"
+    ),
+    "reference": Registration("reference.ReferenceBackend"),
+    "openvino": Registration("ov.OpenVinoBackend", "CPU", "DEVICE", "pip install openvino"),
+    "py": Registration("python.PythonBackend", takes="MODULE"),
+    "cmd": Registration("command.CommandBackend", takes="TEMPLATE", is_command=True),
 }
 
 BUILT_IN = [name for name, entry in BACKENDS.items() if entry.default or not entry.takes]  # whole by name
@@ -63,7 +65,7 @@ def parse_backends(text: str) -> list[str]:
     return list(dict.fromkeys(":".join(filter(None, _split(spec))) for spec in specs))
 
 
-def resolve(spec: str) -> tuple[Entry, str]:
+def resolve(spec: str) -> tuple[Registration, str]:
     """A backend's entry, and the argument for its adapter."""
     name, argument = _split(spec)
     return BACKENDS[name], argument or BACKENDS[name].default

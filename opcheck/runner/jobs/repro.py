@@ -53,7 +53,7 @@ def write_repro(case: Case, observation: Observation, folder: Path) -> Path:
     return folder / SCRIPT
 
 
-def _script(observation: Observation, entry: backends.Entry, settings: dict[str, str]) -> str:
+def _script(observation: Observation, entry: backends.Registration, settings: dict[str, str]) -> str:
     """`repro_script.py`, with this backend's adapter and these values for its constants."""
     script = Path(__file__).with_name("repro_script.py").read_text(encoding="utf-8")
     script = script.replace("reference import ReferenceBackend", entry.adapter.replace(".", " import "))

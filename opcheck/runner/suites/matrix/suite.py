@@ -9,7 +9,7 @@ from opcheck.runner.cases.case import Case
 from opcheck.runner.execution.witnesses import Witnesses
 from opcheck.runner.suites.generated import generated_suite
 from opcheck.runner.suites.matrix.draft import Draft
-from opcheck.runner.suites.matrix.registry import declarations
+from opcheck.runner.suites.matrix.families import declarations
 from opcheck.runner.suites.matrix.standings import is_shipped
 from opcheck.runner.suites.suite import Source, Suite, Wanted
 from opcheck.runs.digests import digest_of

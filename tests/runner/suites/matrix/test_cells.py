@@ -10,7 +10,7 @@ from opcheck.runner.cases.describe import describe
 from opcheck.runner.execution.observation import run_case
 from opcheck.runner.suites.matrix import generate, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
-from opcheck.runner.suites.matrix.registry import declarations
+from opcheck.runner.suites.matrix.families import declarations
 from opcheck.spec import schemas
 from opcheck.support.kit import BackendOptions
 from tests.runner.suites.matrix.findings import DOCS, EXPECTED, on_the_named_version, outcome

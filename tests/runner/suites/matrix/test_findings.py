@@ -6,7 +6,7 @@ import pytest
 from opcheck.runner.suites import DEFAULT_SEED
 from opcheck.runner.suites.matrix import generate, plan
 from opcheck.runner.suites.matrix.choices import cells_of
-from opcheck.runner.suites.matrix.registry import declarations
+from opcheck.runner.suites.matrix.families import declarations
 from tests.runner.suites.matrix.findings import EXPECTED, FINDINGS, on_the_named_version, outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

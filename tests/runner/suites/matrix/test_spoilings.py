@@ -8,7 +8,7 @@ from opcheck.runner.cases.case import Case
 from opcheck.runner.judge.sharpness import undecided
 from opcheck.runner.suites.matrix import generate, models, plan
 from opcheck.runner.suites.matrix.choices import cells_of
-from opcheck.runner.suites.matrix.registry import declarations
+from opcheck.runner.suites.matrix.families import declarations
 
 # Sums that may cancel, long sums, coarse coordinates, integers on a brink, undecided elements, and draws.
 OPERATORS = (
