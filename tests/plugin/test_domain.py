@@ -135,4 +135,4 @@ def test_a_failing_declaration_is_named_with_its_line(domain):
         with pytest.raises(PluginError, match=r"Op fails for .*KeyError: 'Z', at .*test_domain.py:\d+"):
             generate.generate(domain.name, "Op", 0)
     finally:
-        del registry.declarations()[domain.name, "Op"]  # or it would join other tests' matrix suites
+        del registry.DECLARED[domain.name, "Op"]  # or it would join other tests' matrix suites

@@ -105,7 +105,7 @@ class CpuDevice:
         return None
 
     def matmul(self, node: Primitive, ask: Callable[[Primitive, Asker], None]) -> Callable[[], Call]:
-        return cpu_matmul.Product(node, ask, self.tuning, self.threads).call
+        return cpu_matmul.TiledProduct(node, ask, self.tuning, self.threads).call
 
     def allocate(self, nbytes: int, previous: Any = None) -> HostMemory:
         if nbytes < _POOLED_FROM:
