@@ -139,15 +139,6 @@ def from_python(value: Any, declared: TypeProto) -> Value:
     return as_array(value)
 
 
-def copied(value: Value) -> Value:
-    """A deep copy whose arrays are contiguous and writable."""
-    if isinstance(value, list):
-        return [copied(item) for item in value]
-    if isinstance(value, dict):
-        return {key: copied(item) for key, item in value.items()}
-    return value.copy() if isinstance(value, np.ndarray) else value
-
-
 def type_name(declared: TypeProto) -> str:
     """Such as `float32`, `seq(int64)` or `map(string,float32)`; `?` where the graph does not say."""
     match declared.WhichOneof("value"):

@@ -1,20 +1,19 @@
 """Turns a backend's answer to a case into a result."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any
-
-from onnx import ModelProto
 
 from opcheck.records import Result, Status, Variant
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.describe import case_dtypes, describe
 from opcheck.runner.cases.description import RESULT_FIELDS, Description
-from opcheck.runner.cases.values import copied
 from opcheck.runner.execution.answer import Answer, ask
 from opcheck.runner.judge.compare import Verdict, combine, judge
 from opcheck.runner.judge.errata import NO_ANSWER, disputed
 from opcheck.runner.judge.randomness import RANDOM_NOTE, judge_random
+from opcheck.runner.variants import make_variant
 from opcheck.spec.ir_version import stamp
 from opcheck.statuses import RAISED
 from opcheck.support.errors import MAX_MESSAGE, error_message
@@ -42,8 +41,6 @@ def in_variant(case: Case, description: Description, variant: Variant) -> tuple[
     """The case in another form, described with its new dtypes. Raises `variants.Skipped`."""
     if variant == "base":
         return case, description
-    from opcheck.runner.variants import make_variant
-
     changed = make_variant(case, variant)
     stamp(changed.model)
     dtype, dtypes = case_dtypes(changed)
@@ -58,9 +55,7 @@ def run_case(
     description: Description | None = None,
 ) -> Observation:
     """Runs a case in this very process, which suits only a backend that can be trusted."""
-    model = ModelProto()
-    model.CopyFrom(case.model)
-    answer = ask(backend, model, [list(map(copied, data_set.inputs)) for data_set in case.data_sets])
+    answer = ask(backend, *deepcopy((case.model, [data_set.inputs for data_set in case.data_sets])))
     return judged(case, description or describe(case), variant, backend_name, answer)
 
 

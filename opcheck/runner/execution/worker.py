@@ -19,7 +19,7 @@ from opcheck.runner.execution.examiner import Examiner, Verdicts
 from opcheck.runner.execution.host import Host, Setup
 from opcheck.runner.execution.observation import in_variant, judged, make_result
 from opcheck.statuses import BUGS
-from opcheck.support.errors import UnavailableError, UsageError, error_message
+from opcheck.support.errors import Skipped, UnavailableError, UsageError, error_message
 
 _LEAST_FREE_BYTES = 1 << 20
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
@@ -128,11 +128,9 @@ class Worker:
             return make_result(description, "", variant, "error", phase="load", message=f"bad case: {error}")
         except UsageError:
             raise
+        except Skipped as reason:
+            return make_result(description, "", variant, "skipped", message=str(reason))
         except Exception as error:
-            from opcheck.runner.variants import Skipped
-
-            if isinstance(error, Skipped):
-                return make_result(description, "", variant, "skipped", message=str(error))
             return self._work.unmade(unit, error_message(error))
 
 

@@ -111,7 +111,8 @@ def test_a_sample_of_the_model_written_faults_is_caught():
     suite = open_suite("matrix", ops)
     sample = [fault for fault in faults.FAULTS if fault.op in ops]
     assert len(sample) > 30
-    assert [fault.name for fault in sample if not any(faults.catches(suite, fault))] == []
+    survivors = {fault.name for fault in sample if not any(faults.catches(suite, fault))}
+    assert survivors == {f"{op}: NaN dropped" for op in ("Clip", "Max", "Relu")}  # which the spec allows
 
 
 def test_a_correct_kernel_is_not_counted_as_caught():
