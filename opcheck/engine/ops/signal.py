@@ -114,6 +114,8 @@ def stft(
     *,
     onesided: int,
 ) -> Tensor:
+    if signal.ndim == 2:  # as PyTorch exports a real signal
+        signal = signal[..., None]
     if signal.ndim != 3:
         raise InvalidModelError(f"the signal has shape {signal.shape}, but needs three axes")
     length = signal.shape[1] if window is None else window.size

@@ -41,6 +41,12 @@ def test_stft_windows_each_frame_of_a_complex_signal():
     )
 
 
+def test_stft_takes_a_signal_of_two_axes_as_a_real_one():
+    signal, window = np.random.default_rng(0).normal(size=(2, 11)), np.hanning(4)
+    y = run_op("STFT", signal, np.array(3), window)
+    np.testing.assert_array_equal(y, run_op("STFT", signal[..., None], np.array(3), window), strict=True)
+
+
 def test_onesided_refuses_a_complex_signal():
     with pytest.raises(InvalidModelError, match="real signal"):
         run_op("DFT", np.ones((1, 4, 2)), onesided=1)
