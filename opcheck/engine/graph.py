@@ -141,7 +141,7 @@ def _load_node(node: NodeProto, position: int, context: _Context) -> Step:
     if domain not in context.opsets:
         raise InvalidModelError(f"{label}: the model imports no opset for the domain '{domain or 'ai.onnx'}'")
 
-    signature = _signature(domain, op, context.opsets[domain])
+    signature = signature_of(domain, op, context.opsets[domain])
     while inputs and not inputs[-1]:
         inputs = inputs[:-1]
     if problem := _misuse(signature, inputs, outputs, given):
@@ -154,7 +154,7 @@ def _load_node(node: NodeProto, position: int, context: _Context) -> Step:
         elif name != "consumed_inputs":  # a memory hint of opset 1
             attributes[name] = _attribute_value(attribute)
     captures = [value.captures for value in attributes.values() if isinstance(value, Graph)]
-    name = qualified_name(domain, op)
+    name = qualified_name(signature.schema.domain, op)
     return Step(name, label, inputs, outputs, signature, attributes, frozenset().union(*captures))
 
 
@@ -195,7 +195,7 @@ def _load_function(function: FunctionProto, given: dict[str, AttributeProto], co
 
 
 @cache
-def _signature(domain: str, op: str, opset: int) -> Implementation:
+def signature_of(domain: str, op: str, opset: int) -> Implementation:
     if domain in registry.KNOWN_OPSETS:
         installed = defs.C.schema_version_map().get(domain, (0, 0))[1]
         if opset > (newest := min(registry.KNOWN_OPSETS[domain], installed)):
@@ -206,7 +206,7 @@ def _signature(domain: str, op: str, opset: int) -> Implementation:
         hint = "" if is_onnx_domain(domain) else "; a plugin can add it"
         raise UnsupportedError(f"opset {opset} of {domain or 'ai.onnx'} has no operator {op}{hint}")
     name = f"{op}-{schema.since_version}"
-    function = registry.implementation(domain, op, schema.since_version)
+    function = registry.implementation(schema.domain, op, schema.since_version)
     if function is None:
         raise UnsupportedError(f"{name} is not implemented")
 

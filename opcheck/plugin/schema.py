@@ -41,6 +41,10 @@ def schema_of(
             f"inputs names {len(inputs)}, but {function.__name__} takes {len(positional)} by position; "
             "attributes go after a `*`"
         )
+    required = [p for p in positional if p.default is p.empty and p.kind is not p.VAR_POSITIONAL]
+    # Python allows no default before a parameter that has none.
+    skippable = [p for p in required[:-1] if NoneType in get_args(p.annotation)]
+    positional = [p.replace(default=None) if p in skippable else p for p in positional]
     return OpSchema(
         name,
         domain,
@@ -55,7 +59,10 @@ def schema_of(
 
 def _input(name: str, variable: str, parameter: Parameter) -> OpSchema.FormalParameter:
     if parameter.kind is parameter.VAR_POSITIONAL:
-        return OpSchema.FormalParameter(name, variable, param_option=_Option.Variadic)
+        stem = name.removesuffix("...")
+        return OpSchema.FormalParameter(
+            stem, variable, param_option=_Option.Variadic, is_homogeneous=stem == name
+        )
     if parameter.default is parameter.empty:
         return OpSchema.FormalParameter(name, variable)
     if parameter.default is not None:

@@ -33,9 +33,9 @@ def attention(
 ) -> tuple[Tensor, ...]:
     packed = q.ndim == 3
     if packed:
-        q = _unpack_heads("Q", q, q_num_heads).moveaxis(1, 2)
-        k = _unpack_heads("K", k, kv_num_heads).moveaxis(1, 2)
-        v = _unpack_heads("V", v, kv_num_heads).moveaxis(1, 2)
+        q = unpack_heads("Q", q, q_num_heads).moveaxis(1, 2)
+        k = unpack_heads("K", k, kv_num_heads).moveaxis(1, 2)
+        v = unpack_heads("V", v, kv_num_heads).moveaxis(1, 2)
     _check_heads(q, k, v)
     check_shape("nonpad_kv_seqlen", nonpad_kv_seqlen, q.shape[:1])
     if (past_key is None) != (past_value is None):
@@ -67,7 +67,7 @@ def attention(
     common = q.dtype if q.dtype is v.dtype else FLOAT64 if FLOAT64 in (q.dtype, v.dtype) else FLOAT32
     y = _grouped_product(weights.to(common), v.to(common)).to(q.dtype)
     mode = one_of("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
-    return _pack_heads(y.moveaxis(1, 2)) if packed else y, k, v, (raw, capped, biased, weights)[mode]
+    return pack_heads(y.moveaxis(1, 2)) if packed else y, k, v, (raw, capped, biased, weights)[mode]
 
 
 @operator("FlexAttention", domain="ai.onnx.preview")
@@ -104,7 +104,7 @@ def _at_precision(x: Tensor, precision: DType, model_type: DType) -> Tensor:
     return x.cast(precision) if precision.eps > model_type.eps else x.to(precision)
 
 
-def _unpack_heads(name: str, x: Tensor, heads: int | None) -> Tensor:
+def unpack_heads(name: str, x: Tensor, heads: int | None) -> Tensor:
     """From (batch, length, heads * size) to (batch, length, heads, size)."""
     check_shape(name, x, (None, None, None))
     if heads is None or heads < 1 or x.shape[2] % heads:
@@ -112,7 +112,7 @@ def _unpack_heads(name: str, x: Tensor, heads: int | None) -> Tensor:
     return x.reshape((*x.shape[:2], heads, x.shape[2] // heads))
 
 
-def _pack_heads(x: Tensor) -> Tensor:
+def pack_heads(x: Tensor) -> Tensor:
     return x.reshape((*x.shape[:2], x.shape[2] * x.shape[3]))
 
 
@@ -167,9 +167,9 @@ def linear_attention(
                 f"the rule '{update_rule}' {'needs' if given is None else 'takes no'} {name}"
             )
     heads = v_num_heads or kv_num_heads
-    q = _unpack_heads("query", query.to(FLOAT32), q_num_heads)
-    k = _unpack_heads("key", key.to(FLOAT32), kv_num_heads)
-    v = _unpack_heads("value", value.to(FLOAT32), heads)
+    q = unpack_heads("query", query.to(FLOAT32), q_num_heads)
+    k = unpack_heads("key", key.to(FLOAT32), kv_num_heads)
+    v = unpack_heads("value", value.to(FLOAT32), heads)
     if q_num_heads % kv_num_heads or heads % kv_num_heads or (v_num_heads and q_num_heads != kv_num_heads):
         raise InvalidModelError(f"{q_num_heads} query, {kv_num_heads} key and {heads} value heads do not fit")
     (batch, steps, _, key_size), value_size = q.shape, v.shape[3]
@@ -184,7 +184,7 @@ def linear_attention(
     if decay is not None:
         per_head = decay.shape[-1:] == (heads,)
         check_shape("decay", decay, (batch, steps, heads if per_head else heads * key_size))
-        decay = _unpack_heads("decay", decay.to(FLOAT32), heads).exp()[..., None].materialize()
+        decay = unpack_heads("decay", decay.to(FLOAT32), heads).exp()[..., None].materialize()
     if beta is not None:
         check_shape("beta", beta, (batch, steps, 1 if beta.shape[-1:] == (1,) else heads))
         beta = beta.to(FLOAT32)[..., None, None]
@@ -221,7 +221,7 @@ def rotary_embedding(
     rotary_embedding_dim: int,
     num_heads: int | None,
 ) -> Tensor:
-    heads = x if x.ndim == 4 else _unpack_heads("X", x, num_heads)
+    heads = x if x.ndim == 4 else unpack_heads("X", x, num_heads)
     size = rotary_embedding_dim or heads.shape[3]
     if size % 2 or not 0 <= size <= heads.shape[3]:
         raise InvalidModelError(f"cannot rotate {size} of a head's {heads.shape[3]} values in pairs")

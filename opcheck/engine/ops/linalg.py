@@ -17,10 +17,11 @@ def matmul_integer(
 ) -> Tensor:
     if a_zero_point is not None and a_zero_point.ndim == 1 and a.ndim > 1:
         a_zero_point = a_zero_point.unsqueeze(1)  # a vector has one entry for each row
-    return _centred(a, a_zero_point) @ _centred(b, b_zero_point)
+    return centred(a, a_zero_point) @ centred(b, b_zero_point)
 
 
-def _centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
+def centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
+    """Quantised values as int32 steps from their zero point."""
     return (
         x.cast(INT32) if zero_point is None else x.cast(INT32) - zero_point.cast(INT32).broadcast_to(x.shape)
     )

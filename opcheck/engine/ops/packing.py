@@ -34,10 +34,20 @@ def unpack(
     groups = -(-codes // places.size)
     if codes < 0 or rows.shape[-1] != -(-groups * width // x.dtype.bits):
         raise InvalidModelError(f"{rows.shape[-1]} words of {x.dtype} do not hold exactly {codes} codes")
+    if x.dtype is UINT8 and bits in (1, 2, 4, 8):
+        return unpack_bytes(rows, bits)[..., :codes].moveaxis(-1, axis)
     digits = _regrouped(rows.cast(UINT64), x.dtype.bits, width, groups)[..., None] // places % radix
     return (
         digits.reshape((*rows.shape[:-1], groups * places.size))[..., :codes].cast(UINT8).moveaxis(-1, axis)
     )
+
+
+def unpack_bytes(x: Tensor, bits: int) -> Tensor:
+    """Splits each uint8 of the last axis into its codes, the lowest bits first. `bits` divides 8."""
+    if bits == 8:
+        return x
+    codes = (x[..., None] >> constant(range(0, 8, bits), UINT8)) & ((1 << bits) - 1)
+    return codes.reshape((*x.shape[:-1], x.shape[-1] * 8 // bits))
 
 
 def _grouping(bits: int | None, radix: int | None, group_size: int | None) -> tuple[int, Tensor, int]:

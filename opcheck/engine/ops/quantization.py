@@ -38,10 +38,11 @@ def quantize_linear(
     if zero_point is not None:
         zero_point = _spread("y_zero_point", zero_point, x, axis, block_size)
     quotient = quotient.rounded().to(FLOAT64 if divided_in is FLOAT64 else FLOAT32)
-    return _onto_grid(quotient, zero_point, dtype, bool(saturate))
+    return onto_grid(quotient, zero_point, dtype, bool(saturate))
 
 
-def _onto_grid(quotient: Tensor, zero_point: Tensor | None, dtype: DType, saturate: bool = True) -> Tensor:
+def onto_grid(quotient: Tensor, zero_point: Tensor | None, dtype: DType, saturate: bool = True) -> Tensor:
+    """Values that are already divided by their scale, rounded, shifted and saturated."""
     steps = quotient.rint() if dtype.is_integer else quotient
     if zero_point is not None:
         steps = steps + zero_point.to(steps.dtype)
@@ -84,11 +85,16 @@ def _spread(name: str, parameter: Tensor, x: Tensor, axis: int, block_size: int)
 
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    scale, zero_point = dynamic_grid(x)
+    return quantize_linear(x, scale, zero_point), scale, zero_point
+
+
+def dynamic_grid(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The scale and the zero point with which uint8 spans the values, and 0."""
     lowest = x.min().minimum(0)
     span = (x.max().maximum(0) - lowest).rounded()
     scale = where(span.eq(0), 1, span / UINT8.max).rounded()
-    zero_point = _onto_grid((-lowest / scale).rounded(), None, UINT8)
-    return quantize_linear(x, scale, zero_point), scale, zero_point
+    return scale, onto_grid((-lowest / scale).rounded(), None, UINT8)
 
 
 # The products below are taken in float64, where sums of 8-bit products are exact and BLAS does the work.
@@ -110,7 +116,7 @@ def qlinear_matmul(
     sums = (left.to(FLOAT64) - _per_line(a_zero_point, 1)) @ (right.to(FLOAT64) - _per_line(b_zero_point, 0))
     sums = sums.rint() if a.dtype.is_integer and b.dtype.is_integer else sums
     quotient = sums * (_per_line(a_scale, 1) * _per_line(b_scale, 0)) / _per_line(y_scale, 1)
-    y = _onto_grid(quotient.broadcast_to(sums.shape), _per_line(y_zero_point, 1), y_zero_point.dtype)
+    y = onto_grid(quotient.broadcast_to(sums.shape), _per_line(y_zero_point, 1), y_zero_point.dtype)
     return y.squeeze([axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1])
 
 
@@ -144,4 +150,4 @@ def qlinear_conv(
     ).rint()
     scale = x_scale.to(FLOAT64).reshape(()) * per_channel("w_scale", w_scale, sums, 1)
     quotient = sums * scale / per_channel("y_scale", y_scale, sums, 1)
-    return _onto_grid(quotient, per_channel("y_zero_point", y_zero_point, sums, 1), y_zero_point.dtype)
+    return onto_grid(quotient, per_channel("y_zero_point", y_zero_point, sums, 1), y_zero_point.dtype)

@@ -13,6 +13,8 @@ from opcheck.support.errors import InvalidModelError
 
 Activation = Callable[[Tensor], Tensor]
 State = tuple[Tensor, ...]  # the hidden state comes first
+Product = Callable[[Tensor, Tensor], Tensor]  # of values and transposed weights
+Products = Callable[[int], tuple[Product, Product]]  # from a direction's index, those with W and with R
 
 # Each function, with the defaults of the parameters that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
@@ -92,10 +94,11 @@ def lstm_step(
     input_forget: bool,
     peepholes: Tensor | None,
     order: str = "iofc",  # of the input, output, forget and cell gates in the weights
+    product: Product = Tensor.__matmul__,
 ) -> State:
     (hidden, cell), size = state, r.shape[0]
     f, g, h = _clipped(activations[0], clip), _clipped(activations[1], clip), activations[2]
-    recurred = hidden @ r
+    recurred = product(hidden, r)
 
     def gate(name: str, seen: Tensor | None = None) -> Tensor:
         columns = slice(order.index(name) * size, (order.index(name) + 1) * size)
@@ -108,6 +111,10 @@ def lstm_step(
     return f(gate("o", cell)) * h(cell), cell
 
 
+def _plain_products(index: int) -> tuple[Product, Product]:
+    return Tensor.__matmul__, Tensor.__matmul__
+
+
 @dataclass(frozen=True)
 class _Cell:
     """What sets one operator apart from the other two."""
@@ -116,6 +123,7 @@ class _Cell:
     default_activations: tuple[str, ...]
     # From a direction's index and its input and recurrent biases: the bias to hoist, and the step function.
     bind: Callable[[int, Tensor, Tensor], tuple[Tensor, Callable[..., State]]]
+    products: Products = _plain_products
 
 
 def _layer(
@@ -174,7 +182,7 @@ def _layer(
             _working(full((batch, size), 0, x.dtype) if value is None else value.along(layout, index))
             for value in initial.values()
         )
-        projected = (x @ w[index].transposed() + bias).materialize()
+        projected = (cell.products(index)[0](x, w[index].transposed()) + bias).materialize()
         hiddens, state = _over_time(step, projected, state, running, reverse)
         finals.append(state)
         if node.wants(0):
@@ -259,13 +267,15 @@ def lstm(
     *,
     node: Node,
     input_forget: int,
+    products: Products = _plain_products,
     **attributes: Any,
 ) -> tuple[Tensor | None, ...]:
     def bind(index: int, wb: Tensor, rb: Tensor) -> tuple[Tensor, Callable[..., State]]:
         check_shape("P", p, (w.shape[0], 3 * r.shape[2]))
         peepholes = None if p is None else p[index]
-        return wb + rb, partial(lstm_step, input_forget=bool(input_forget), peepholes=peepholes)
+        step = partial(lstm_step, input_forget=bool(input_forget), peepholes=peepholes)
+        return wb + rb, partial(step, product=products(index)[1])
 
-    cell = _Cell(4, ("Sigmoid", "Tanh", "Tanh"), bind)
+    cell = _Cell(4, ("Sigmoid", "Tanh", "Tanh"), bind, products)
     initial = {"initial_h": initial_h, "initial_c": initial_c}
     return _layer(cell, x, w, r, b, sequence_lens, initial, node=node, **attributes)

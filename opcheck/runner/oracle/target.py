@@ -93,6 +93,17 @@ class OracleTarget(NumpyTarget):
         finally:
             self._pass = enclosing
 
+    def evaluate_part(self, step: Step, inputs: list[Value], evaluate: Callable[[], Any]) -> Any:
+        """One of ONNX's operators inside a custom one's definition, with the allowances of its own node."""
+        enclosing = self.op, self.attributes
+        self.op, self.attributes = step.op, step.attributes
+        try:
+            outputs = self.evaluate_node(evaluate)
+            self.widen_for_family(step, inputs, outputs)
+            return outputs
+        finally:
+            self.op, self.attributes = enclosing
+
     def widen_for_family(self, step: Step, inputs: list[Value], outputs: list[Value]) -> None:
         """An observer that adds what the operator's other honest formulas lose."""
         family = family_of(step.op, step.attributes)

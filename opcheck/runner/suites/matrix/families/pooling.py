@@ -125,7 +125,7 @@ def _norm_order(c: Draft, edge: str) -> None:
         c.option("p", [None, 1, 3, 1.5] if c.version == 1 else [None, 1, 3])
 
 
-def _require_decided_windows(c: Draft, slide: Geometry, image: Shape, ceil: bool, counts_pads: bool) -> None:
+def require_decided_windows(c: Draft, slide: Geometry, image: Shape, ceil: bool, counts_pads: bool) -> None:
     require_fit(c, slide, image)
     if slide.auto_pad != "NOTSET":
         c.require(not ceil)  # the text and shape inference disagree
@@ -169,7 +169,7 @@ def pool(c: Draft) -> None:
         slide = geometry(
             c, len(shape) - 2, strided=bool(ceil), padded=bool(counts_pads) or edge == "negative"
         )
-    _require_decided_windows(c, slide, shape[2:], bool(ceil), bool(counts_pads))
+    require_decided_windows(c, slide, shape[2:], bool(ceil), bool(counts_pads))
     c.set("kernel_shape", slide.kernel)
     c.set(0, _pooled_values(c, shape, edge, math.prod(slide.kernel)))
 
