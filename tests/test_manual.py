@@ -25,7 +25,7 @@ NOT_RUN = {
     "needs the reader's own runtime, model or CI service": r"py:(my_|mine)|cmd:build/|--backend B\b|net\.onnx"
     r"|first_divergence|\$\{\{|merge shards",
     "takes the whole matrix suite, or a large domain of it": r"^opcheck (run|export)(?!.*--ops).* matrix\b"
-    r"|--ops opcheck\.ngraph ",
+    r"|--ops (opcheck\.ngraph|com\.microsoft) ",
     "times large workloads": r"^opcheck bench(?!.*--size small)",
 }
 # Where a runtime that is not ours runs, some cases may well not pass.

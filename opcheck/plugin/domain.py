@@ -14,6 +14,7 @@ from opcheck.runner.suites.matrix.registry import Declaration, declare
 from opcheck.spec import schemas
 from opcheck.spec.domains import is_onnx_domain, qualified_name
 from opcheck.spec.dtypes import DType
+from opcheck.spec.plugin_loader import load_shipped
 from opcheck.support.errors import PluginError, did_you_mean
 
 
@@ -26,6 +27,7 @@ class Domain:
         if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
             raise PluginError(f"{name!r} cannot name a domain; use letters, digits, dots, _ and -")
         self.name = name
+        load_shipped(name)  # first, so that a clash with one of its operators names the user's plugin
 
     def operator(
         self,
@@ -41,7 +43,8 @@ class Domain:
 
         `inputs` and `outputs` map names, in order, to keys of `types`. An output named with a closing `?` is
         optional. The rest of the schema is read off the function: a positional parameter with a default is an
-        optional input, `*rest` a variadic one, and each keyword-only parameter is an attribute.
+        optional input, and so is a `Tensor | None` that a required input follows. `*rest` is a variadic one,
+        which may mix types if its name closes with `...`. Each keyword-only parameter is an attribute.
 
         `rounds_like` names an ONNX operator whose other honest formulas, such as a fast sigmoid, this one
         has too. The matrix suite then allows what they lose.

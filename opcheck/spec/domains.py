@@ -1,5 +1,18 @@
 """Tells ONNX's own domains from custom ones, and names an operator in either."""
 
+# Operators that ONNX lacks and that models still put in the default domain, with the domain that owns each.
+_GUESTS = {"SimplifiedLayerNormalization": "com.microsoft"}
+
+
+def owning_domain(domain: str, op: str) -> str:
+    """The domain under which a node's operator is defined and reported."""
+    return _GUESTS.get(op, domain) if domain in ("", "ai.onnx") else domain
+
+
+def written_domain(domain: str, op: str) -> str:
+    """The domain that models give to a node of this operator."""
+    return "" if _GUESTS.get(op) == domain else domain
+
 
 def is_onnx_domain(domain: str) -> bool:
     return domain in ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.training") or domain.startswith("ai.onnx.preview")

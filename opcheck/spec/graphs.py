@@ -23,6 +23,7 @@ from onnx import (
 from onnx.defs import OpSchema
 
 from opcheck.spec import schemas
+from opcheck.spec.domains import owning_domain
 
 T = TypeVar("T")
 Weight = TensorProto | SparseTensorProto
@@ -34,6 +35,11 @@ SMALL = 64  # elements; a tensor up to this size may be a shape, a list of axes 
 def opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
     """By canonical domain."""
     return {schemas.canonical_domain(entry.domain): entry.version for entry in owner.opset_import}
+
+
+def operator_of(node: NodeProto) -> tuple[str, str]:
+    """The domain and the name under which the node's operator is defined and reported."""
+    return owning_domain(schemas.canonical_domain(node.domain), node.op_type), node.op_type
 
 
 def schema_of(node: NodeProto, imported: Mapping[str, int]) -> OpSchema | None:

@@ -4,7 +4,7 @@ import hashlib
 import site
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -19,7 +19,7 @@ from opcheck.support.errors import PluginError
 
 ENTRY_POINT_GROUP = "opcheck.plugins"
 
-_SHIPPED = "opcheck.ngraph"
+_SHIPPED = {"com.microsoft": "opcheck.microsoft", "opcheck.ngraph": "opcheck.ngraph"}  # by domain
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,24 @@ _outcomes: dict[str, set[Path] | PluginError] = {}
 _lock = RLock()
 
 
-def load_plugins() -> None:
-    """Imports each plugin once. Raises `PluginError` if one is broken."""
+def load_plugins(domains: Iterable[str] | None = None) -> None:
+    """Imports each plugin once: the user's, and those that ship for these domains, or for any.
+
+    Raises `PluginError` if one is broken.
+    """
+    for domain in _SHIPPED if domains is None else domains:
+        load_shipped(domain)
     _source_files(Path.cwd())
 
 
+def load_shipped(domain: str) -> None:
+    """Imports the plugin that opcheck ships for this domain, if it has one."""
+    if domain in _SHIPPED:
+        import_module(_SHIPPED[domain])
+
+
 def plugins_digest() -> str:
-    """Changes when any plugin's files do, and is the same wherever they lie."""
+    """Changes when the files of any of the user's plugins do, and is the same wherever they lie."""
     return _digest(Path.cwd())
 
 
@@ -66,7 +77,6 @@ def _source_files(folder: Path) -> set[Path]:
 
 
 def _plugins(folder: Path) -> Iterator[_Plugin]:
-    yield _Plugin(_SHIPPED, "part of opcheck", "Reinstall opcheck.")
     for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.value):
         package = entry.dist.name if entry.dist else entry.name
         yield _Plugin(entry.module, f"an entry point of {package}", f"Fix it, or uninstall {package}.")

@@ -8,7 +8,7 @@ from onnx import defs
 from onnx.defs import OpSchema
 
 from opcheck.spec import dtypes
-from opcheck.spec.domains import is_onnx_domain
+from opcheck.spec.domains import is_onnx_domain, owning_domain
 from opcheck.spec.dtypes import DType
 
 _custom: dict[tuple[str, str], list[OpSchema]] = {}
@@ -28,11 +28,11 @@ def history() -> dict[tuple[str, str], list[OpSchema]]:
     return dict(found)
 
 
-def custom_history() -> dict[tuple[str, str], list[OpSchema]]:
-    """The same for the operators of plugins, which this loads."""
+def custom_history(domain: str | None = None) -> dict[tuple[str, str], list[OpSchema]]:
+    """The same for the operators of plugins, which this loads: all, or those that `domain` may need."""
     from opcheck.spec.plugin_loader import load_plugins
 
-    load_plugins()
+    load_plugins(None if domain is None else [domain])
     return _custom
 
 
@@ -51,13 +51,14 @@ def is_registered(domain: str, op: str) -> bool:
 
 def versions(domain: str, op: str) -> list[OpSchema]:
     """Every version of an operator in any domain, oldest first."""
-    known = history() if is_onnx_domain(domain) else custom_history()
+    domain = owning_domain(domain, op)
+    known = history() if is_onnx_domain(domain) else custom_history(domain)
     return known.get((canonical_domain(domain), op), [])
 
 
 def resolve(domain: str, op: str, opset: int) -> OpSchema | None:
     """The version of an operator that is current in an opset."""
-    if is_onnx_domain(domain):
+    if is_onnx_domain(owning_domain(domain, op)):
         return _resolve_onnx(domain, op, opset)
     return next((s for s in reversed(versions(domain, op)) if s.since_version <= opset), None)
 

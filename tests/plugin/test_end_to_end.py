@@ -97,6 +97,7 @@ def test_a_plugin_that_reuses_a_name_leaves_onnxs_operator_and_runtimes_alone():
     assert {row["status"] for row in rows if row["backend"] == "numpy"} == {"pass"}
     assert {(r.get("domain", ""), r["standing"]) for r in rows} == {
         ("", "corroborated"),
+        ("com.microsoft", "corroborated"),
         ("com.acme", "self-only"),
     }
     assert {r["status"] for r in rows if r["backend"] == "reference" and r.get("domain")} == {"unsupported"}

@@ -38,13 +38,13 @@ def _describe_graph(case: Case) -> Description:
         dtypes=all_dtypes,
         digest=case_digest(case),
         standing=case.standing,
-        contains=tuple(sorted({(schemas.canonical_domain(node.domain), node.op_type) for node in nodes})),
+        contains=tuple(sorted(set(map(graphs.operator_of, nodes)))),
     )
 
 
 def _describe_node(case: Case) -> Description:
     node = node_under_test(case)
-    domain = schemas.canonical_domain(node.domain)
+    domain, _ = graphs.operator_of(node)
     opset = graphs.opsets(case.model).get(domain, 1)
     schema = schemas.resolve(domain, node.op_type, case.subject_opset or opset)
     dtype, all_dtypes = case_dtypes(case)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from onnx import ModelProto, checker, shape_inference
 
 from opcheck.runner.cases.case import Case
+from opcheck.spec.checker import check_model
 from opcheck.spec.ir_version import stamp
 from opcheck.support.errors import Skipped
 
@@ -18,7 +19,7 @@ def editable(case: Case) -> Case:
 def check(model: ModelProto) -> None:
     stamp(model)
     try:
-        checker.check_model(model, full_check=True)
+        check_model(model)
     except (checker.ValidationError, shape_inference.InferenceError) as error:
         raise Skipped(
             f"onnx.checker refuses it in this form: {str(error).strip().splitlines()[0]}"

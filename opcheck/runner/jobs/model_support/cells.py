@@ -11,8 +11,8 @@ from opcheck.records import Result
 from opcheck.runner.cases.values import type_name
 from opcheck.runner.suites.model.files import read_model
 from opcheck.runner.suites.model.graph import OrderedGraph
-from opcheck.spec import dtypes, schemas
-from opcheck.spec.graphs import inferred_types, nested_nodes, schema_of
+from opcheck.spec import dtypes
+from opcheck.spec.graphs import inferred_types, nested_nodes, operator_of, schema_of
 from opcheck.support.errors import InvalidModelError, UsageError
 
 Key = tuple[str, str, int | None, str]  # operator, domain, version and first dtype
@@ -47,7 +47,7 @@ def needed_cells(path: Path) -> Counter[NeededCell]:
     cells: Counter[NeededCell] = Counter()
     for node in nested_nodes([*graph.nodes, *bodies]):
         if (node.domain, node.op_type) not in functions:
-            domain, schema = schemas.canonical_domain(node.domain), schema_of(node, graph.opsets)
+            domain, schema = operator_of(node)[0], schema_of(node, graph.opsets)
             first = next(filter(None, (*node.input[:1], *node.output)), "")
             dtype = type_name(types.get(first, TypeProto()))
             names = " ".join(type_name(types[n]) for n in (*node.input, *node.output) if n in types)

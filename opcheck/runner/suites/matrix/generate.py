@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from onnx import ModelProto, checker
+from onnx import ModelProto
 
 from opcheck.runner.cases.case import SAME_SIGN, Allowance, Case, DataSet, Value
 from opcheck.runner.cases.describe import node_under_test
@@ -13,7 +13,9 @@ from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.suites.matrix import models, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
 from opcheck.runner.suites.matrix.draft import Draft
-from opcheck.runner.suites.matrix.families import declarations
+from opcheck.runner.suites.matrix.families import declaration_of, declarations
+from opcheck.spec.checker import check_model
+from opcheck.spec.graphs import operator_of
 from opcheck.support.errors import error_message
 
 _REDRAWS = (None, None, None, -0.5, -0.25, 0.0, 0.25, 0.25, 0.5, 0.5, 0.75)  # each one's `Draft.floor`
@@ -34,7 +36,7 @@ def generate(domain: str, op: str, seed: int) -> list[Case]:
 
 def drafts(domain: str, op: str, seed: int) -> Iterator[Draft]:
     for cell in cells_of(domain, op):
-        yield from plan.plan(declarations()[domain, op], cell, seed)
+        yield from plan.plan(declaration_of(domain, op), cell, seed)
 
 
 def plainer(case: Case, seed: int, known: dict[str, Draft]) -> Iterator[Case]:
@@ -42,12 +44,12 @@ def plainer(case: Case, seed: int, known: dict[str, Draft]) -> Iterator[Case]:
 
     `known` gathers drafts by name, since a plainer form need not be in the suite.
     """
-    node = node_under_test(case)
-    if case.name not in known and (node.domain, node.op_type) in declarations():
-        known |= {draft.name: draft for draft in drafts(node.domain, node.op_type, seed)}
+    domain, op = operator_of(node_under_test(case))
+    if case.name not in known and (domain, op) in declarations([domain]):
+        known |= {draft.name: draft for draft in drafts(domain, op, seed)}
     if (draft := known.get(case.name)) is None:
         return
-    declaration = declarations()[draft.cell.schema.domain, draft.op]
+    declaration = declaration_of(draft.cell.schema.domain, draft.op)
     for name in draft.picks:
         picks = {other: label for other, label in draft.picks.items() if other != name}
         if fewer := plan.draft(declaration, draft.cell, picks, seed):
@@ -88,7 +90,7 @@ def _sharpest(draft: Draft, seed: int) -> Case:
 
 def _draws(draft: Draft, seed: int) -> Iterator[Draft]:
     yield draft
-    declaration = declarations()[draft.cell.schema.domain, draft.op]
+    declaration = declaration_of(draft.cell.schema.domain, draft.op)
     for attempt, floor in enumerate(_REDRAWS, 1):
         if redrawn := plan.redraw(declaration, draft, seed + (attempt << 32), floor):
             yield redrawn
@@ -102,7 +104,7 @@ def expected_values(model: ModelProto, inputs: list[Value], scores_sign_of_zero:
     """Completes the model's output types from the oracle's values, which onnx's own inference then checks."""
     data_set = expect(model, inputs)
     models.state_shapes(model, data_set.outputs)
-    checker.check_model(model, full_check=True)
+    check_model(model)
     return _with_signed_zeros(data_set) if scores_sign_of_zero else data_set
 
 

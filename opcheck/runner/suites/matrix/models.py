@@ -10,6 +10,7 @@ from onnx import IR_VERSION, AttributeProto, ModelProto, TypeProto, helper, nump
 from opcheck.runner.cases.case import Value, fed_inputs
 from opcheck.runner.suites.matrix.draft import Draft, Typed
 from opcheck.spec import dtypes
+from opcheck.spec.domains import written_domain
 from opcheck.spec.dtypes import DType
 from opcheck.spec.ir_version import stamp
 
@@ -29,8 +30,8 @@ def build(draft: Draft) -> tuple[ModelProto, list[Value]]:
     graph.name = draft.name
     graph.node.extend(draft.nodes_before)
     node = graph.node.add(op_type=draft.op)
-    if draft.cell.schema.domain:
-        node.domain = draft.cell.schema.domain
+    if domain := written_domain(draft.cell.schema.domain, draft.op):
+        node.domain = domain
     values: list[Value] = []
 
     def add_input(name: str, value: Any) -> None:

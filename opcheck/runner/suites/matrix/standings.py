@@ -36,6 +36,11 @@ def is_shipped(domain: str, op: str) -> bool:
     return qualified_name(domain, op) in table()
 
 
+def shipped_operators() -> list[tuple[str, str]]:
+    """Known without importing them. The domain is empty for all of ONNX's own."""
+    return [(domain, op) for domain, _, op in (name.rpartition(".") for name in table())]
+
+
 def group_of(draft: Draft) -> str:
     """Equal for cases that share a version, arguments and options, and so the code behind their values."""
     options = [(choice.name, label) for choice, label in draft.made if choice.kind in ("option", "crossed")]

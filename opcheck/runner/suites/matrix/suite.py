@@ -10,7 +10,7 @@ from opcheck.runner.execution.witnesses import Witnesses
 from opcheck.runner.suites.generated import generated_suite
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families import declarations
-from opcheck.runner.suites.matrix.standings import is_shipped
+from opcheck.runner.suites.matrix.standings import is_shipped, shipped_operators
 from opcheck.runner.suites.suite import Source, Suite, Wanted
 from opcheck.runs.digests import digest_of
 from opcheck.spec.domains import is_onnx_domain, selecting_names
@@ -19,11 +19,12 @@ from opcheck.spec.plugin_loader import plugins_digest
 
 def _open(wanted: Wanted) -> Suite:
     ops = {op.lower() for op in wanted.ops or ()}
-    operators = sorted(
-        operator
-        for operator in declarations()
-        if wanted.ops is None or not ops.isdisjoint(map(str.lower, selecting_names(*operator)))
-    )
+
+    def is_wanted(operator: tuple[str, str]) -> bool:
+        return wanted.ops is None or not ops.isdisjoint(map(str.lower, selecting_names(*operator)))
+
+    domains = {domain for domain, _ in filter(is_wanted, shipped_operators())}
+    operators = sorted(filter(is_wanted, declarations(domains)))
     witnesses = ""
     if not all(is_shipped(*operator) for operator in operators):
         with Witnesses() as installed:

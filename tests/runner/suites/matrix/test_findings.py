@@ -20,8 +20,9 @@ RIGHT_BY_CHANCE = {"matmulinteger-empty"}  # uninitialised memory may hold zeros
 @cache
 def case_named(name):
     """Plans the one cell, since generating a whole operator takes far longer."""
-    [operator] = [key for key in declarations() if name.startswith(f"test_{key[1].lower()}_v")]
-    [cell] = [cell for cell in cells_of(*operator) if f"{name}_".startswith(f"{cell.name}_")]
+    operators = [key for key in declarations() if name.startswith(f"test_{key[1].lower()}_v")]
+    cells = [(key, cell) for key in operators for cell in cells_of(*key)]
+    [(operator, cell)] = [(key, cell) for key, cell in cells if f"{name}_".startswith(f"{cell.name}_")]
     drafts = {draft.name: draft for draft in plan.plan(declarations()[operator], cell, DEFAULT_SEED)}
     assert name in drafts, f"the suite has no case {name}"
     return generate.case_of(drafts[name], DEFAULT_SEED)

@@ -19,7 +19,7 @@ OPERATORS = (
 
 @pytest.mark.parametrize("op", OPERATORS.split())
 def test_cases_in_the_coarsest_types_are_scored_and_fail_plainly_wrong_answers(op):
-    domain = next(domain for domain, name in declarations() if name == op)
+    domain = min(domain for domain, name in declarations() if name == op)
     cells = [cell for cell in cells_of(domain, op) if cell.is_latest]
     cells = [cell for cell in cells if cell.dtype.is_float and cell.dtype.bits == 16] or cells
     drafts = [draft for cell in cells for draft in plan.plan(declarations()[domain, op], cell, 0)]

@@ -107,12 +107,4 @@ contrib_reversed = Borrowed(np.flip)
 contrib_random = Borrowed(lambda y: y * np.random.default_rng().random(y.shape))
 contrib_fused_nans = Borrowed(lambda y: y * np.nan, least_nodes=2)
 contrib_fused_fifth = Borrowed(lambda y: y * 1.2, least_nodes=2)
-
-
-class contrib_in_8_bits:
-    @staticmethod
-    def prepare(model, device="CPU"):
-        for node in model.graph.node:
-            if node.op_type == "MatMulNBits":
-                node.attribute.append(helper.make_attribute("accuracy_level", 4))
-        return Borrowed(np.asarray, model=model)
+contrib_in_8_bits = Borrowed(lambda y: y + 0.004 * y.std() * np.random.default_rng(0).normal(size=y.shape))

@@ -151,11 +151,11 @@ def test_a_draw_is_judged_as_one_and_what_follows_it_still_is_judged():
 
 
 def test_an_operator_that_the_oracle_lacks_is_no_pass_for_the_stand_in():
-    text = "g (float[4] x) => (float[4] y) { g = com.microsoft.Gelu(x) y = Neg(g) }"
+    text = "g (float[4] x) => (float[4] y) { g = com.microsoft.SampleOp(x) y = Neg(g) }"
     statuses = {(r.op, r.backend): r.status for r in results_of(model_of(text))}
     assert statuses == {
-        ("Gelu", "onnxruntime"): "skipped",
-        ("Gelu", "numpy"): "unsupported",
+        ("SampleOp", "onnxruntime"): "skipped",
+        ("SampleOp", "numpy"): "unsupported",
         ("Neg", "onnxruntime"): "pass",
         ("Neg", "numpy"): "pass",
         ("(graph)", "onnxruntime"): "skipped",
