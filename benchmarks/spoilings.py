@@ -9,6 +9,7 @@ from those in sharpness.py, which they put to the test.
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ import numpy as np
 from benchmarks.mutants import run_engine
 from opcheck.records import Variant
 from opcheck.runner.cases.case import Case
-from opcheck.runner.cases.values import copied
 from opcheck.runner.judge.compare import judge
 from opcheck.runner.judge.randomness import judge_random
 from opcheck.runner.suites import MATRIX, OFFICIAL, open_suite
@@ -67,7 +67,7 @@ def passed_spoilings(case: Case) -> Iterator[str]:
     draws = judge_random(case, data_set, data_set.outputs) is not None
     if all(allowance is None for allowance in data_set.allowances or [0]) and not draws:
         return  # the judge demands equality
-    answer = run_engine(case.model, [copied(value) for value in data_set.inputs])
+    answer = run_engine(case.model, deepcopy(data_set.inputs))
 
     def passes(position: int, spoil: Spoil) -> bool:
         exact = (answer if draws else data_set.outputs)[position]
