@@ -7,7 +7,7 @@ from typing import Any, cast
 import click
 
 from opcheck.cli.declare import Option
-from opcheck.support.config import PLUGINS, read_settings, texts
+from opcheck.support.config import BACKENDS, PLUGINS, read_settings, texts
 from opcheck.support.errors import UsageError
 from opcheck.support.settings_file import with_known_keys
 
@@ -20,8 +20,8 @@ def defaults_for(name: str) -> dict[str, Any]:
     if not table:
         return {}
     known = {key: o for each in app.commands for key, o in _configured(app.get_command(root, each)).items()}
-    settings = with_known_keys(table, [*known, PLUGINS], where)
-    values = {key: _checked(known[key], value, where) for key, value in settings.items() if key != PLUGINS}
+    settings = with_known_keys(table, [*known, PLUGINS, BACKENDS], where)
+    values = {key: _checked(known[key], value, where) for key, value in settings.items() if key in known}
     return {key: value for key, value in values.items() if key in own}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from opcheck.support.errors import UsageError
 from opcheck.support.settings_file import parse_toml, read_text
 
-PLUGINS = "plugins"  # every other key is the name of an option
+PLUGINS, BACKENDS = "plugins", "backends"  # every other key is the name of an option
 
 
 def configured_plugins(folder: Path) -> tuple[list[str], str]:

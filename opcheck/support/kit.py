@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +59,8 @@ class BackendOptions:
     threads: int | None = None  # None leaves the choice to the runtime
     nan_check: bool = False
     profile: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)  # a profile's `options`, for the adapter
+    python: str | None = None  # the interpreter to run the adapter under; None is opcheck's own
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,9 @@ class Prepared:
 class Backend(ABC):
     """A runtime. Both `prepare` and `run` raise `UnsupportedError` for an explicit refusal, and only then."""
 
-    def __init__(self, argument: str, options: BackendOptions) -> None:  # noqa: B027
+    def __init__(self, argument: str, options: BackendOptions) -> None:
         """Takes what follows the colon in its name. Raises `UnavailableError` if it cannot run here."""
+        settings_of(options)
 
     @abstractmethod
     def prepare(self, model: ModelProto) -> Prepared: ...
@@ -89,6 +92,16 @@ class Backend(ABC):
     def local_files(argument: str) -> tuple[Path, list[Path], str] | None:
         """For a reproducer: a folder, the user's files in it to copy, and the argument to use there."""
         return None
+
+
+def settings_of(options: BackendOptions, **defaults: Any) -> dict[str, Any]:
+    """The settings of an adapter that takes only these, each of its default's type. Raises `UsageError`."""
+    for key, value in options.settings.items():
+        if key not in defaults:
+            raise UsageError(f"the backend has no option {key!r}. It takes {', '.join(defaults) or 'none'}.")
+        if defaults[key] is not None and type(value) is not type(defaults[key]):
+            raise UsageError(f"the option {key} is {value!r}, and must be a value such as {defaults[key]!r}.")
+    return {**defaults, **options.settings}
 
 
 @contextmanager

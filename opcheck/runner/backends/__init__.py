@@ -4,9 +4,11 @@ A backend is one file here, written on `support.kit` alone, and one line of `BAC
 """
 
 import shlex
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from importlib import import_module
 
+from opcheck.runner.backends.profiles import Profile, read_profiles
 from opcheck.support.errors import UnavailableError, UsageError, did_you_mean
 from opcheck.support.kit import Backend, BackendOptions
 
@@ -67,13 +69,41 @@ def parse_backends(text: str) -> list[str]:
 
 def resolve(spec: str) -> tuple[Registration, str]:
     """A backend's entry, and the argument for its adapter."""
-    name, argument = _split(spec)
+    name, argument = _split(profile.run if (profile := profile_of(spec)) else spec)
     return BACKENDS[name], argument or BACKENDS[name].default
+
+
+def profile_of(spec: str) -> Profile | None:
+    name = spec.partition(":")[0].strip().lower()
+    return None if name in BACKENDS else profiles().get(name)
+
+
+def profiles() -> dict[str, Profile]:
+    """Those that the config defines, by name. Raises `UsageError` if one is wrong."""
+    found = read_profiles()
+    for name, profile in found.items():
+        if name in BACKENDS:
+            raise UsageError(
+                f'{profile.where}: {name} is built in. Choose another name, with run = "{name}".'
+            )
+        try:
+            _split_among(profile.run, {})
+        except UsageError as error:
+            raise UsageError(f"{profile.where}, run: {error}") from error
+    return found
+
+
+def options_for(spec: str, shared: BackendOptions) -> BackendOptions:
+    """One backend's own options: those of the whole run, with what its profile says."""
+    if profile := profile_of(spec):
+        return replace(shared, settings=profile.options, python=profile.python or shared.python)
+    return shared
 
 
 def open_backend(spec: str, options: BackendOptions) -> Backend:
     """Loads a runtime. Raises `UsageError` if the spec is wrong or the runtime cannot run here."""
     entry, argument = resolve(spec)
+    options = options_for(spec, options)
     try:
         adapter = entry.load()
     except ImportError as error:
@@ -92,21 +122,29 @@ def is_same_backend(one: str, other: str) -> bool:
 
 
 def _split(spec: str) -> tuple[str, str]:
+    is_built_in = spec.partition(":")[0].strip().lower() in BACKENDS
+    return _split_among(spec, () if is_built_in else profiles())
+
+
+def _split_among(spec: str, defined: Collection[str]) -> tuple[str, str]:
     typed, _, argument = (part.strip() for part in spec.partition(":"))
     name = typed.lower()
-    if name not in BACKENDS:
-        hint = did_you_mean(typed, BUILT_IN) or f" Choose from {CHOICES}."
+    if name not in BACKENDS and name not in defined:
+        choices = ", ".join([*defined, CHOICES])
+        hint = did_you_mean(typed, [*defined, *BUILT_IN]) or f" Choose from {choices}."
         raise UsageError(f"no backend named {typed!r}.{hint}")
-    if argument and not BACKENDS[name].takes:
+    if argument and (name in defined or not BACKENDS[name].takes):
         raise UsageError(f"backend {name} takes nothing after its name, but got {argument!r}.")
-    if not argument and name not in BUILT_IN:
+    if not argument and name not in (*defined, *BUILT_IN):
         raise UsageError(f"backend {name}: does not say what to run. Write {name}:{BACKENDS[name].takes}.")
     return name, argument
 
 
 def _starts_a_spec(piece: str) -> bool:
     name, colon, _ = piece.strip().lower().partition(":")
-    return name in BACKENDS and bool(BACKENDS[name].takes) if colon else name in BUILT_IN
+    if colon:
+        return name in BACKENDS and bool(BACKENDS[name].takes)
+    return name in BUILT_IN or name in profiles()
 
 
 def _quotes_are_closed(template: str) -> bool:

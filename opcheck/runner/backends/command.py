@@ -32,6 +32,7 @@ _FAULT_EXITS = {128 + s: s for s in (signal.SIGSEGV, signal.SIGABRT, signal.SIGF
 
 class CommandBackend(kit.Backend):
     def __init__(self, template: str, options: kit.BackendOptions) -> None:
+        super().__init__(template, options)
         try:
             self._words = _split(template)
         except ValueError as error:

@@ -10,19 +10,20 @@ from onnx import ModelProto
 from opcheck.engine.registry import load_operators
 from opcheck.engine.session import Session
 from opcheck.engine.targets import open_target
-from opcheck.support.kit import Backend, BackendOptions, Prepared
+from opcheck.support.kit import Backend, BackendOptions, Prepared, settings_of
 
 
 class EngineBackend(Backend):
     def __init__(self, target: str, options: BackendOptions) -> None:
         self._name = target
         self._options = options
+        self._threads = settings_of(options, threads=0)["threads"] or options.threads
         self._versions = open_target(target).versions()
         load_operators()
 
     def prepare(self, model: ModelProto) -> Prepared:
         options = self._options
-        target = open_target(self._name, threads=options.threads, profile=options.profile)
+        target = open_target(self._name, threads=self._threads, profile=options.profile)
         session = Session(model, target, nan_check=options.nan_check)
         return Prepared(session.run, partial(_details, session), target.sources, target.resident_timer)
 

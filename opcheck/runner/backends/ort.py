@@ -23,6 +23,8 @@ from opcheck.support import kit
 _SUFFIX = "ExecutionProvider"
 _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4  # every error also arrives as an exception
+_LEVELS = {"none": "ORT_DISABLE_ALL"}
+_LEVELS.update({name: f"ORT_ENABLE_{name.upper()}" for name in ("basic", "extended", "all")})
 
 # Refusals that ONNX Runtime raises under a general status code.
 _REFUSAL = re.compile(
@@ -55,7 +57,15 @@ class OnnxRuntimeBackend(kit.Backend):
         self._provider = _find_provider(provider)
         self._options = onnxruntime.SessionOptions()
         self._options.log_severity_level = _FATAL_ONLY
-        self._options.intra_op_num_threads = options.threads or 0
+        own = kit.settings_of(options, opt_level="all", threads=0, session={}, provider={})
+        if own["opt_level"] not in _LEVELS:
+            raise kit.UsageError(f"opt_level is {own['opt_level']!r}. Choose from {', '.join(_LEVELS)}.")
+        level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[own["opt_level"]])
+        self._options.graph_optimization_level = level
+        self._options.intra_op_num_threads = own["threads"] or options.threads or 0
+        for key, value in _entries(own["session"]).items():
+            self._options.add_session_config_entry(key, value)
+        self._provider_options = _entries(own["provider"])
         if self._provider != _CPU:
             self._check_provider_starts()
             self._options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
@@ -83,6 +93,7 @@ class OnnxRuntimeBackend(kit.Backend):
             model.SerializeToString(),
             self._options,
             providers=[self._provider],
+            provider_options=[self._provider_options],
             enable_fallback=False,
             # Folding runs the CPU's kernels, whichever provider was asked for.
             disabled_optimizers=[] if self._provider == _CPU else ["ConstantFolding"],
@@ -111,6 +122,17 @@ def _run(session: Any, input_names: list[str], fetches_raw: bool, inputs: list[k
             name: _to_ort_value(value, types[name]) for name, value in named.items() if value is not None
         }
         return [_from_ort_value(v) for v in session.run_with_ort_values(None, feeds)]
+
+
+def _entries(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    """As ONNX Runtime takes them: text, under keys with the dots that TOML reads as nested tables."""
+    entries = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            entries.update(_entries(value, f"{prefix}{key}."))
+        else:
+            entries[prefix + key] = str(int(value) if isinstance(value, bool) else value)
+    return entries
 
 
 def _find_provider(name: str) -> str:

@@ -58,6 +58,9 @@ class OpenVinoBackend(kit.Backend):
         }
         supported = self._core.get_property(self._device, "SUPPORTED_PROPERTIES")
         self._config = {name: value for name, value in wanted.items() if name in supported}
+        if unknown := set(options.settings).difference(supported):
+            raise kit.UsageError(f"OpenVINO's {self._device} has no property {min(unknown)!r}.")
+        self._config.update(options.settings)
 
     def prepare(self, model: ModelProto) -> kit.Prepared:
         with kit.refusals(_is_refusal):

@@ -26,6 +26,7 @@ _REFUSALS = {"BackendIsNotSupposedToImplementIt", "SkipTest", "NotImplementedErr
 class PythonBackend(kit.Backend):
     def __init__(self, target: str, options: kit.BackendOptions) -> None:
         self._name = f"py:{target}"
+        self._settings = options.settings
         folder, module, attribute = _locate(target)
         self._module = self._import(module, folder)
         self._backend = self._find(attribute.split(".") if attribute else [])
@@ -42,7 +43,7 @@ class PythonBackend(kit.Backend):
             is_compatible = getattr(self._backend, "is_compatible", None)
             if callable(is_compatible) and not is_compatible(model):
                 raise kit.UnsupportedError("is_compatible() returned False")
-            representation = self._backend.prepare(model, self._device)
+            representation = self._backend.prepare(model, self._device, **self._settings)
         if representation is None:
             raise TypeError("prepare() returned None instead of an object with run()")
         return kit.Prepared(partial(_run, representation, output_names))
