@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from opcheck.cli.completion import among
 from opcheck.cli.declare import FILE, PATH, Decorator, flag, group, option, setting
 from opcheck.runner.backends import BUILT_IN, CHOICES, parse_backends
 from opcheck.runner.suites import NAMED, source_of
-from opcheck.runner.variants import ALL_VARIANTS, BASE, VARIANTS
+from opcheck.runner.variants import ALL_VARIANTS, BASE, VARIANTS, stamped
 from opcheck.support.errors import UsageError
 
 if TYPE_CHECKING:
@@ -73,6 +74,13 @@ suite = setting(
     shell_complete=among(lambda: NAMED),
 )
 seed = setting("--seed", type=click.IntRange(0), metavar="N", help="Draw other data for the matrix suite.")
+at_opset = partial(
+    option,
+    "--at-opset",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Each operator in the version that opset N gives it, in a model stamped N.",
+)
 
 
 def seed_for(suite: str, seed: int | None) -> int | None:
@@ -91,6 +99,7 @@ class Cases:
     dtype: Sequence[str]
     shard: str | None
     seed: int | None
+    at_opset: int | None
 
     def choose(self, jobs: int | None = None) -> "Chosen":
         from opcheck.runner.suites.selection import choose, parse_selection
@@ -99,7 +108,9 @@ class Cases:
         jobs = jobs or usable_cores()
         share_cores(jobs)
         selection = parse_selection(self.ops, self.ops_file, self.k, self.opset, self.dtype, self.shard)
-        chosen = choose(self.suite, selection, seed_for(self.suite, self.seed), jobs)
+        chosen = choose(
+            self.suite, replace(selection, at_opset=self.at_opset), seed_for(self.suite, self.seed), jobs
+        )
         if chosen.suite.witnesses:
             print(f"note: the witnesses to these standings are {chosen.suite.witnesses}.", file=sys.stderr)
         if chosen.untested_ops:
@@ -118,6 +129,7 @@ cases = group(
     setting("--dtype", multiple=True, metavar="T,U", help="Cases with an input or output of these types."),
     option("--shard", metavar="I/N", help="Part I of N, counted from 1."),
     seed,
+    at_opset(configured=True),
     heading="Cases",
 )
 
@@ -125,7 +137,8 @@ cases = group(
 def variants(*, configured: bool, several: bool = True) -> Decorator:
     def chosen(all_variants: bool = False, **given: bool) -> list[str]:
         asked = [name for name, form in VARIANTS.items() if given[form.flag[2:].replace("-", "_")]]
-        return list(dict.fromkeys([*ALL_VARIANTS, *asked])) if all_variants else asked or [BASE]
+        names = list(dict.fromkeys([*ALL_VARIANTS, *asked])) if all_variants else asked or [BASE]
+        return [stamped(name, click.get_current_context().params.get("at_opset")) for name in names]
 
     flags = [flag(form.flag, help=form.help) for form in VARIANTS.values()]
     if several:

@@ -17,6 +17,7 @@ from opcheck.support.errors import UsageError
 @options.backends
 @options.suite
 @options.seed
+@options.at_opset(configured=False)
 @options.variants(configured=False, several=False)
 @options.timeout(seconds=60)
 @flag("--kernels", help="Print the generated C or CUDA.")
@@ -27,6 +28,7 @@ def command(
     backends: list[str],
     suite: str,
     seed: int | None,
+    at_opset: int | None,  # which is part of the variant
     variants: list[str],
     timeout: float,
     kernels: bool,

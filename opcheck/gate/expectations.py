@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from opcheck.records import Result, Run, Status
 from opcheck.runner.backends import parse_backends
-from opcheck.runner.variants import variant_names
+from opcheck.runner.variants import stamped, unstamped, variant_names
 from opcheck.statuses import COUNTED, FAULTS
 from opcheck.support.case_names import Globs, as_pattern, is_glob, unescaped, without_stock_affixes
 from opcheck.support.errors import UsageError, did_you_mean
@@ -37,7 +37,11 @@ class Entry:
         return self.case, self.backend, self.variant
 
     def covers(self, backend: str, variant: str) -> bool:
-        return self.backend in (ANY, backend) and self.variant in (ANY, variant)
+        return self.backend in (ANY, backend) and self.variant in (
+            ANY,
+            variant,
+            stamped(ANY, unstamped(variant)[1]),
+        )
 
 
 class Expectations:
@@ -142,11 +146,12 @@ def _parse_entry(table: dict[str, Any], path: Path, number: int) -> Entry:
             raise UsageError(f"{where}: {key} must be one text in quotes, not {value!r}.")
     statuses = status if isinstance(status, list) else [status]
     case, backend = fields["case"], fields.get("backend", ANY)
+    variant, opset = unstamped(fields.get("variant", "base").strip())
     return Entry(
         case=unescaped(case) if exact else case,
         statuses=tuple(_choice("status", name, get_args(Status), where) for name in statuses),
         backend=_backend(unescaped(backend) if exact else backend, where),
-        variant=_choice("variant", fields.get("variant", "base"), (*variant_names(), ANY), where),
+        variant=stamped(_choice("variant", variant, (*variant_names(), ANY), where), opset),
         reason=fields.get("reason", ""),
         link=fields.get("link", ""),
         exact=exact,

@@ -63,6 +63,11 @@ def resolve(domain: str, op: str, opset: int) -> OpSchema | None:
     return next((s for s in reversed(versions(domain, op)) if s.since_version <= opset), None)
 
 
+def has_one_version(op: str, *opsets: int) -> bool:
+    """Whether these opsets of the default domain all give the operator the same version."""
+    return len({getattr(resolve("", op, opset), "since_version", None) for opset in opsets}) == 1
+
+
 @cache
 def _resolve_onnx(domain: str, op: str, opset: int) -> OpSchema | None:
     try:

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
+from zlib import crc32
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -150,6 +151,17 @@ def as_array(value: Any) -> Array:
         s.decode(errors="surrogateescape") if isinstance(s, bytes) else s for s in array.ravel().tolist()
     ]
     return np.fromiter(items, object, len(items)).reshape(array.shape)
+
+
+def fingerprint(value: Any) -> Any:
+    """Differs once a runtime has changed an input, which belongs to its caller."""
+    if isinstance(value, list):
+        return [fingerprint(item) for item in value]
+    if isinstance(value, dict):
+        return {key: fingerprint(item) for key, item in value.items()}
+    if not hasattr(value, "dtype"):
+        return value
+    return value.shape, value.tolist() if value.dtype == object else crc32(value.ravel().view("u1"))
 
 
 @lru_cache

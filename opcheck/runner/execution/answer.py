@@ -12,7 +12,7 @@ from onnx import ModelProto
 
 from opcheck.records import Phase, Status
 from opcheck.support.errors import CrashError, MachineError, UnavailableError, UnsupportedError, error_message
-from opcheck.support.kit import Backend, Foreign, Value
+from opcheck.support.kit import Backend, Foreign, Value, fingerprint
 
 # After one of these, CUDA and HIP refuse all further work in the process.
 _GPU_FAULT = re.compile(
@@ -38,6 +38,7 @@ class Answer:
     seconds: float = 0.0
     details: dict[str, Any] = field(default_factory=dict)  # more fields for the result
     sources: list[str] = field(default_factory=list)  # generated code, if it was asked for
+    changed_inputs: dict[int, int] = field(default_factory=dict)  # by data set, the first that a run altered
     poisoned: bool = False  # the process can no longer be trusted
 
 
@@ -55,10 +56,13 @@ def ask(
         on_phase("prepare")
         prepared = backend.prepare(model)
         answer.phase = "run"
-        for inputs in feeds:
+        for number, inputs in enumerate(feeds):
             on_phase("run")
+            before = fingerprint(inputs)
             # A runtime may write its next outputs into the same buffers.
-            answer.outputs.append(_plain(prepared.run(inputs), copy=len(feeds) > 1))
+            answer.outputs.append(_plain(prepared.run(list(inputs)), copy=len(feeds) > 1))
+            if (after := fingerprint(inputs)) != before:
+                answer.changed_inputs[number] = next(k for k, x in enumerate(after) if x != before[k])
             answer.details = dict(prepared.details())
         if with_sources:
             answer.sources = prepared.sources()

@@ -6,18 +6,20 @@ from operator import attrgetter
 from typing import Any
 
 from opcheck.records import Result, Status, Variant
-from opcheck.runner.cases.case import Case
+from opcheck.runner.cases.case import Case, fed_inputs
 from opcheck.runner.cases.describe import case_dtypes, describe
 from opcheck.runner.cases.description import RESULT_FIELDS, Description
 from opcheck.runner.execution.answer import Answer, ask
 from opcheck.runner.judge.compare import Verdict, combine, judge
 from opcheck.runner.judge.errata import NO_ANSWER, disputed
 from opcheck.runner.judge.randomness import RANDOM_NOTE, judge_random
-from opcheck.runner.variants import make_variant
+from opcheck.runner.variants import make_variant, unstamped
 from opcheck.spec.ir_version import stamp
 from opcheck.statuses import RAISED
 from opcheck.support.errors import MAX_MESSAGE, error_message
 from opcheck.support.kit import Backend
+
+CHANGED_INPUT = "input {}: changed by the run, though it belongs to the caller"
 
 _shared_values = attrgetter(*RESULT_FIELDS)
 
@@ -44,7 +46,8 @@ def in_variant(case: Case, description: Description, variant: Variant) -> tuple[
     changed = make_variant(case, variant)
     stamp(changed.model)
     dtype, dtypes = case_dtypes(changed)
-    return changed, replace(description, dtype=dtype, dtypes=dtypes, standing=changed.standing)
+    opset = description.opset if description.domain else unstamped(variant)[1] or description.opset
+    return changed, replace(description, dtype=dtype, dtypes=dtypes, opset=opset, standing=changed.standing)
 
 
 def run_case(
@@ -88,6 +91,9 @@ def _status(
             found["note"] = RANDOM_NOTE
         verdicts.append(random_verdict or judge(case, data_set, outputs))
         if not verdicts[-1].passed:
+            break
+        if (changed := answer.changed_inputs.get(len(verdicts) - 1)) is not None:
+            verdicts[-1] = Verdict(CHANGED_INPUT.format(fed_inputs(case.model.graph)[changed].name))
             break
     verdict = combine(verdicts)
     status: Status = "pass"

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from opcheck.records import Header, Run, Variant, read_run, write_run
 from opcheck.runner.suites import NAMED
-from opcheck.runner.variants import ALL_VARIANTS, variant_flags, variant_names
+from opcheck.runner.variants import unstamped, variant_flags, variant_names
 from opcheck.runs import case_lists, store
 from opcheck.runs.scratch_tree import scratch_tree
 from opcheck.runs.store import StoredRun
@@ -47,13 +47,9 @@ class Recipe:
                 words += [word for case in value for word in ("--ops", escaped(case))]
             else:
                 words += [_SELECTION_OPTIONS[name], ",".join(value) if isinstance(value, list) else value]
-        if unknown := [variant for variant in self.variants if variant not in variant_names()]:
+        if unknown := [variant for variant in self.variants if unstamped(variant)[0] not in variant_names()]:
             raise UsageError(f"this opcheck has no variant {unknown[0]!r} to run again. Upgrade opcheck.")
-        every = ALL_VARIANTS if set(ALL_VARIANTS) <= set(self.variants) else ()
-        others = [
-            word for variant in self.variants if variant not in every for word in variant_flags(variant)
-        ]
-        return words + ["--all-variants"] * bool(every) + others
+        return words + variant_flags(*self.variants)
 
 
 def run_at(commit: str, recipe: Recipe, build: str | None) -> StoredRun:

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 from opcheck.runner.backends.reference import ReferenceBackend as Runtime
 from opcheck.runner.judge.compare import Tolerance, compare
-from opcheck.support.kit import BackendOptions, fed_inputs
+from opcheck.support.kit import BackendOptions, fed_inputs, fingerprint
 
 HERE = Path(__file__).resolve().parent
 ARGUMENT = ""  # the device, module or command
@@ -29,7 +29,11 @@ def main() -> None:
     wrong = False
     for folder in sorted(HERE.glob("test_data_set_*"), key=lambda path: (len(path.name), path)):
         inputs = [load(folder / f"input_{k}.pb", info.type) for k, info in enumerate(fed_inputs(graph))]
-        outputs = prepared.run(inputs)
+        before = fingerprint(inputs)
+        outputs = prepared.run(list(inputs))
+        if fingerprint(inputs) != before:
+            wrong = True
+            print(f"The run changed an input, which belongs to the caller. They are now: {inputs!r}")
         if not isinstance(outputs, (list, tuple)) or len(outputs) != len(graph.output):
             sys.exit(f"expected a list of {len(graph.output)} output(s), got {outputs!r}")
         for k, (info, actual) in enumerate(zip(graph.output, outputs)):

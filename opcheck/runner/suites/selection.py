@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from opcheck.runner.cases.description import UNKNOWN_OP, Description
+from opcheck.runner.cases.description import GRAPH_OP, UNKNOWN_OP, Description
 from opcheck.runner.suites import NAMED, source_of
 from opcheck.runner.suites.suite import DEFAULT_SEED, Suite, Wanted
 from opcheck.runner.variants import variant_names
@@ -37,7 +37,9 @@ _SHORT_DTYPES = {
     "fp64": "float64",
 }
 _LOOKS_LIKE_A_CASE = re.compile(r"(.*(::|/))?test_", re.IGNORECASE)
-_LIST_COLUMNS = re.compile(rf"\t.*\t({'|'.join(variant_names())})$")  # as in the lists beside a run file
+_LIST_COLUMNS = re.compile(
+    rf"\t.*\t({'|'.join(variant_names())})(@\d+)?$"
+)  # as in the lists beside a run file
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Selection:
     opset: str | None = None
     dtypes: tuple[str, ...] = ()
     shard: tuple[int, int] | None = None  # counted from 1
+    at_opset: int | None = None  # a run records it in its variants, so it makes no run partial
     lines: tuple[_Line, ...] = field(default=(), compare=False)  # what `ops` and `cases` were read from
 
     def filters(self) -> dict[str, Any]:
@@ -130,7 +133,11 @@ def select(suite: Suite, selection: Selection) -> Chosen:
     for option, keep in _filters(selection, index):
         cases = [case for case in cases if keep(case)]
         if not cases:
-            hint = f", or try --suite {suite.fuller}" if suite.fuller and option.startswith("--ops ") else ""
+            hint = (
+                f", or try --suite {suite.fuller}"
+                if suite.fuller and option.startswith(("--ops ", "--at-"))
+                else ""
+            )
             raise UsageError(
                 f"no case of suite {suite.name} is left after {option}. See `opcheck list`{hint}."
             )
@@ -164,12 +171,31 @@ def _filters(
     if selection.opset:
         ranges = _opset_ranges(selection.opset)
         yield f"--opset {selection.opset}", lambda c: c.opset is None or any(c.opset in r for r in ranges)
+    if selection.at_opset:
+        yield f"--at-opset {selection.at_opset}", _exists_at(selection.at_opset)
     if selection.dtypes:
         wanted = set(selection.dtypes)
         yield (
             f"--dtype {','.join(selection.dtypes)}",
             lambda case: case.op == UNKNOWN_OP or not wanted.isdisjoint(case.dtypes),
         )
+
+
+def _exists_at(opset: int) -> Callable[[Description], bool]:
+    """Whether a case tests operators of the default domain, in the versions that this opset gives them."""
+    from opcheck.spec import schemas
+
+    def exists(case: Description) -> bool:
+        since = case.opset if case.op == GRAPH_OP else case.version
+        ops = [op for domain, op in case.contains or [(case.domain, case.op)] if not domain]
+        return bool(ops) and (since is None or all(schemas.has_one_version(op, since, opset) for op in ops))
+
+    newest = max(
+        versions[-1].since_version for (domain, _), versions in schemas.history().items() if not domain
+    )
+    if opset > newest:
+        raise UsageError(f"--at-opset {opset} is past {newest}, the newest opset of the installed onnx.")
+    return exists
 
 
 def _operators_and_cases(

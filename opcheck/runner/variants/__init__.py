@@ -38,19 +38,38 @@ def variant_names() -> list[str]:
     return [BASE, *VARIANTS]
 
 
-def variant_order(variant: str) -> tuple[int, str]:
+def stamped(variant: str, opset: int | None) -> str:
+    """The name of a variant under `--at-opset`, such as `half@17`."""
+    return f"{variant}@{opset}" if opset else variant
+
+
+def unstamped(variant: str) -> tuple[str, int | None]:
+    name, _, opset = variant.partition("@")
+    return (name, int(opset)) if opset.isdecimal() else (variant, None)
+
+
+def variant_order(variant: str) -> tuple[int, int, str]:
     """A sort key. A variant that only another release knows comes last."""
-    return [*variant_names(), variant].index(variant), variant
+    name, opset = unstamped(variant)
+    return opset or 0, [*variant_names(), name].index(name), name
 
 
-def variant_flags(variant: str) -> list[str]:
-    """The words that ask for it. An unknown one gets a flag that is refused, as none would run the base."""
-    return [] if variant == BASE else [VARIANTS[variant].flag if variant in VARIANTS else f"--{variant}"]
+def variant_flags(*variants: str) -> list[str]:
+    """The words that ask for these. An unknown one gets a flag that is refused: none would run the base."""
+    names = [unstamped(variant)[0] for variant in variants]
+    every = ALL_VARIANTS if set(ALL_VARIANTS) <= set(names) else ()
+    words = ["--all-variants"] * bool(every)
+    words += [VARIANTS[n].flag if n in VARIANTS else f"--{n}" for n in names if n not in (BASE, *every)]
+    opset = unstamped(variants[0])[1] if variants else None
+    return [*words, "--at-opset", str(opset)] if opset else words
 
 
 def make_variant(case: "Case", variant: str) -> "Case":
     """A new case that passes `onnx.checker` with `full_check`. Raises `Skipped`."""
-    if variant == BASE or not case.data_sets:
+    name, opset = unstamped(variant)
+    if opset and case.data_sets:
+        case = resolve_name(f"{__name__}.opset:at_opset")(case, opset)
+    if name == BASE or not case.data_sets:
         return case
-    form = VARIANTS[variant]
+    form = VARIANTS[name]
     return resolve_name(form.maker)(case, *form.arguments)

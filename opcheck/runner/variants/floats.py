@@ -39,7 +39,7 @@ def in_type(original: Case, dtype_name: str) -> Case:
     check(model)
     data_sets = []
     for data_set in original.data_sets:
-        before = _reproduce(original, data_set)
+        before = reproduced(original, data_set)
         inputs = [_rounded(*pair, dtype) for pair in zip(data_set.inputs, declared, strict=True)]
         try:
             expected = expect(model, inputs)
@@ -56,7 +56,7 @@ def in_type(original: Case, dtype_name: str) -> Case:
     return replace(case, undecided=case.undecided or (why and f"in {dtype}, {why}"))
 
 
-def _reproduce(case: Case, data_set: DataSet) -> DataSet:
+def reproduced(case: Case, data_set: DataSet) -> DataSet:
     """The oracle's answer to the original case. It may stand in for the case's only if the two agree."""
     try:
         ours = expect(case.model, data_set.inputs)

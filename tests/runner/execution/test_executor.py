@@ -91,7 +91,7 @@ def test_what_a_worker_started_in_another_session_ends_with_it(fault, status):
 def test_one_backend_can_neither_change_nor_lose_the_case_for_the_next():
     faulty_suite("inplace", "segfault")
     results = run(["py:faulty", "reference"]).results
-    assert [result.status for result in results] == ["pass", "pass", "crash", "pass"]
+    assert [result.status for result in results] == ["fail", "pass", "crash", "pass"]
 
 
 def test_many_workers_run_each_case_once():

@@ -156,3 +156,10 @@ def test_a_library_that_the_machine_lacks_is_no_verdict():
     )
     [result] = run(lacking).results
     assert (result.phase, result.message) == ("load", "opcheck could not run the case: no cuBLAS")
+
+
+@pytest.mark.parametrize("change", ["x[-1] = 0", "x.shape = (1, 3)"])
+def test_a_changed_input_is_a_wrong_answer(change):
+    faulty_suite("good")
+    [result] = run(backend(f"y = -x\n{change}\nreturn [y]")).results
+    assert (result.status, result.message.startswith("input x: changed by the run")) == ("fail", True)
