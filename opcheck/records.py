@@ -51,6 +51,22 @@ class Header:
     format: int = FORMAT
 
 
+class Culprit(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The node of a graph that also goes wrong alone. The fields are those of its own `Result`."""
+
+    op: str
+    status: Status
+    node: int  # its place in the graph, from 0
+    domain: str = ""
+    version: int | None = None
+    dtype: str | None = None
+    dtypes: list[str] = []
+    attributes: dict[str, Any] = {}
+    optional_inputs: list[str] = []
+    optional_outputs: list[str] = []
+    message: str = ""
+
+
 class Result(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """One case, in one variant, on one backend.
 
@@ -89,6 +105,10 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     first_non_finite: str = ""  # the first node to make NaN or infinity from finite inputs
     # What happened to this case in a process that earlier cases had damaged. Its status is from a fresh one.
     damage: str = ""
+    rewritten: bool | None = None  # whether an optimiser changed the graph; optimiser rows only
+    # A graph that went wrong is charged to one of these two, unless opcheck cannot take it apart.
+    culprit: Culprit | None = None
+    combination: list[str] = []  # the operators, in order, of nodes that go wrong together and not alone
 
 
 @dataclass(frozen=True)
@@ -113,6 +133,17 @@ def shown_status(result: Result) -> ShownStatus:
 
 def is_verdict(result: Result) -> bool:
     return result.status in COUNTED and result.phase != "load"
+
+
+def as_charged(result: Result) -> Result:
+    """The row of a graph with its culprit's facts and message, as if that node had been the case."""
+    if not result.culprit:
+        return result
+    facts = msgspec.structs.asdict(result.culprit)
+    if facts.pop("status") != result.status:
+        del facts["message"]
+    del facts["node"]
+    return msgspec.structs.replace(result, **facts)
 
 
 def judged_nothing(run: Run) -> bool:
@@ -167,7 +198,8 @@ def _result_line(result: Result) -> str:
             return line + "\n"
     except (UnicodeError, TypeError):  # run files are ASCII, and msgspec knows no NumPy number
         pass
-    values = msgspec.structs.asdict(result).items()
+    culprit = result.culprit and msgspec.to_builtins(result.culprit)
+    values = (msgspec.structs.asdict(result) | {"culprit": culprit}).items()
     row = {name: value for name, value in values if name in _REQUIRED or value != _DEFAULTS[name]}
     return _encode(strict_json(row)) + "\n"
 
