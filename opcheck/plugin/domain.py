@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from typing import get_args
 
 from onnx import defs
 
@@ -14,6 +15,7 @@ from opcheck.runner.suites.matrix.registry import Declaration, declare
 from opcheck.spec import schemas
 from opcheck.spec.domains import is_onnx_domain, qualified_name
 from opcheck.spec.dtypes import DType
+from opcheck.spec.operands import Role, state_roles
 from opcheck.spec.plugin_loader import load_shipped
 from opcheck.support.errors import PluginError, did_you_mean
 
@@ -38,6 +40,7 @@ class Domain:
         types: Mapping[str, Iterable[DType]],
         since: int = 1,
         rounds_like: str | None = None,
+        roles: Mapping[str, Role] | None = None,
     ) -> Callable[[Function], Function]:
         """Makes a function on tensors an operator's definition, from opset `since` until its next version.
 
@@ -48,6 +51,8 @@ class Domain:
 
         `rounds_like` names an ONNX operator whose other honest formulas, such as a fast sigmoid, this one
         has too. The matrix suite then allows what they lose.
+
+        `roles` says which inputs are a "weight", like a "shape", or "data", where their names do not.
         """
         label = qualified_name(self.name, name)
 
@@ -63,9 +68,11 @@ class Domain:
                 raise PluginError(f"{label}-{since} is already defined, in {other.__module__}")
             try:
                 schema = schema_of(function, self.name, name, since, inputs, outputs, types)
+                _check_roles(roles or {}, inputs)
             except (PluginError, defs.SchemaError) as error:
                 raise PluginError(f"{label}: {error}") from error
             schemas.register(schema)
+            state_roles(schema, roles or {})
             if rounds_like:
                 share_family(label, rounds_like)
             claim = registry.operator(name, since=since, until=since + 1, domain=self.name)
@@ -84,3 +91,13 @@ class Domain:
                     f"{self.name} has no operator {name} to declare inputs for; define it first"
                 )
         return lambda declaration: declare(*names, domain=self.name)(checked_declaration(declaration))
+
+
+def _check_roles(roles: Mapping[str, Role], inputs: Mapping[str, str]) -> None:
+    if not isinstance(roles, Mapping):
+        raise PluginError(f'roles is {roles!r}, and must be a dict such as {{"W": "weight"}}')
+    for name, role in roles.items():
+        if name not in inputs:
+            raise PluginError(f"roles names {name!r}, which is no input.{did_you_mean(str(name), inputs)}")
+        if role not in get_args(Role):
+            raise PluginError(f"the role of {name} is {role!r}; choose from {', '.join(get_args(Role))}")

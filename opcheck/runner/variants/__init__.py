@@ -27,7 +27,18 @@ VARIANTS = {
     "half": Form("--float_as_half", "float32 as float16.", RETYPE, ("float16",)),
     "bfloat16": Form("--float_as_bfloat16", "float32 as bfloat16.", RETYPE, ("bfloat16",)),
     "double": Form("--float_as_double", "float32 as float64.", RETYPE, ("float64",)),
-    "constant": Form("--input_as_constant", "Inputs as initializers.", f"{__name__}.constant:with_constants"),
+    "constant": Form("--input_as_constant", "Inputs as initializers.", f"{__name__}.stored:with_constants"),
+    "shapes": Form(
+        "--shapes_as_constant",
+        "Shape-like inputs, such as axes and pads, as initializers.",
+        f"{__name__}.stored:with_stored_shapes",
+    ),
+    "weights": Form(
+        "--weights_as_constant",
+        "Weights and shape-like inputs as initializers.",
+        f"{__name__}.stored:with_stored_weights",
+    ),
+    "dynamic": Form("--dynamic_shapes", "Symbolic sizes.", f"{__name__}.symbolic:with_symbolic_sizes"),
 }
 
 # Users' gates rest on what `--all-variants` runs, so a new variant stays out of it.
