@@ -67,6 +67,42 @@ class Culprit(msgspec.Struct, frozen=True, omit_defaults=True):
     message: str = ""
 
 
+class Element(msgspec.Struct, frozen=True, gc=False):
+    """The values are text, which holds a NaN, a string or a 64-bit integer as it was."""
+
+    index: list[int]
+    expected: str
+    actual: str
+
+
+class Sample(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """A little of a wrong output: its worst elements, or else the two shapes or types."""
+
+    where: str  # such as "output Y"
+    wrong: int = 0
+    elements: int = 0
+    worst: list[Element] = []
+    expected: str = ""
+    actual: str = ""
+
+
+class OutlineNode(msgspec.Struct, frozen=True, gc=False):
+    op: str
+    inputs: list[str]  # "" for an optional one that is left out
+    outputs: list[str]
+
+
+class Outline(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Enough of a graph to draw it. Nodes are joined by the names of values."""
+
+    nodes: list[OutlineNode] = []
+    types: dict[str, str] = {}  # by value, where known: "float32[2, 3]"
+    inputs: list[str] = []
+    weights: list[str] = []
+    outputs: list[str] = []
+    omitted: int = 0  # nodes before these
+
+
 class Result(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """One case, in one variant, on one backend.
 
@@ -105,6 +141,11 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     first_non_finite: str = ""  # the first node to make NaN or infinity from finite inputs
     # What happened to this case in a process that earlier cases had damaged. Its status is from a fresh one.
     damage: str = ""
+    severity: str = ""  # of a wrong answer: a key of `statuses.SEVERITIES`, or one of a later release
+    symptom: str = ""  # how it shows, more closely
+    sample: Sample | None = None
+    size: int | None = None  # elements in the inputs, weights and outputs of a case that did not pass
+    outline: Outline | None = None  # of a case that showed a bug
     rewritten: bool | None = None  # whether an optimiser changed the graph; optimiser rows only
     # A graph that went wrong is charged to one of these two, unless opcheck cannot take it apart.
     culprit: Culprit | None = None
@@ -201,6 +242,7 @@ def _result_line(result: Result) -> str:
     culprit = result.culprit and msgspec.to_builtins(result.culprit)
     values = (msgspec.structs.asdict(result) | {"culprit": culprit}).items()
     row = {name: value for name, value in values if name in _REQUIRED or value != _DEFAULTS[name]}
+    row |= {name: msgspec.to_builtins(row[name]) for name in row if isinstance(row[name], msgspec.Struct)}
     return _encode(strict_json(row)) + "\n"
 
 

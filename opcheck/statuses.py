@@ -44,3 +44,23 @@ BROKEN = _those(lambda it: it.fault == "bug" and it.ending != "answer")
 ANSWERED = _those(lambda it: it.ending == "answer")
 RAISED = _those(lambda it: it.ending == "exception")
 FATAL = _those(lambda it: it.ending == "death")
+
+# The kinds of wrong answer, worst first. Ordinary values that are wrong go unnoticed for longest.
+Severity = Literal["values", "shape", "special", "precision", "tolerance"]
+SEVERITIES: dict[str, str] = {
+    "values": "wrong values",
+    "shape": "wrong shape or type",
+    "special": "wrong only at special values",
+    "precision": "right at a narrower precision",
+    "tolerance": "within the error model",
+}
+_SEVERITY_RANKS = {name: rank for rank, name in enumerate(SEVERITIES)}
+
+
+def severity_label(severity: str) -> str:
+    return SEVERITIES.get(severity, severity)
+
+
+def severity_rank(severity: str) -> int:
+    """One that only another release knows, or none at all, may be of the worst kind."""
+    return _SEVERITY_RANKS.get(severity, 0)

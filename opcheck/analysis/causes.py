@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
+from opcheck.analysis.messages import with_severity
 from opcheck.analysis.scores import grouped, operator_name
 from opcheck.records import Phase, Result, shown_status
 from opcheck.statuses import BUGS, PROBLEMS, RAISED, RANKS, ShownStatus
@@ -59,7 +60,9 @@ def _pieces(message: str, op: str) -> tuple[str, ...]:
 
 def short_message(result: Result) -> str:
     """One result's message on one line, without the runtime's source positions."""
-    return one_line("".join(_pieces(result.message, result.op))) if result.message else ""
+    return (
+        with_severity(result, one_line("".join(_pieces(result.message, result.op)))) if result.message else ""
+    )
 
 
 def _cause_pieces(result: Result) -> tuple[str, ...]:

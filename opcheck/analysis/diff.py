@@ -5,7 +5,7 @@ from typing import Literal
 
 from opcheck.records import Result, Run, is_unloaded
 from opcheck.runs.digests import content_changed, of_first_release
-from opcheck.statuses import COUNTED
+from opcheck.statuses import COUNTED, severity_label
 from opcheck.support.errors import UsageError
 
 Kind = Literal["regression", "fix", "changed_failure", "not_loaded", "added", "removed", "changed_case"]
@@ -29,7 +29,9 @@ class Change:
 
     @property
     def transition(self) -> str:
-        """Such as "pass -> fail"."""
+        """Such as "pass -> fail", or "fail (within the error model) -> fail (wrong values)"."""
+        if self.old and self.new and _severity_changed(self.old, self.new):
+            return " -> ".join(f"fail ({severity_label(r.severity)})" for r in (self.old, self.new))
         return " -> ".join(result.status for result in (self.old, self.new) if result)
 
     @property
@@ -143,9 +145,14 @@ def _change(old: Result | None, new: Result | None, same_suite: bool) -> Change 
         return Change("regression", was, now, changed)
     if changed:
         return Change("changed_case", was, now, changed)
-    if was.status == now.status:
+    if was.status == now.status and not _severity_changed(was, now):
         return None
     return Change("fix" if now.status == "pass" else "changed_failure", was, now)
+
+
+def _severity_changed(was: Result, now: Result) -> bool:
+    """A run of the first release states none, which is no change."""
+    return bool(was.severity and now.severity) and was.severity != now.severity
 
 
 def _is_regression(was: Result, now: Result) -> bool:

@@ -13,6 +13,14 @@ def kinds(old, new, **options):
     return {change.result.case: change.kind for change in compare(old, new, **options).changes}
 
 
+def test_a_change_of_severity_is_shown_unless_the_old_run_states_none():
+    old = made_run(row("a", "fail", severity="tolerance"), "b:fail", row("c", "fail", severity="shape"))
+    new = made_run(*(row(name, "fail", severity="shape") for name in "abc"))
+    assert kinds(old, new) == {"a": "changed_failure"}
+    assert "fail (within the error model) -> fail (wrong shape or type)" in diff_text(compare(old, new)).plain
+    assert json.loads(diff_json(compare(old, new)))["changes"][0]["old"]["severity"] == "tolerance"
+
+
 def test_each_kind_of_change_stands_apart():
     old = made_run(
         "same:fail", "a:pass", "b:crash", "c:unsupported", "gone:pass", row("d", "error", digest="1")

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from opcheck.records import Result
 from opcheck.report.text.terminal import facts
-from opcheck.statuses import MEANINGS
+from opcheck.statuses import MEANINGS, severity_label
 from opcheck.support.text import plain, plain_lines
 
 
@@ -24,6 +24,7 @@ def print_answer(result: Result, sections: Mapping[str, Iterable[str]]) -> None:
     if result.stderr:
         _section(f"What {result.backend} printed", plain_lines(result.stderr))
     where = f", in {result.phase}" if result.phase in ("prepare", "run") else ""
+    where += f": {severity_label(result.severity)}" if result.severity else ""
     lines = [line for text in (result.message, result.note) if text for line in plain_lines(text)]
     _section(f"{result.status.upper()} on {result.backend}{where}", lines, MEANINGS[result.status].style)
 

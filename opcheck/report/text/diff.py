@@ -133,7 +133,7 @@ def _side_json(side: Side) -> dict[str, Any]:
 
 def _change_json(change: Change) -> dict[str, Any]:
     def outcome(result: Result | None) -> dict[str, Any] | None:
-        names = ("backend", "status", "phase", "message")
+        names = ("backend", "status", "severity", "phase", "message")
         return {name: getattr(result, name) for name in names} if result else None
 
     result = change.result

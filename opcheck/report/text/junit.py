@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from xml.sax.saxutils import escape, quoteattr
 
+from opcheck.analysis.messages import with_severity
 from opcheck.analysis.scores import column_name, grouped, operator_name
 from opcheck.gate.outcome import Gate
 from opcheck.records import NOTHING_JUDGED, Header, Result, Run, is_unloaded, judged_nothing
@@ -53,19 +54,23 @@ def junit_xml(run: Run, gate: Gate | None = None) -> str:
 
 
 def _outcome(result: Result) -> _Outcome:
-    message = f"not loaded: {result.message}" if is_unloaded(result) else result.message
+    message = f"not loaded: {result.message}" if is_unloaded(result) else _message(result)
     if result.status in FAULTS:
         return _Outcome(result, "error" if result.status in BROKEN else "failure", message)
     return _Outcome(result, "" if result.status == "pass" else "skipped", message)
 
 
+def _message(result: Result) -> str:
+    return with_severity(result, result.message)
+
+
 def _gate_outcomes(gate: Gate) -> Iterator[_Outcome]:
     for known in gate.known:
         result = known.result
-        yield _Outcome(result, "skipped", f"known {result.status}: {known.reason or result.message}")
+        yield _Outcome(result, "skipped", f"known {result.status}: {known.reason or _message(result)}")
     for surprise in gate.surprises:
         if surprise.expected != ("pass",):
-            message = f"{surprise.surprise}: {surprise.transition}. {surprise.result.message}"
+            message = f"{surprise.surprise}: {surprise.transition}. {_message(surprise.result)}"
             yield _Outcome(surprise.result, "failure", message.strip())
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import structs
 from rich.text import Text
 
+from opcheck.analysis.messages import with_severity
 from opcheck.analysis.scores import column_name, damage_lines, grouped, operator_name, tally
 from opcheck.records import STAND_IN_NOTE, Header, Result, Run
 from opcheck.report.commands import reproduce_command
@@ -63,7 +64,7 @@ def _problems(status: ShownStatus, results: list[Result], header: Header) -> Ite
     for result in results[:MAX_SHOWN]:
         about = result.note if kind_of(result) == "node" else result.note.partition(";")[0]
         yield Text.assemble(label, "  ", (one_line(about), "bold"), "  ", facts(result))
-        yield Text(f"      {one_line(result.message, 300)}")
+        yield Text(f"      {one_line(with_severity(result, result.message), 300)}")
         yield Text(f"      {reproduce_command(result, header)}", "dim")
     if rest := results[MAX_SHOWN:]:
         operators = ", ".join(sorted({plain(result.op) for result in rest}))
@@ -83,7 +84,7 @@ def _whole(results: list[Result], run: Run) -> Iterator[Text]:
     if not results and run.complete:
         yield Text(f"{title}not run: it is over 2 GiB, or draws or rounding decide every output's shape")
     for result in results:
-        detail = result.message or result.note
+        detail = with_severity(result, result.message or result.note)
         if result.status == "pass" and result.worst_error:
             detail = "; ".join(filter(None, (f"off by at most {result.worst_error:.2g}", detail)))
         verdict = (MEANINGS[result.status].label, MEANINGS[result.status].style)

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from opcheck.analysis.causes import Cause, group_by_cause
+from opcheck.analysis.messages import with_severity
 from opcheck.analysis.scores import (
     column_name,
     damage_lines,
@@ -93,7 +94,7 @@ def _cause(cause: Cause, header: Header) -> Iterator[Text]:
     else:
         size = (count(len(cause.results), "case"), "bold")
         # One case's own numbers say more about a wrong answer than a message with the numbers left out.
-        message = f"such as {first.message}" if cause.status == "fail" else cause.text
+        message = f"such as {with_severity(first, first.message)}" if cause.status == "fail" else cause.text
         yield Text.assemble(label, "  ", size, f": {plain(first_few(cause.operators, 6))}")
         yield Text(f"      {one_line(message, 300)}")
     yield Text(f"      {reproduce_command(first, header)}", "dim")

@@ -9,13 +9,15 @@ from opcheck.records import Result, Status, Variant
 from opcheck.runner.cases.case import Case, fed_inputs
 from opcheck.runner.cases.describe import case_dtypes, describe
 from opcheck.runner.cases.description import RESULT_FIELDS, Description
+from opcheck.runner.cases.outline import case_size, outline
 from opcheck.runner.execution.answer import Answer, ask
 from opcheck.runner.judge.compare import Verdict, combine, judge
 from opcheck.runner.judge.errata import NO_ANSWER, disputed
 from opcheck.runner.judge.randomness import RANDOM_NOTE, judge_random
+from opcheck.runner.judge.severity import graded
 from opcheck.runner.variants import make_variant, unstamped
 from opcheck.spec.ir_version import stamp
-from opcheck.statuses import RAISED
+from opcheck.statuses import BUGS, PROBLEMS, RAISED
 from opcheck.support.errors import MAX_MESSAGE, error_message
 from opcheck.support.kit import Backend
 
@@ -69,6 +71,7 @@ def judged(
     found: dict[str, Any] = {**answer.details, "seconds": answer.seconds}
     try:
         status, judged_sets = _status(case, description, answer, found)
+        found |= _evidence(case, status, answer)
     except Exception as error:
         message = f"opcheck could not judge the case: {error_message(error)}"
         return Observation(
@@ -78,6 +81,16 @@ def judged(
         found["stderr"] = answer.stderr
     result = make_result(description, backend, variant, status, **found)
     return Observation(result, answer.outputs[:judged_sets], answer.sources)
+
+
+def _evidence(case: Case, status: Status, answer: Answer) -> dict[str, Any]:
+    """The fields from which reports tell one fault from another, and show it."""
+    found: dict[str, Any] = {"size": case_size(case)} if status in PROBLEMS else {}
+    if status in BUGS:
+        found["outline"] = outline(case)
+    if status == "fail":
+        found |= graded(case, answer.outputs, changed_input=bool(answer.changed_inputs))
+    return found
 
 
 def _status(

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,10 +24,22 @@ _BFLOAT16_RTOL = 2.0**-6
 
 
 @dataclass(frozen=True)
+class Mismatch:
+    """One value that is wrong. For "values", `actual` and `expected` are the tensors, and otherwise words."""
+
+    where: str
+    what: str  # "count", "kind", "dtype", "shape" or "values"
+    actual: Any
+    expected: Any
+    limit: Array | Tolerance | None = None
+
+
+@dataclass(frozen=True)
 class Verdict:
     message: str = ""  # the first mismatch; empty for a pass
     worst_error: float | None = None  # absolute, over the numeric elements that are scored
     worst_ulp: float | None = None  # floats only
+    mismatches: tuple[Mismatch, ...] = field(default=(), compare=False, repr=False)  # all of them
 
     @property
     def passed(self) -> bool:
@@ -51,9 +63,9 @@ def judge(case: Case, data_set: DataSet, actual: object) -> Verdict:
     if not expected:
         raise ValueError("the case has no expected output")
     if not isinstance(actual, (list, tuple)):
-        return Verdict(f"returned {_kind(actual)}, expected a list of {_count(len(expected), 'output')}")
+        return _unlike("", "kind", _kind(actual), f"a list of {_count(len(expected), 'output')}")
     if len(actual) != len(expected):
-        return Verdict(f"returned {_count(len(actual), 'output')}, expected {len(expected)}")
+        return _unlike("", "count", _count(len(actual), "output"), len(expected))
     limits: Sequence[Limit]
     limits = data_set.allowances or [Tolerance(case.rtol, case.atol)] * len(expected)
     outputs = zip(case.model.graph.output, actual, expected, limits)
@@ -64,7 +76,10 @@ def combine(verdicts: Sequence[Verdict]) -> Verdict:
     """The first mismatch, or else a pass with the largest errors."""
     if len(verdicts) == 1:
         return verdicts[0]
-    return next((verdict for verdict in verdicts if not verdict.passed), None) or Verdict(
+    failed = [verdict for verdict in verdicts if not verdict.passed]
+    if failed:
+        return replace(failed[0], mismatches=tuple(each for v in failed for each in v.mismatches))
+    return Verdict(
         "",
         max((v.worst_error for v in verdicts if v.worst_error is not None), default=None),
         max((v.worst_ulp for v in verdicts if v.worst_ulp is not None), default=None),
@@ -74,22 +89,26 @@ def combine(verdicts: Sequence[Verdict]) -> Verdict:
 def compare(where: str, actual: Any, expected: Value, limit: Limit) -> Verdict:
     """Compares one value. `where` names it in the message."""
     if _kind(actual) != _kind(expected):
-        return Verdict(f"{where}: {_kind(actual)}, expected {_kind(expected)}")
+        return _unlike(where, "kind", _kind(actual), _kind(expected))
     if expected is None:
         return Verdict()
     if isinstance(expected, list):
         if len(actual) != len(expected):
-            return Verdict(
-                f"{where}: a sequence of {_count(len(actual), 'element')}, expected {len(expected)}"
-            )
+            return _unlike(where, "shape", f"a sequence of {_count(len(actual), 'element')}", len(expected))
         limits = limit if isinstance(limit, list) else [limit] * len(expected)
         return combine([compare(f"{where}[{i}]", actual[i], e, limits[i]) for i, e in enumerate(expected)])
     if isinstance(expected, dict):
         if actual.keys() != expected.keys():
-            return Verdict(f"{where}: a map with keys {list(actual)}, expected {list(expected)}")
+            return _unlike(where, "shape", f"a map with keys {list(actual)}", list(expected))
         return combine([_compare_entry(f"{where}[{k!r}]", actual[k], e, limit) for k, e in expected.items()])
     assert not isinstance(limit, list)
     return _compare_tensor(where, as_array(actual), as_array(expected), limit)
+
+
+def _unlike(where: str, what: str, actual: object, expected: object, noun: str = "") -> Verdict:
+    """A mismatch of anything but values. With no `where`, it is of the list of outputs."""
+    message = f"{where + ':' if where else 'returned'} {noun}{actual}, expected {expected}"
+    return Verdict(message, mismatches=(Mismatch(where or "outputs", what, str(actual), str(expected)),))
 
 
 def _compare_entry(where: str, actual: Any, expected: Any, limit: Limit) -> Verdict:
@@ -119,9 +138,9 @@ def _count(number: int, noun: str) -> str:
 def _compare_tensor(where: str, actual: Array, expected: Array, limit: Array | Tolerance | None) -> Verdict:
     dtype = dtype_name(expected.dtype)
     if actual.dtype != expected.dtype:
-        return Verdict(f"{where}: dtype {dtype_name(actual.dtype)}, expected {dtype}")
+        return _unlike(where, "dtype", dtype_name(actual.dtype), dtype, "dtype ")
     if actual.shape != expected.shape:
-        return Verdict(f"{where}: shape {actual.shape}, expected {expected.shape}")
+        return _unlike(where, "shape", actual.shape, expected.shape, "shape ")
     inexact = "float" in dtype or "complex" in dtype
     if dtype != "string" and _same_bits(actual, expected):
         return Verdict("", 0.0, 0.0) if inexact else Verdict()
@@ -133,15 +152,16 @@ def _compare_tensor(where: str, actual: Array, expected: Array, limit: Array | T
     place = [int(i) for i in np.unravel_index(worst, expected.shape)]
     message = (
         f"{where}: {np.count_nonzero(wrong)} of {_count(expected.size, 'element')} wrong; "
-        f"worst at {place}: {_show(actual.flat[worst])}, expected {_show(expected.flat[worst])}"
+        f"worst at {place}: {show_element(actual.flat[worst])}, expected {show_element(expected.flat[worst])}"
     )
+    mismatches = (Mismatch(where, "values", actual, expected, limit),)
     if ulp is None:
-        return Verdict(message, float(error[worst]) if "int" in dtype else None)
+        return Verdict(message, float(error[worst]) if "int" in dtype else None, None, mismatches)
     if not error[worst]:
         message += " (a zero of the wrong sign)"
     elif np.isfinite(error[worst]):
         message += f" (off by {error[worst]:.3g}, {ulp[worst]:.3g} ULP)"
-    return Verdict(message, float(error[worst]), float(ulp[worst]))
+    return Verdict(message, float(error[worst]), float(ulp[worst]), mismatches)
 
 
 def _same_bits(a: Array, b: Array) -> bool:
@@ -204,5 +224,5 @@ def _in_ulp(error: Array, expected: Array) -> Array:
         return error / np.ldexp(float(info.eps), exponent - 1)
 
 
-def _show(element: object) -> str:
+def show_element(element: object) -> str:
     return repr(element) if isinstance(element, str) else str(element)
