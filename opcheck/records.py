@@ -125,6 +125,7 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     attributes: dict[str, Any] = {}  # those set away from their default
     optional_inputs: list[str] = []  # those present, by their schema names
     optional_outputs: list[str] = []
+    choices: list[str] = []  # what else sets a generated case apart, such as "values=nan"
     expanded: bool = False
     digest: str = ""  # of the base case's content
     standing: Standing = "official"
@@ -359,6 +360,7 @@ class _Repeats:
         if row.worst_error == row.worst_ulp == 0:
             put(row, "worst_error", 0.0)
             put(row, "worst_ulp", 0.0)
+        put(row, "choices", one_list(tuple(row.choices), row.choices))
         if row.dtype:
             put(row, "dtype", intern(row.dtype))
         if row.domain:

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 from opcheck.analysis.grid import version_ranges
 from opcheck.records import Result
-from opcheck.runner.variants import variant_flags
 from opcheck.spec import dtype_attributes
+from opcheck.variant_table import variant_flags
 
 Kind = Literal["attribute", "port", "dtype", "version", "variant", "absence"]
 

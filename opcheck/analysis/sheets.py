@@ -6,9 +6,9 @@ from pathlib import Path
 
 from opcheck.analysis.scores import Score, grouped, partial_reason, score
 from opcheck.records import Header, Result, Run, Variant, read_run
-from opcheck.runner.variants import variant_flags, variant_order
 from opcheck.runs.store import OnDamage, StoredRun
 from opcheck.support.errors import UsageError
+from opcheck.variant_table import variant_flags, variant_order
 
 Series = tuple[str, Variant, str]  # backend, variant and suite
 

@@ -13,8 +13,8 @@ from opcheck.cli.completion import among
 from opcheck.cli.declare import FILE, PATH, Decorator, flag, group, option, setting
 from opcheck.runner.backends import BUILT_IN, CHOICES, parse_backends
 from opcheck.runner.suites import NAMED, source_of
-from opcheck.runner.variants import ALL_VARIANTS, BASE, VARIANTS, stamped
 from opcheck.support.errors import UsageError
+from opcheck.variant_table import ALL_VARIANTS, BASE, VARIANTS, stamped
 
 if TYPE_CHECKING:
     from opcheck.runner.jobs.run import RunOptions

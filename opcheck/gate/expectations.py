@@ -8,11 +8,11 @@ from typing import Any, get_args
 
 from opcheck.records import Result, Run, Status
 from opcheck.runner.backends import parse_backends
-from opcheck.runner.variants import stamped, unstamped, variant_names
 from opcheck.statuses import COUNTED, FAULTS
 from opcheck.support.case_names import Globs, as_pattern, is_glob, unescaped, without_stock_affixes
 from opcheck.support.errors import UsageError, did_you_mean
 from opcheck.support.settings_file import parse_toml, read_text, with_known_keys
+from opcheck.variant_table import stamped, unstamped, variant_names
 
 FORMAT = 1
 ANY = "*"

@@ -1,8 +1,8 @@
 """The commands that a report offers, to run its cases again."""
 
 from opcheck.records import Header, Result
-from opcheck.runner.variants import variant_flags
 from opcheck.support.text import shell_command
+from opcheck.variant_table import variant_flags
 
 
 def run_options(header: Header, backend: str, variant: str) -> list[str]:

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("workdir")
 
 PROGRAM = """
 from dataclasses import replace
-from opcheck.runner.variants import VARIANTS, Form
+from opcheck.variant_table import VARIANTS, Form
 
 def negated(case):  # the outputs stay, so Neg fails
     return replace(case, data_sets=[replace(d, inputs=[-x for x in d.inputs]) for d in case.data_sets])

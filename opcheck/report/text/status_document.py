@@ -8,7 +8,6 @@ from opcheck.analysis.scores import damage_lines, grouped, operator_name
 from opcheck.analysis.sheets import Sheet, by_backend, results_of
 from opcheck.analysis.status_lines import blocked_by_dtype, describe, operator_statuses, outcome_of
 from opcheck.records import Header, Result
-from opcheck.runner.variants import variant_flags, variant_order
 from opcheck.spec.domains import is_onnx_domain
 from opcheck.statuses import COUNTED, MEANINGS
 from opcheck.support.text import (
@@ -20,6 +19,7 @@ from opcheck.support.text import (
     one_line,
     short_time,
 )
+from opcheck.variant_table import variant_flags, variant_order
 
 TITLE = "# ONNX operator status"
 MAX_CAUSES = 10

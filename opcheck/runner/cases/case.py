@@ -1,6 +1,6 @@
 """A test case in memory: a model, its data, and how closely outputs must match."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from onnx import ModelProto, NodeProto
@@ -39,6 +39,7 @@ class Case:
     undecided: str = ""  # why a match says nothing about the values, and so counts as `skipped`
     retypable: bool = True  # the oracle can give useful expected values in another float type
     unmade: str = ""  # why it has no data: a fault of opcheck or of a plugin, which a run reports
+    choices: list[str] = field(default_factory=list)  # of a generated case: what its node does not show
 
     @property
     def expanded(self) -> bool:

@@ -61,6 +61,7 @@ def _describe_node(case: Case) -> Description:
         attributes={name: value for name, value in sorted(attributes.items()) if value != defaults.get(name)},
         optional_inputs=_optional_present(schema.inputs, node.input) if schema else [],
         optional_outputs=_optional_present(schema.outputs, node.output) if schema else [],
+        choices=case.choices,
         expanded=case.expanded,
         digest=case_digest(case),
         standing=case.standing,

@@ -31,6 +31,7 @@ class Description:
     attributes: dict[str, Any] = field(default_factory=dict)
     optional_inputs: list[str] = field(default_factory=list)
     optional_outputs: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
     expanded: bool = False
     digest: str = ""
     standing: Standing = "official"

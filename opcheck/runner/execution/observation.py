@@ -15,11 +15,12 @@ from opcheck.runner.judge.compare import Verdict, combine, judge
 from opcheck.runner.judge.errata import NO_ANSWER, disputed
 from opcheck.runner.judge.randomness import RANDOM_NOTE, judge_random
 from opcheck.runner.judge.severity import graded
-from opcheck.runner.variants import make_variant, unstamped
+from opcheck.runner.variants import make_variant
 from opcheck.spec.ir_version import stamp
 from opcheck.statuses import BUGS, PROBLEMS, RAISED
 from opcheck.support.errors import MAX_MESSAGE, error_message
 from opcheck.support.kit import Backend
+from opcheck.variant_table import unstamped
 
 CHANGED_INPUT = "input {}: changed by the run, though it belongs to the caller"
 

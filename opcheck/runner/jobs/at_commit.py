@@ -11,13 +11,13 @@ from msgspec import structs
 
 from opcheck.records import Header, Run, Variant, read_run, write_run
 from opcheck.runner.suites import NAMED
-from opcheck.runner.variants import unstamped, variant_flags, variant_names
 from opcheck.runs import case_lists, store
 from opcheck.runs.scratch_tree import scratch_tree
 from opcheck.runs.store import StoredRun
 from opcheck.support.case_names import escaped
 from opcheck.support.errors import UsageError
 from opcheck.support.git import git, unbound_environment
+from opcheck.variant_table import unstamped, variant_flags, variant_names
 
 _SELECTION_OPTIONS = {"ops": "--ops", "k": "-k", "opset": "--opset", "dtype": "--dtype"}
 

@@ -10,10 +10,10 @@ from typing import Any
 from opcheck.runner.cases.description import GRAPH_OP, UNKNOWN_OP, Description
 from opcheck.runner.suites import NAMED, source_of
 from opcheck.runner.suites.suite import DEFAULT_SEED, Suite, Wanted
-from opcheck.runner.variants import variant_names
 from opcheck.spec.domains import selecting_names
 from opcheck.support.case_names import is_glob, unescaped, without_stock_affixes
 from opcheck.support.errors import UsageError, did_you_mean
+from opcheck.variant_table import variant_names
 
 _SHORT_NAMES = {
     "avgpool": "AveragePool",

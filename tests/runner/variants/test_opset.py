@@ -5,8 +5,9 @@ from onnx import defs
 
 from opcheck.records import read_run
 from opcheck.runner.suites import open_suite
-from opcheck.runner.variants import ALL_VARIANTS, make_variant, variant_flags
+from opcheck.runner.variants import make_variant
 from opcheck.support.errors import Skipped
+from opcheck.variant_table import ALL_VARIANTS, variant_flags
 from tests.runner.small_suites import opcheck
 
 pytestmark = pytest.mark.usefixtures("workdir")

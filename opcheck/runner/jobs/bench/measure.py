@@ -15,10 +15,11 @@ from opcheck.runner.judge.randomness import judge_random
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.suites import OFFICIAL
 from opcheck.runner.suites.selection import choose, parse_selection
-from opcheck.runner.variants import RETYPE, VARIANTS, Skipped, make_variant
+from opcheck.runner.variants import Skipped, make_variant
 from opcheck.spec.dtypes import FLOAT32, DType
 from opcheck.support.errors import UnsupportedError, error_message
 from opcheck.support.kit import Backend
+from opcheck.variant_table import RETYPE, VARIANTS
 
 FLOAT_VARIANTS = {form.arguments[0]: name for name, form in VARIANTS.items() if form.maker == RETYPE}
 

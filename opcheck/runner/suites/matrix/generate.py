@@ -65,9 +65,21 @@ def case_of(draft: Draft, seed: int) -> Case:
     so that a run reports a bad case and does not just hold one fewer.
     """
     try:
-        return _sharpest(draft, seed)
+        return replace(_sharpest(draft, seed), choices=_hidden_choices(draft))
     except Exception as error:
         return Case(draft.name, models.build(draft)[0], [], standing="self-only", unmade=error_message(error))
+
+
+def _hidden_choices(draft: Draft) -> list[str]:
+    """The picks that the node's attributes and optional arguments do not show."""
+    arguments = {*draft.signature.inputs, *draft.signature.outputs}
+    return [
+        f"{choice.name}={label}" if label else choice.name
+        for choice, label in draft.made
+        if label != choice.labels[0]
+        and choice.name not in draft.signature.attributes
+        and not (choice.name.startswith("with_") and choice.name[5:] in arguments)
+    ]
 
 
 def _sharpest(draft: Draft, seed: int) -> Case:
