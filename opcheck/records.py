@@ -127,6 +127,7 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     optional_outputs: list[str] = []
     choices: list[str] = []  # what else sets a generated case apart, such as "values=nan"
     expanded: bool = False
+    graph_ops: list[str] = []  # of a case of several nodes: each node's operator in order, Constant aside
     digest: str = ""  # of the base case's content
     standing: Standing = "official"
     phase: Phase | None = None  # where a case that did not pass stopped

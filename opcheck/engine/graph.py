@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -95,6 +95,13 @@ def load_model(model: ModelProto) -> Graph:
     graph = _load_graph(model.graph, _Context(opsets, functions, {}, 0))
     _refuse_captures(graph)
     return graph
+
+
+def load_node(node: NodeProto, opsets: dict[str, int], functions: Iterable[FunctionProto] = ()) -> Step:
+    """One node, for a caller that evaluates a graph as it grows."""
+    return _load_node(
+        node, 0, _Context(opsets, {(f.domain, f.name, f.overload): f for f in functions}, {}, 0)
+    )
 
 
 def _refuse_captures(graph: Graph) -> None:

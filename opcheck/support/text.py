@@ -75,3 +75,8 @@ def shell_command(words: Iterable[str]) -> str:
 def short_time(time: str) -> str:
     """A run's ISO 8601 time, to the minute."""
     return f"{time[:16].replace('T', ' ')} UTC"
+
+
+def words(text: str) -> frozenset[str]:
+    """For a long list of names in source, which the formatter would give a line each."""
+    return frozenset(text.split())

@@ -17,6 +17,7 @@ from opcheck.runner.cases.codec import case_digest
 from opcheck.runner.cases.description import GRAPH_OP, Description
 from opcheck.runner.cases.values import type_name
 from opcheck.spec import dtype_attributes, dtypes, graphs, schemas
+from opcheck.spec.domains import qualified_name
 
 _EXPANDED = re.compile(r"_expanded(_ver\d+)?$")
 _LONGEST_LIST = 16
@@ -28,7 +29,8 @@ def describe(case: Case) -> Description:
 
 
 def _describe_graph(case: Case) -> Description:
-    nodes = graphs.nested_nodes(case.model.graph.node)
+    operators = list(map(graphs.operator_of, graphs.nested_nodes(case.model.graph.node)))
+    working = [qualified_name(*each) for each in operators if each != ("", "Constant")]
     dtype, all_dtypes = case_dtypes(case)
     return Description(
         name=case.name,
@@ -38,7 +40,9 @@ def _describe_graph(case: Case) -> Description:
         dtypes=all_dtypes,
         digest=case_digest(case),
         standing=case.standing,
-        contains=tuple(sorted(set(map(graphs.operator_of, nodes)))),
+        graph_ops=working if case.kind == "graph" else [],
+        choices=case.choices,
+        contains=tuple(sorted(set(operators))),
     )
 
 

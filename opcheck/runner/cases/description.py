@@ -33,6 +33,7 @@ class Description:
     optional_outputs: list[str] = field(default_factory=list)
     choices: list[str] = field(default_factory=list)
     expanded: bool = False
+    graph_ops: list[str] = field(default_factory=list)
     digest: str = ""
     standing: Standing = "official"
     contains: tuple[tuple[str, str], ...] = ()  # domain and name of each operator that selects a graph

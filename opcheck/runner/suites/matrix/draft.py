@@ -82,7 +82,7 @@ class Signature:
 
 
 @cache
-def _signature(domain: str, op: str, version: int) -> Signature:
+def signature_of(domain: str, op: str, version: int) -> Signature:
     def formals(parameters: Sequence[OpSchema.FormalParameter]) -> dict[str, Formal]:
         optional = OpSchema.FormalParameterOption.Optional
         return {
@@ -107,7 +107,7 @@ class Draft:
     def __init__(self, cell: Cell, chooser: Chooser, seed: int, floor: float | None = None) -> None:
         self.cell = cell
         self.op, self.version, self.dtype = cell.schema.name, cell.schema.since_version, cell.dtype
-        self.signature = _signature(cell.schema.domain, self.op, self.version)
+        self.signature = signature_of(cell.schema.domain, self.op, self.version)
         self.made: list[tuple[Choice, str]] = []
         self.attributes: dict[str, Any] = {}
         self.inputs: dict[str, list[Array | Typed | str]] = {}

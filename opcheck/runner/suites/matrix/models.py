@@ -66,7 +66,7 @@ def build(draft: Draft) -> tuple[ModelProto, list[Value]]:
         while names and not names[-1]:
             names.pop()
     for name, value in sorted(draft.attributes.items()):
-        node.attribute.append(_attribute(name, value, draft.signature.attributes[name]))
+        node.attribute.append(attribute_of(name, value, draft.signature.attributes[name]))
     for domain, version in draft.opsets.items():
         model.opset_import.add(domain=domain, version=version)
     model.ir_version = IR_VERSION
@@ -101,7 +101,7 @@ def _value_names(formal: str, count: int) -> list[str]:
     return [stem] if count == 1 else [f"{stem}_{index}" for index in range(count)]
 
 
-def _attribute(name: str, value: Any, kind: Any) -> AttributeProto:
+def attribute_of(name: str, value: Any, kind: Any) -> AttributeProto:
     if isinstance(value, DType):
         value = value.onnx_name.upper() if kind == AttributeProto.STRING else value.code
     elif isinstance(value, np.ndarray):

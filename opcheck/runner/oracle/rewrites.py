@@ -1,0 +1,101 @@
+"""What a compiler's legal rewrites lose, beyond what each node loses alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from opcheck.engine.eager import evaluate
+from opcheck.engine.graph import Step
+from opcheck.engine.interpreter import tensors_in
+from opcheck.engine.registry import Value
+from opcheck.engine.target import Params, Shape
+from opcheck.engine.tensor import Tensor
+from opcheck.runner.oracle.bounded import Bounded, distance
+from opcheck.runner.oracle.families import Family
+from opcheck.runner.oracle.target import OracleTarget
+from opcheck.spec import dtypes
+from opcheck.spec.dtypes import Array, DType
+from opcheck.support.text import words
+
+_SUMS = frozenset({"Add", "Sub", "Sum", "Mean", "Gemm", "Conv", "ConvTranspose"})
+_CASTS = ("Cast", "CastLike")
+_INTEGER_ARITHMETIC = _SUMS | words(
+    "Mul Div Mod Neg Abs Pow PRelu Shrink MatMul Einsum CumSum CumProd ReduceSum ReduceProd ReduceL1 "
+    "ReduceSumSquare ScatterElements ScatterND Col2Im"
+)
+_GROWING = frozenset({"add", "sub", "mul", "div", "neg", "abs", "pow", "matmul", "reduce", "scan", "cast"})
+_DIVIDING = frozenset({"div", "floordiv", "mod", "fmod"})
+_ON_A_GRID = words(
+    "QuantizeLinear DequantizeLinear Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile "
+    "Slice Split Gather DepthToSpace SpaceToDepth MaxPool ReduceMax ReduceMin Relu Clip Dropout"
+)
+
+
+@cache
+def _regrouping(family: Family) -> Family:
+    return replace(family, regroups=True)
+
+
+class RewritableTarget(OracleTarget):
+    """Allows three kinds of rewrite, and leaves integer overflow open, since a graph may run into it.
+
+    - Sums are regrouped and products distributed, so a sum rounds at its operands' size.
+    - A value that is cast to a half type may reach the next arithmetic without being rounded.
+    - Arithmetic between DequantizeLinear and QuantizeLinear runs in integers, and may be one step off.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        # By identity. Each entry holds its tensor, so that no other takes its place.
+        self._unrounded: dict[int, tuple[Tensor, Array | None]] = {}  # with its error once it is rounded
+        self._dequantized: dict[int, tuple[Tensor, bool]] = {}  # and whether arithmetic followed
+
+    def apply(self, op: str, operands: Sequence[Any], params: Params, shape: Shape, dtype: DType) -> Bounded:
+        if op in ("add", "sub") and self.op in _SUMS:
+            self._pass.family = _regrouping(self._pass.family)
+        result = super().apply(op, operands, params, shape, dtype)
+        if dtype.is_integer and self.op in _INTEGER_ARITHMETIC and 0 not in shape:
+            undefined = _undefined(op, [x.value for x in operands], params, shape, dtype)
+            if undefined.any():
+                result.error = np.where(undefined, np.inf, result.signed_error())
+        return result
+
+    def widen_for_family(self, step: Step, inputs: list[Value], outputs: list[Value]) -> None:
+        super().widen_for_family(step, inputs, outputs)
+        x, y = inputs[0] if inputs else None, outputs[0]
+        if step.op in _CASTS and isinstance(x, Tensor) and isinstance(y, Tensor) and x is not y:
+            self._follow_cast(x, y)
+        if step.op == "QuantizeLinear" and isinstance(y, Tensor):
+            if y.dtype.is_integer and self._dequantized.get(id(x), (x, False))[1]:
+                y.data = replace(y.data, error=np.maximum(y.data.bound(), 1.0))
+        elif step.op == "DequantizeLinear" and isinstance(y, Tensor):
+            self._dequantized[id(y)] = y, False
+        elif self._dequantized:
+            earlier = [self._dequantized[id(v)][1] for v in inputs if id(v) in self._dequantized]
+            for result in tensors_in(outputs) if earlier else ():
+                self._dequantized[id(result)] = result, any(earlier) or step.op not in _ON_A_GRID
+
+    def _follow_cast(self, x: Tensor, y: Tensor) -> None:
+        if id(x) in self._unrounded and y.dtype.is_float and y.dtype.bits > 16:
+            # There and straight back is how a model asks for the rounding itself.
+            y.data = replace(y.data, error=self._unrounded[id(x)][1])
+        elif y.dtype.is_float and y.dtype.bits == 16 and x.dtype.kind not in ("bool", "string"):
+            lost = distance(x.data.value, y.data.value)
+            lost = np.where(lost < np.inf, lost, 0)
+            if lost.any():
+                self._unrounded[id(y)] = y, y.data.error
+                error = np.where(lost > 0, y.data.bound() + 2 * lost, y.data.signed_error())
+                y.data = replace(y.data, error=error)
+
+
+def _undefined(op: str, values: list[Array], params: Params, shape: Shape, dtype: DType) -> Array:
+    """Where integer arithmetic divides by zero or leaves its type's range."""
+    if op in _DIVIDING:
+        return np.broadcast_to(values[1] == 0, shape)
+    if op not in _GROWING:
+        return np.zeros((), bool)
+    exact = evaluate(op, [value.astype(np.float64) for value in values], params, shape, dtypes.FLOAT64)
+    return np.asarray((exact < dtype.min) | (exact > dtype.max))

@@ -1,0 +1,65 @@
+"""From a built graph to a case: its model, the oracle's expected values, and whether they are sharp."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onnx import IR_VERSION, ModelProto, checker, shape_inference
+
+from opcheck.runner.cases.case import Case, DataSet, Value
+from opcheck.runner.judge.sharpness import SCORED, Standard, undecided
+from opcheck.runner.oracle import expect
+from opcheck.runner.suites.graphs.builder import Builder, Wire, info_of, initializer_of
+from opcheck.runner.suites.matrix.choices import InvalidCombinationError
+from opcheck.spec import graphs
+from opcheck.spec.ir_version import stamp
+
+
+def loose_ends(g: Builder) -> list[Wire]:
+    """The computed values that no node reads."""
+    read = {name for node in g.nodes for name in graphs.reads(node)}
+    return [wire for wire in g.wires if wire.origin == "computed" and wire.name not in read]
+
+
+def model_of(g: Builder, outputs: Sequence[Wire], name: str = "graph") -> ModelProto:
+    model = ModelProto(ir_version=IR_VERSION, functions=g.functions)
+    graph = model.graph
+    graph.name = name
+    graph.node.extend(g.nodes)
+    graph.input.extend([info_of(wire) for wire in g.wires if wire.origin == "fed"])
+    graph.initializer.extend([initializer_of(wire) for wire in g.wires if wire.origin == "stored"])
+    graph.output.extend(map(info_of, outputs))
+    for domain, version in g.opsets.items():
+        model.opset_import.add(domain=domain, version=version)
+    return model
+
+
+def data_set_of(g: Builder, outputs: Sequence[Wire]) -> DataSet:
+    fed: list[Value] = [wire.data for wire in g.wires if wire.origin == "fed"]
+    return g.oracle.data_set(fed, [wire.name for wire in outputs])
+
+
+def case_of(g: Builder, name: str, outputs: Sequence[Wire] | None = None) -> Case:
+    """The graph as a case, whose outputs are by default its loose ends. See `scored`."""
+    outputs = loose_ends(g) if outputs is None else outputs
+    g.require(outputs)
+    return scored(name, model_of(g, outputs, name), [data_set_of(g, outputs)])
+
+
+def case_of_model(name: str, model: ModelProto, *inputs: Sequence[Value]) -> Case:
+    """Any model as a graph case, with a data set for each list of inputs. Also raises as `expect` does."""
+    return scored(name, model, [expect(model, each, rewrites=True) for each in inputs])
+
+
+def scored(name: str, model: ModelProto, data_sets: list[DataSet], standard: Standard = SCORED) -> Case:
+    """A case whose `undecided` says if it is blunt.
+
+    Raises `InvalidCombinationError` if onnx's checker refuses the model, or infers other shapes.
+    """
+    stamp(model)
+    try:
+        checker.check_model(model, full_check=True)
+    except (checker.ValidationError, shape_inference.InferenceError) as error:
+        raise InvalidCombinationError(str(error)) from error
+    case = Case(name, model, data_sets, standing="self-only", kind="graph", retypable=False)
+    blunt = undecided(case, standard)
+    return replace(case, undecided=blunt) if blunt else case
