@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from opcheck.analysis.causes import Cause, group_by_cause
+from opcheck.analysis.graph_counts import graph_lines
 from opcheck.analysis.messages import with_severity
 from opcheck.analysis.scores import (
     column_name,
@@ -39,6 +40,7 @@ def print_summary(*runs: Run) -> None:
                 title += f" on {plain(run.header.suite)}"
             details += [Text(title, "bold underline"), *_operators(results), Text()]
             details += [*_failures(results, run.header), *_non_finite(results), *_profile(results)]
+            details += [Text(f"{line}\n") for line in graph_lines(results)]
             scores += _score(title, results, partial_reason(run))
         scores += [Text(line, "yellow") for line in damage_lines(run.results)]
         if not run.results:

@@ -22,6 +22,7 @@ class Registration:
     suffix: str = ""  # an argument means the same with and without it
     is_command: bool = False  # the argument is a command line, so it may hold commas
     is_engine: bool = False
+    is_optimiser: bool = False  # it rewrites a model, which then runs on the engine
     has_sources: bool = False  # `Prepared.sources` gives generated code
 
     def load(self) -> type[Backend]:
@@ -40,6 +41,13 @@ BACKENDS = {
     ),
     "reference": Registration("reference.ReferenceBackend"),
     "openvino": Registration("ov.OpenVinoBackend", "CPU", "DEVICE", "pip install openvino"),
+    "onnxslim": Registration(
+        "rewrite_onnxslim.OnnxSlimBackend", install="pip install onnxslim", is_optimiser=True
+    ),
+    "onnxscript": Registration(
+        "rewrite_onnxscript.OnnxScriptBackend", install="pip install onnxscript", is_optimiser=True
+    ),
+    "rewrite": Registration("rewrite.RewriteBackend", takes="MODULE:FUNCTION", is_optimiser=True),
     "py": Registration("python.PythonBackend", takes="MODULE"),
     "cmd": Registration("command.CommandBackend", takes="TEMPLATE", is_command=True),
 }

@@ -27,9 +27,12 @@ class PythonBackend(kit.Backend):
     def __init__(self, target: str, options: kit.BackendOptions) -> None:
         self._name = f"py:{target}"
         self._settings = options.settings
-        folder, module, attribute = _locate(target)
-        self._module = self._import(module, folder)
-        self._backend = self._find(attribute.split(".") if attribute else [])
+        self._module, self._backend = import_target(self._name, target)
+        if not callable(getattr(self._backend, "prepare", None)):
+            raise kit.UnavailableError(
+                f"backend {self._name} has no prepare(model, device). "
+                f"Name the onnx.backend class or object: py:{self._module.__name__}:MyBackend"
+            )
         supports_device = getattr(self._backend, "supports_device", lambda device: True)
         self._device = next(filter(supports_device, ("CPU", "CUDA")), None)
         if not self._device:
@@ -39,7 +42,7 @@ class PythonBackend(kit.Backend):
 
     def prepare(self, model: ModelProto) -> kit.Prepared:
         output_names = [value.name for value in model.graph.output]
-        with kit.refusals(_is_refusal):
+        with kit.refusals(is_refusal):
             is_compatible = getattr(self._backend, "is_compatible", None)
             if callable(is_compatible) and not is_compatible(model):
                 raise kit.UnsupportedError("is_compatible() returned False")
@@ -49,9 +52,7 @@ class PythonBackend(kit.Backend):
         return kit.Prepared(partial(_run, representation, output_names))
 
     def versions(self) -> dict[str, str]:
-        package = self._module.__name__.partition(".")[0]
-        version = getattr(sys.modules[package], "__version__", None)
-        return {package: str(version)} if version else {}
+        return version_of(self._module)
 
     @staticmethod
     def local_files(argument: str) -> tuple[Path, list[Path], str] | None:
@@ -66,34 +67,36 @@ class PythonBackend(kit.Backend):
             folder, module = Path.cwd(), f"{folder.relative_to(Path.cwd()).as_posix()}/{module}.py"
         return folder, files, f"{module}:{attribute}".rstrip(":")
 
-    def _import(self, name: str, folder: Path) -> Any:
-        if str(folder) not in sys.path:
-            sys.path.insert(0, str(folder))
-        try:
-            return import_module(name)
-        except (Exception, SystemExit) as error:
-            raise kit.UnavailableError(
-                f"backend {self._name}: cannot import {name} from {folder} or the installed packages "
-                f"({type(error).__name__}: {error})."
-            ) from error
 
-    def _find(self, attributes: list[str]) -> Any:
-        try:
-            backend = reduce(getattr, attributes, self._module)
-        except AttributeError as error:
-            near = get_close_matches(attributes[0], dir(self._module), 1)
-            hint = f" Did you mean {near[0]}?" if near else ""
-            raise kit.UnavailableError(f"backend {self._name}: {error}.{hint}") from error
-        if not callable(getattr(backend, "prepare", None)):
-            raise kit.UnavailableError(
-                f"backend {self._name} has no prepare(model, device). "
-                f"Name the onnx.backend class or object: py:{self._module.__name__}:MyBackend"
-            )
-        return backend
+def import_target(name: str, target: str) -> tuple[Any, Any]:
+    """The module and the object that `module[:attribute]` names, for the backend `name`."""
+    folder, module_name, attribute = _locate(target)
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    try:
+        module = import_module(module_name)
+    except (Exception, SystemExit) as error:
+        raise kit.UnavailableError(
+            f"backend {name}: cannot import {module_name} from {folder} or the installed packages "
+            f"({type(error).__name__}: {error})."
+        ) from error
+    attributes = attribute.split(".") if attribute else []
+    try:
+        return module, reduce(getattr, attributes, module)
+    except AttributeError as error:
+        near = get_close_matches(attributes[0], dir(module), 1)
+        hint = f" Did you mean {near[0]}?" if near else ""
+        raise kit.UnavailableError(f"backend {name}: {error}.{hint}") from error
+
+
+def version_of(module: Any) -> dict[str, str]:
+    package = module.__name__.partition(".")[0]
+    version = getattr(sys.modules[package], "__version__", None)
+    return {package: str(version)} if version else {}
 
 
 def _run(representation: Any, output_names: list[str], inputs: list[kit.Value]) -> list[kit.Value]:
-    with kit.refusals(_is_refusal):
+    with kit.refusals(is_refusal):
         outputs = representation.run(inputs)
     if isinstance(outputs, Mapping):
         outputs = [outputs[name] for name in output_names if name in outputs]
@@ -132,5 +135,5 @@ def _add_imported(folder: Path, module: list[str], files: list[Path]) -> None:
     _add_imported(folder, module[:-1], files)
 
 
-def _is_refusal(error: Exception) -> bool:
+def is_refusal(error: Exception) -> bool:
     return any(kind.__name__ in _REFUSALS for kind in type(error).__mro__)

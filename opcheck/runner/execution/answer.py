@@ -74,6 +74,7 @@ def ask(
     except BaseException as error:  # a Rust panic, for one, is no `Exception`
         answer.stopped = next((s for kind, s in _STATUS_OF.items() if isinstance(error, kind)), "error")
         answer.message = error_message(error)
+        answer.details.update(getattr(error, "result_fields", {}))
         answer.poisoned = bool(getattr(error, "poisons_process", False) or _GPU_FAULT.search(str(error)))
         if answer.stopped == "error":
             answer.stderr = "".join(traceback.format_tb(error.__traceback__, limit=-3))

@@ -66,7 +66,9 @@ def our_imports(path):
     return {f"{n.module}.{alias.name}" for n in found for alias in n.names}
 
 
-@pytest.mark.parametrize("name", [name for name, e in BACKENDS.items() if not (e.is_engine or e.is_command)])
+@pytest.mark.parametrize(
+    "name", [name for name, e in BACKENDS.items() if not (e.is_engine or e.is_optimiser or e.is_command)]
+)
 def test_an_adapter_needs_nothing_of_opcheck_but_the_kit(name):
     path = Path(backends.__file__).with_name(BACKENDS[name].adapter.partition(".")[0] + ".py")
     assert all(name.startswith("opcheck.support.kit") for name in our_imports(path))

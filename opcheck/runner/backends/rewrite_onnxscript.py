@@ -1,0 +1,16 @@
+"""The optimiser of onnxscript as a backend."""
+
+from __future__ import annotations
+
+import onnxscript.optimizer
+
+from opcheck.runner.backends.rewrite import Optimiser
+from opcheck.support import kit
+
+
+class OnnxScriptBackend(Optimiser):
+    def __init__(self, argument: str, options: kit.BackendOptions) -> None:
+        super().__init__(onnxscript.optimizer.optimize, options)
+
+    def versions(self) -> dict[str, str]:
+        return {"onnxscript": onnxscript.__version__}
