@@ -15,6 +15,7 @@ from onnx import parser
 from opcheck.records import Result, Variant
 from opcheck.runner.cases.case import Case, DataSet
 from opcheck.runner.cases.description import BadCaseError, Description
+from opcheck.runner.execution.charging import Charger, is_chargeable, trial_on
 from opcheck.runner.execution.examiner import Examiner, Verdicts
 from opcheck.runner.execution.host import Host, Setup
 from opcheck.runner.execution.observation import in_variant, judged, make_result
@@ -65,6 +66,7 @@ class Worker:
         self._work, self._setup, self._on_own_work = work, setup, on_own_work
         self._hosts = [Host(name, setup, on_wait) for name in work.backends]
         self._examiners = [Examiner(host, partial(self._attempt, host)) for host in self._hosts]
+        self._chargers: dict[str, Charger] = {}
         self._timeouts = [0] * len(self._hosts)
         self._base: Case | None = None
         self._made: tuple[int, tuple[Case, Description] | Result] | None = None
@@ -87,10 +89,18 @@ class Worker:
         verdicts = self._examiners[column].examine(unit)
         late = any(number == unit and result.status == "timeout" for number, result in verdicts)
         self._timeouts[column] = self._timeouts[column] + 1 if late else 0
-        return verdicts
+        return self._charged(verdicts)
 
     def settle(self) -> Verdicts:
-        return [verdict for examiner in self._examiners for verdict in examiner.settle()]
+        return self._charged([verdict for examiner in self._examiners for verdict in examiner.settle()])
+
+    def _charged(self, verdicts: Verdicts) -> Verdicts:
+        for position, (unit, result) in enumerate(verdicts):
+            if is_chargeable(result) and not isinstance(made := self._case(unit), Result):
+                host = self._hosts[unit % len(self._hosts)]
+                charger = self._chargers.setdefault(host.name, Charger(partial(trial_on, host)))
+                verdicts[position] = unit, charger.charged(made[0], result)
+        return verdicts
 
     def _attempt(self, host: Host, unit: int) -> Result:
         self._on_own_work(unit)
