@@ -9,6 +9,7 @@ from opcheck.plugin import (
     Tensor,
     concat,
     dtypes,
+    full,
     loosened,
     one_of,
     onto_grid,
@@ -31,7 +32,7 @@ class CacheFormat:
             steps = new.to(self.scale.dtype) / self.scale
             if self.stored is dtypes.UINT8:
                 past = None if past is None else unpack_bytes(past, 4)
-                new = (steps.rint().clip(-8, 7) + _NIBBLE_ZERO).cast(self.stored)
+                new = onto_grid(steps.clip(-8, 7), full((), _NIBBLE_ZERO, self.stored), self.stored)
             else:
                 new = onto_grid(steps, None, self.stored)
         return new if past is None else concat([past, new], 2)

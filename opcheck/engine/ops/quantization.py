@@ -46,6 +46,8 @@ def onto_grid(quotient: Tensor, zero_point: Tensor | None, dtype: DType, saturat
     steps = quotient.rint() if dtype.is_integer else quotient
     if zero_point is not None:
         steps = steps + zero_point.to(steps.dtype)
+        # The sum is whole already, but the oracle charges it a rounding, which the cast would make a step.
+        steps = steps.rint() if dtype.is_integer else steps
     if dtype.is_integer:
         return steps.clip(dtype.min, dtype.max).cast(dtype)
     return narrow.encode(steps.rounded(), dtype, saturate)

@@ -147,6 +147,11 @@ def test_quantisation_is_exact_at_a_true_tie_and_lenient_next_to_a_rounded_one()
     assert one("QuantizeLinear", np.float32([0.25, 0.22]), np.float32(0.1))[1].tolist() == [1, 0]
 
 
+def test_a_zero_point_leaves_a_rounded_tie_one_step_wide():
+    _, allowance = one("QuantizeLinear", np.float32([0.25, 0.22]), np.float32(0.1), np.uint8(3))
+    assert allowance.tolist() == [1, 0]
+
+
 def test_a_stated_precision_is_held_to():
     y, allowance = one("QuantizeLinear", np.float32([2.5004]), np.float32(1), precision=FLOAT16.code)
     assert (y.tolist(), allowance) == ([2], None)
