@@ -23,7 +23,7 @@ WALK_THROUGH = ROOT / "docs/walk-through.md"
 NOT_RUN = {
     "needs a GPU": r"\bcuda\b|:CUDA",
     "needs the reader's own runtime, model or CI service": r"py:(my_|mine)|cmd:build/|--backend B\b|net\.onnx"
-    r"|first_divergence|\$\{\{|merge shards",
+    r"|--python old/|first_divergence|\$\{\{|merge shards",
     "takes the whole matrix suite, or a large domain of it": r"^opcheck (run|export)(?!.*--ops).* matrix\b"
     r"|--ops (opcheck\.ngraph|com\.microsoft) ",
     "times large workloads": r"^opcheck bench(?!.*--size small)",

@@ -20,6 +20,7 @@ _CELL = 27
 
 @as_command
 @options.backend(help="Ratios are against the last.")
+@options.python
 @options.ops()
 @option("--dtype", default="float32", metavar="T,U", help="float16, bfloat16, float32, float64.")
 @option("--size", default="small,large", metavar="S,...", help="small, large, odd.")
@@ -28,6 +29,7 @@ _CELL = 27
 @flag("--json", "as_json", help="One JSON object a line.")
 def command(
     backend: tuple[str, ...],
+    python: str | None,
     ops: tuple[str, ...],
     dtype: str,
     size: str,
@@ -47,7 +49,7 @@ def command(
     types = [dtypes.BY_NAME[name] for name in _choices("--dtype", dtype, ("float32", *FLOAT_VARIANTS))]
     sizes, threads = _choices("--size", size, SIZES), threads or usable_cores()
     names = options.backends_of(backend or ["c,onnxruntime" if find_spec("onnxruntime") else "c,numpy"])
-    backends = {name: open_backend(name, BackendOptions(threads)) for name in names}
+    backends = {name: open_backend(name, BackendOptions(threads, python=python)) for name in names}
     rows: list[Row] = []
     for case, case_size, case_type in chosen_cases(ops, sizes, types):
         if not rows and not as_json:

@@ -76,7 +76,7 @@ def command(
     from opcheck.runner.suites.selection import Selection, select
     from opcheck.support.text import plain
 
-    suite = open_model(request, lambda: _before_walking(backends))
+    suite = open_model(request, lambda: _before_walking(backends, running.python))
     console.out(
         plain(f"{model}, on {inputs or f'seed {seed}'}: {', '.join(suite.fed) or 'no inputs'}"),
         highlight=False,
@@ -86,7 +86,7 @@ def command(
     findings = []
     if run.complete and unexplained(run):
         print("No node explains a failure alone. Looking for where it begins.", file=sys.stderr)
-        findings = list(locate(run, suite, request, running.timeout))
+        findings = list(locate(run, suite, request, running.timeout, running.python))
     run = annotate(run, suite, findings, request.stand_in)
     for line in model_summary(run):
         console.print(line)
@@ -96,11 +96,11 @@ def command(
     gate.conclude(run, ci, fine=judged and all_as_expected(run))
 
 
-def _before_walking(backends: list[str]) -> None:
+def _before_walking(backends: list[str], python: str | None) -> None:
     """The walk can take minutes, so a backend that cannot run here is refused first."""
     from opcheck.runner.jobs.run import probe_backend
 
-    for state, cause in map(probe_backend, backends):
+    for state, cause in (probe_backend(spec, python) for spec in backends):
         if state != "ready":
             raise UsageError(cause)
     print("Computing each node on the oracle.", file=sys.stderr)

@@ -11,7 +11,8 @@ import click
 
 from opcheck.cli.completion import among
 from opcheck.cli.declare import FILE, PATH, Decorator, flag, group, option, setting
-from opcheck.runner.backends import BUILT_IN, CHOICES, parse_backends
+from opcheck.runner.backends import BUILT_IN, CHOICES, parse_backends, resolve
+from opcheck.runner.backends.programs import find_interpreter
 from opcheck.runner.suites import NAMED, source_of
 from opcheck.support.errors import UsageError
 from opcheck.variant_table import ALL_VARIANTS, BASE, VARIANTS, stamped
@@ -46,7 +47,13 @@ def backends_of(texts: Sequence[str] | None) -> list[str]:
 
 def backend(**more: Any) -> Decorator:
     return option(
-        "--backend", "-b", multiple=True, metavar="B,...", shell_complete=among(lambda: BUILT_IN), **more
+        "--backend",
+        "-b",
+        multiple=True,
+        metavar="B,...",
+        shell_complete=among(lambda: BUILT_IN),
+        is_eager=True,
+        **more,
     )
 
 
@@ -55,6 +62,23 @@ backends = group(
     lambda backend: backends_of(backend),
     backend(help=f"{CHOICES}.", default=["numpy"]),
     configured=True,
+)
+
+
+def _interpreter(context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
+    if path is None:
+        return None
+    named = backends_of(context.params.get("backend")) if context.params.get("backend") else []
+    if named and not any(resolve(spec)[0].takes_python for spec in named):
+        raise UsageError(
+            f"--python does not apply to {', '.join(named)}. It moves a Python runtime that is not opcheck's "
+            "own, as in --backend onnxruntime or --backend py:MODULE."
+        )
+    return find_interpreter(path)
+
+
+python = option(
+    "--python", metavar="PATH", help="Run Python backends under this interpreter.", callback=_interpreter
 )
 
 
@@ -162,6 +186,7 @@ class Running:
     jobs: int | None
     timeout: float
     out: Path | None
+    python: str | None
 
     def options(self, **more: Any) -> "RunOptions":
         from opcheck.runner.jobs.run import RunOptions
@@ -172,4 +197,4 @@ class Running:
 def running(seconds: float) -> Decorator:
     text = "Worker processes, by default one a core."
     jobs = setting("--jobs", "-j", type=click.IntRange(1), metavar="N", help=text)
-    return group("running", Running, jobs, timeout(seconds), out)
+    return group("running", Running, jobs, timeout(seconds), out, python)

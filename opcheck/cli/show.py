@@ -10,11 +10,13 @@ from opcheck.cli.declare import FOLDER, as_command, flag, option
 from opcheck.runner.backends import WITH_SOURCES, resolve
 from opcheck.statuses import FAULTS
 from opcheck.support.errors import UsageError
+from opcheck.support.kit import BackendOptions
 
 
 @as_command
 @click.argument("name", metavar="CASE")
 @options.backends
+@options.python
 @options.suite
 @options.seed
 @options.at_opset(configured=False)
@@ -26,6 +28,7 @@ from opcheck.support.errors import UsageError
 def command(
     name: str,
     backends: list[str],
+    python: str | None,
     suite: str,
     seed: int | None,
     at_opset: int | None,  # which is part of the variant
@@ -54,7 +57,8 @@ def command(
         raise UsageError(f"--kernels needs a backend that generates code: {', '.join(WITH_SOURCES)}.")
     opened, base, description = load_case(name, suite, options.seed_for(suite, seed))
     case, description = case_in_variant(base, description, variant)
-    observations = [observe(case, description, spec, variant, timeout) for spec in backends]
+    chosen = BackendOptions(python=python)
+    observations = [observe(case, description, spec, variant, timeout, chosen) for spec in backends]
 
     print_case(observations[0].result, case_sections(case, observations, full))
     for seen in observations:
@@ -64,12 +68,12 @@ def command(
         from opcheck.support.text import shell_command
 
         [seen] = observations
-        if smaller := shrunk(opened, base, seen.result, timeout):
+        if smaller := shrunk(opened, base, seen.result, timeout, chosen):
             case, seen = smaller
             print("\nA smaller case fails the same way:\n")
             print_case(seen.result, case_sections(case, [seen], whole=False))
             print_answer(seen.result, answer_sections(case, seen, whole=False, kernels=False))
-        script = write_repro(case, seen, repro)
+        script = write_repro(case, seen, repro, python)
         print(f"\nWrote the case to {repro}. To run it: {shell_command(['python', str(script)])}")
     if not any(is_verdict(seen.result) for seen in observations):
         gate.say_nothing_was_judged()

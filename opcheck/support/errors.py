@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from opcheck.support.kit import MAX_MESSAGE as MAX_MESSAGE
+
 # Adapters raise these too, so they are defined in the one module that goes wherever an adapter does.
 from opcheck.support.kit import CrashError as CrashError
 from opcheck.support.kit import MachineError as MachineError
 from opcheck.support.kit import UnavailableError as UnavailableError
 from opcheck.support.kit import UnsupportedError as UnsupportedError
 from opcheck.support.kit import UsageError as UsageError
-
-MAX_MESSAGE = 2000  # characters
+from opcheck.support.kit import error_message as error_message
 
 
 class PluginError(UsageError):
@@ -27,13 +28,6 @@ class InvalidModelError(ValueError):
 
 class NodeError(InvalidModelError):
     """An invalid model, with the node already named."""
-
-
-def error_message(error: BaseException) -> str:
-    text = str(error).strip()
-    if not isinstance(error, UnsupportedError | CrashError | MachineError):
-        text = f"{type(error).__name__}: {text}".removesuffix(": ")
-    return text[:MAX_MESSAGE]
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

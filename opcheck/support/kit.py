@@ -6,9 +6,10 @@ ours. NumPy and onnx load on first use, because every command starts with these 
 
 from __future__ import annotations
 
+import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,8 @@ Array: TypeAlias = "NDArray[Any]"
 # A sequence is a list, a map is a dict, and an optional is its element or None.
 Value: TypeAlias = "Array | list[Value] | dict[Any, Any] | None"
 
+MAX_MESSAGE = 2000  # characters
+
 
 class UsageError(Exception):
     """The call or one of its inputs is wrong. The command line prints the message and exits 2."""
@@ -42,6 +45,10 @@ class UnsupportedError(Exception):
 
 class CrashError(Exception):
     """A program that a backend started was killed by a signal. The case's status is `crash`."""
+
+
+class ReportedError(Exception):
+    """An error in a program that a backend started, in that program's own words."""
 
 
 class MachineError(Exception):
@@ -73,6 +80,8 @@ class Prepared:
     sources: Callable[[], list[str]] = list  # the code that was generated
     # Gives a function that repeats the last run with the data already on a GPU, and returns its seconds.
     resident_timer: Callable[[], Callable[[], float] | None] = lambda: None
+    overwritten: Callable[[], int | None] = lambda: None  # the input of which the last run changed a copy
+    release: Callable[[], None] = lambda: None  # after the last run, so that a fault in it is this model's
 
 
 class Backend(ABC):
@@ -114,6 +123,21 @@ def refusals(is_refusal: Callable[[Exception], bool]) -> Iterator[None]:
         if is_refusal(error):
             raise UnsupportedError(str(error).strip() or type(error).__name__) from error
         raise
+
+
+def error_message(error: BaseException) -> str:
+    text = str(error).strip()
+    if not isinstance(error, (UnsupportedError, CrashError, MachineError, ReportedError)):
+        text = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return text[:MAX_MESSAGE]
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None or code >= 0:
+        return f"exited with code {code}"
+    with suppress(ValueError):
+        return f"killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+    return f"killed by signal {-code}"
 
 
 def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
@@ -162,6 +186,12 @@ def fingerprint(value: Any) -> Any:
     if not hasattr(value, "dtype"):
         return value
     return value.shape, value.tolist() if value.dtype == object else crc32(value.ravel().view("u1"))
+
+
+def changed_input(prepared: Prepared, inputs: list[Value], before: list[Any]) -> int | None:
+    """The first input that the last run changed. `before` is their fingerprint from before it."""
+    changed = (k for k, (now, then) in enumerate(zip(fingerprint(inputs), before)) if now != then)
+    return next(changed, prepared.overwritten())
 
 
 @lru_cache

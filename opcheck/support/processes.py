@@ -155,11 +155,3 @@ def _stand_guard(parent: int, news: Any, folder: Path) -> None:
             pass
     kill_strays(folder)
     shutil.rmtree(folder, ignore_errors=True)
-
-
-def describe_exit(code: int | None) -> str:
-    if code is None or code >= 0:
-        return f"exited with code {code}"
-    with suppress(ValueError):
-        return f"killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
-    return f"killed by signal {-code}"

@@ -23,7 +23,13 @@ class Registration:
     is_command: bool = False  # the argument is a command line, so it may hold commas
     is_engine: bool = False
     is_optimiser: bool = False  # it rewrites a model, which then runs on the engine
+    stays: bool = False  # it needs opcheck, or is no Python runtime, so `--python` leaves it where it is
     has_sources: bool = False  # `Prepared.sources` gives generated code
+
+    @property
+    def takes_python(self) -> bool:
+        """Whether `--python` moves it. The engine is opcheck itself, and a command names its own program."""
+        return not (self.is_engine or self.is_optimiser or self.is_command or self.stays)
 
     def load(self) -> type[Backend]:
         module, _, name = self.adapter.partition(".")
@@ -49,6 +55,7 @@ BACKENDS = {
     ),
     "rewrite": Registration("rewrite.RewriteBackend", takes="MODULE:FUNCTION", is_optimiser=True),
     "py": Registration("python.PythonBackend", takes="MODULE"),
+    "serve": Registration("serve.ServedBackend", takes="COMMAND", is_command=True),
     "cmd": Registration("command.CommandBackend", takes="TEMPLATE", is_command=True),
 }
 
@@ -95,14 +102,18 @@ def profiles() -> dict[str, Profile]:
                 f'{profile.where}: {name} is built in. Choose another name, with run = "{name}".'
             )
         try:
-            _split_among(profile.run, {})
+            runs, _ = _split_among(profile.run, {})
         except UsageError as error:
             raise UsageError(f"{profile.where}, run: {error}") from error
+        if profile.python and not BACKENDS[runs].takes_python:
+            raise UsageError(f"{profile.where}: {runs} cannot run under another interpreter. Remove python.")
     return found
 
 
 def options_for(spec: str, shared: BackendOptions) -> BackendOptions:
     """One backend's own options: those of the whole run, with what its profile says."""
+    if not resolve(spec)[0].takes_python:
+        shared = replace(shared, python=None)
     if profile := profile_of(spec):
         return replace(shared, settings=profile.options, python=profile.python or shared.python)
     return shared
@@ -112,6 +123,10 @@ def open_backend(spec: str, options: BackendOptions) -> Backend:
     """Loads a runtime. Raises `UsageError` if the spec is wrong or the runtime cannot run here."""
     entry, argument = resolve(spec)
     options = options_for(spec, options)
+    if options.python:
+        from opcheck.runner.backends.serve_python import InterpretedBackend
+
+        return InterpretedBackend(entry.adapter, argument, options, spec)
     try:
         adapter = entry.load()
     except ImportError as error:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -19,6 +16,7 @@ from typing import IO
 
 from onnx import ModelProto, TypeProto
 
+from opcheck.runner.backends import programs
 from opcheck.runner.cases import values
 from opcheck.support import kit
 
@@ -26,39 +24,24 @@ UNSUPPORTED_EXIT = 77
 
 _PLACEHOLDER = re.compile(r"\{(model|inputs|outputs)\}")
 _OUTPUT_FILE = re.compile(r"output_(\d+)\.pb")
-# How a wrapper script reports that the program it started died of a fault.
-_FAULT_EXITS = {128 + s: s for s in (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)}
 
 
 class CommandBackend(kit.Backend):
     def __init__(self, template: str, options: kit.BackendOptions) -> None:
         super().__init__(template, options)
-        try:
-            self._words = _split(template)
-        except ValueError as error:
-            raise kit.UsageError(f"backend cmd:{template}: {error}.") from error
+        self._words = programs.words_of(template, f"cmd:{template}")
         for needed in ("{model}", "{outputs}"):
             if needed not in template:
                 raise kit.UsageError(
                     f"backend cmd:{template} lacks {needed}. "
                     "A template reads like 'cmd:./my_runtime {model} {inputs} {outputs}'."
                 )
-        if not shutil.which(self._words[0]):
-            raise kit.UnavailableError(
-                f"backend cmd:{template}: {self._words[0]} is not an executable file here or on PATH. "
-                "Build it first; a script needs its interpreter named, as no shell is used."
-            )
+        programs.require(self._words[0], f"cmd:{template}")
 
     def prepare(self, model: ModelProto) -> kit.Prepared:
         return kit.Prepared(partial(_run, self._words, model))
 
-    @staticmethod
-    def local_files(argument: str) -> tuple[Path, list[Path], str] | None:
-        """The program and its scripts, where relative paths name them. Another file could be a secret."""
-        program, *words = _split(argument)
-        named = [program, *(word for word in words if word.endswith((".py", ".js", ".mjs", ".sh")))]
-        files = [Path.cwd() / path for path in map(Path, named) if not path.is_absolute() and path.is_file()]
-        return (Path.cwd(), files, argument) if files else None
+    local_files = staticmethod(programs.local_files)
 
 
 def _run(words: list[str], model: ModelProto, inputs: list[kit.Value]) -> list[kit.Value]:
@@ -89,10 +72,6 @@ def _read_outputs(model: ModelProto, folder: Path) -> list[kit.Value]:
     return outputs
 
 
-def _split(template: str) -> list[str]:
-    return shlex.split(template.replace("\\", "\\\\") if os.name == "nt" else template)
-
-
 def _execute(arguments: list[str]) -> None:
     process = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
     last_words: deque[str] = deque(maxlen=1)
@@ -103,8 +82,10 @@ def _execute(arguments: list[str]) -> None:
     said = "".join(f": {line}" for line in list(last_words))
     if code == UNSUPPORTED_EXIT:
         raise kit.UnsupportedError(said[2:] or f"the program exited with {code}")
-    if code < 0 or code in _FAULT_EXITS:
-        raise kit.CrashError(f"the program died: {signal.strsignal(_FAULT_EXITS.get(code, -code))}{said}")
+    if code < 0 or code in programs.FAULT_EXITS:
+        raise kit.CrashError(
+            f"the program died: {signal.strsignal(programs.FAULT_EXITS.get(code, -code))}{said}"
+        )
     if code:
         raise RuntimeError(f"the program exited with {code}{said}")
 

@@ -6,12 +6,15 @@ import ctypes
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+with suppress(ImportError):  # on the CPU, only the narrow types need onnx
+    from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # official builds report as they load
 import onnxruntime
@@ -74,7 +77,7 @@ class OnnxRuntimeBackend(kit.Backend):
     def prepare(self, model: ModelProto) -> kit.Prepared:
         with kit.refusals(_is_refusal), _locale_needed():
             session = self._session(model)
-        if self._provider != _CPU:
+        if self._provider != _CPU and hasattr(session, "get_provider_graph_assignment_info"):
             used = {part.ep_name for part in session.get_provider_graph_assignment_info()}
             if used != {self._provider}:
                 raise kit.UnsupportedError(f"{self._provider} left the graph to the CPU")
@@ -102,6 +105,7 @@ class OnnxRuntimeBackend(kit.Backend):
     def _check_provider_starts(self) -> None:
         """A provider whose driver or libraries are missing is still listed, and is dropped with a warning."""
         try:
+            import_module("onnx")
             started = self._session(_identity_model("tensor(float)")).get_providers()
         except Exception as error:
             raise kit.UnavailableError(f"onnxruntime cannot start {self._provider}: {error}") from error
@@ -166,14 +170,15 @@ def _is_refusal(error: Exception) -> bool:
 
 
 def _is_beyond_numpy(type_string: str) -> bool:
-    return _element_type(type_string) >= TensorProto.BFLOAT16
+    return bool(re.search(r"\((bfloat16|float\de\w+|u?int[24])\)", type_string))
 
 
 def _can_cross(type_string: str) -> bool:
     """The Python API has no form for a sequence of narrow tensors, or for a map to anything but float32."""
     if type_string.startswith("map("):
-        return _element_type(type_string) == TensorProto.FLOAT
-    return not ("seq(" in type_string and _is_beyond_numpy(type_string))
+        return "tensor(float)" in type_string
+    has_raw_bytes = hasattr(OrtValue, "tensor_size_in_bytes")  # older releases have no way in or out
+    return not _is_beyond_numpy(type_string) or (has_raw_bytes and "seq(" not in type_string)
 
 
 def _to_feed(value: kit.Value) -> Any:

@@ -12,12 +12,14 @@ from functools import partial, reduce
 from importlib import import_module
 from importlib.machinery import all_suffixes
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import ModelProto
 
 from opcheck.support import kit
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 # By name, because importing the stock runner for its exception would slow the start of every worker.
 _REFUSALS = {"BackendIsNotSupposedToImplementIt", "SkipTest", "NotImplementedError"}

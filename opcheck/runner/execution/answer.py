@@ -12,7 +12,7 @@ from onnx import ModelProto
 
 from opcheck.records import Phase, Status
 from opcheck.support.errors import CrashError, MachineError, UnavailableError, UnsupportedError, error_message
-from opcheck.support.kit import Backend, Foreign, Value, fingerprint
+from opcheck.support.kit import Backend, Foreign, Value, changed_input, fingerprint
 
 # After one of these, CUDA and HIP refuse all further work in the process.
 _GPU_FAULT = re.compile(
@@ -61,11 +61,12 @@ def ask(
             before = fingerprint(inputs)
             # A runtime may write its next outputs into the same buffers.
             answer.outputs.append(_plain(prepared.run(list(inputs)), copy=len(feeds) > 1))
-            if (after := fingerprint(inputs)) != before:
-                answer.changed_inputs[number] = next(k for k, x in enumerate(after) if x != before[k])
+            if (changed := changed_input(prepared, inputs, before)) is not None:
+                answer.changed_inputs[number] = changed
             answer.details = dict(prepared.details())
         if with_sources:
             answer.sources = prepared.sources()
+        prepared.release()
     except (SystemExit, KeyboardInterrupt):
         raise
     except UnavailableError as error:  # such as a library that is loaded at its first use
@@ -94,6 +95,6 @@ def _plain(value: Any, copy: bool) -> Any:
         return [_plain(item, copy) for item in value]
     if isinstance(value, dict):
         return {_plain(key, copy): _plain(item, copy) for key, item in value.items()}
-    if value is None or type(value) in (bool, int, float, bytes) or isinstance(value, np.generic):
+    if value is None or type(value) in (bool, int, float, bytes) or isinstance(value, np.generic | Foreign):
         return value
     return "".join(value) if isinstance(value, str) else Foreign(type(value).__name__)

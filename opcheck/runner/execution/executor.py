@@ -92,7 +92,8 @@ def observe(
     backend: str,
     variant: Variant = "base",
     timeout: float = DEFAULT_TIMEOUT,
+    options: BackendOptions | None = None,
 ) -> Observation:
     """Runs one case, which is already in its variant, with an executor of its own."""
-    with Executor(timeout) as executor:
+    with Executor(timeout, options) as executor:
         return executor.observe(case, backend, description, variant, fresh=True)

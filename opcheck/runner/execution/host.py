@@ -31,7 +31,7 @@ from opcheck.runner.execution.answer import Answer, ask
 from opcheck.runner.execution.log import Log
 from opcheck.support import processes
 from opcheck.support.errors import UnavailableError, UsageError, error_message
-from opcheck.support.kit import BackendOptions
+from opcheck.support.kit import BackendOptions, describe_exit
 
 SETUP_SECONDS = 300  # the least time allowed for opening a backend, or for making a case
 
@@ -40,6 +40,7 @@ _TICK = 0.02
 _NOTICE_SECONDS = 10
 _CUT_OFF = 87  # the exit code of a process that can no longer answer
 _M_PERTURB = -6
+_DIRT = 0xA5
 _PROTOCOL = 4  # 5 would hand a backend read-only inputs
 
 
@@ -107,8 +108,7 @@ class Host:
                     raise UnavailableError(message.rstrip()) from error
                 continue
             if isinstance(reply, str):
-                self.close()
-                raise UnavailableError(reply)
+                raise UnavailableError(f"{reply}\n{self._bury()}".rstrip())
             self._versions, self.seconds_to_open = reply, time.monotonic() - self._started
             self._log.take()
         return self._versions or {}
@@ -182,7 +182,7 @@ class Host:
         except (EOFError, OSError, pickle.UnpicklingError) as error:
             cause = "closed or wrote to a descriptor that belongs to opcheck"
             if processes.has_ended(self._process, 5) and self._process.exitcode != _CUT_OFF:
-                cause = processes.describe_exit(self._process.exitcode)
+                cause = describe_exit(self._process.exitcode)
             raise _NoReplyError(cause, late=False) from error
 
 
@@ -200,8 +200,9 @@ def _serve(name: str, setup: Setup, connection: socket.socket, phase: Any, folde
     tempfile.tempdir = str(folder)
     os.environ.update({"TMPDIR": str(folder), processes.MARK: str(log), "OPCHECK_WORKER": str(setup.worker)})
     if setup.dirty_memory:
+        os.environ["MALLOC_PERTURB_"] = str(_DIRT)  # for the programs that a backend starts
         with suppress(AttributeError, TypeError):  # only glibc has this
-            CDLL(None).mallopt(_M_PERTURB, 0xA5)
+            CDLL(None).mallopt(_M_PERTURB, _DIRT)
     code = _CUT_OFF
     try:
         _answer_all(name, setup.options, connection.makefile("rwb"), phase, folder)  # type: ignore[arg-type]

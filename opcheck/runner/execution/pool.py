@@ -16,6 +16,7 @@ from opcheck.runner.execution.host import SETUP_SECONDS, Setup
 from opcheck.runner.execution.worker import Work, Worker
 from opcheck.support import processes
 from opcheck.support.errors import UsageError
+from opcheck.support.kit import describe_exit
 
 _TICK = 0.05
 _GATHER = 0.008  # seconds for which a worker collects verdicts
@@ -92,7 +93,7 @@ class Pool:
         for member in list(self._members):
             if not (self._receive(member) and member.process.is_alive()):
                 processes.has_ended(member.process, 1)
-                self._replace(member, processes.describe_exit(member.process.exitcode))
+                self._replace(member, describe_exit(member.process.exitcode))
             elif member.activity.unit != _NO_UNIT and time.monotonic() - member.activity.since > limit:
                 self._replace(member, f"did not finish in {limit:g} s")
             elif member.is_ready:

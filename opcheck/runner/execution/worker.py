@@ -72,10 +72,12 @@ class Worker:
         self._made: tuple[int, tuple[Case, Description] | Result] | None = None
 
     def open(self) -> dict[str, str]:
-        """The backends' versions. Raises `UsageError`."""
+        """The backends' versions, with a backend's name where two differ. Raises `UsageError`."""
         for host in self._hosts:
             host.start()
-        return {name: version for host in self._hosts for name, version in host.versions().items()}
+        told = [(host.name, *pair) for host in self._hosts for pair in host.versions().items()]
+        varied = {name for _, name, one in told for _, same, other in told if name == same and one != other}
+        return {f"{name} ({backend})" if name in varied else name: one for backend, name, one in told}
 
     def close(self) -> None:
         for host in self._hosts:

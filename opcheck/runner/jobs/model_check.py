@@ -22,6 +22,7 @@ from opcheck.runner.suites.model.stand_in import ONLY_COMPARED
 from opcheck.runner.suites.model.suite import ModelSuite, blaming
 from opcheck.statuses import FAULTS
 from opcheck.support.files import is_stream
+from opcheck.support.kit import BackendOptions
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ def unexplained(run: Run) -> list[Result]:
     return found
 
 
-def locate(run: Run, suite: ModelSuite, request: ModelRequest, timeout: float) -> Iterator[Finding]:
+def locate(
+    run: Run, suite: ModelSuite, request: ModelRequest, timeout: float, python: str | None = None
+) -> Iterator[Finding]:
     failures = unexplained(run)
     for name in dict.fromkeys(result.case for result in failures):
         with blaming(request), TemporaryDirectory(dir=suite.folder) as scratch:
@@ -58,7 +61,7 @@ def locate(run: Run, suite: ModelSuite, request: ModelRequest, timeout: float) -
             for number, failed in enumerate(failures, start=1):
                 if failed.case != name:
                     continue
-                with Executor(timeout) as executor:
+                with Executor(timeout, BackendOptions(python=python)) as executor:
                     # A message changes with the place where the graph is cut, so only the status counts.
                     part, result = reduce(case, failed, executor, [sections.bisect], by_status=True)
                 folder = None

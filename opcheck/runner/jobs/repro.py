@@ -5,22 +5,24 @@ import re
 from pathlib import Path
 
 from opcheck.runner import backends
+from opcheck.runner.backends.programs import find_interpreter
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.layout import DATA_SET, case_files
 from opcheck.runner.execution.observation import Observation
 from opcheck.runner.judge.randomness import draws_in
 from opcheck.support.errors import UsageError
 from opcheck.support.files import write_bytes
+from opcheck.support.kit import BackendOptions
 
 SCRIPT = "repro.py"
 LIBRARY = "repro_lib"  # the folder for copies of our modules
 LOCAL = "local"  # and of the user's files
 
 # The engine is a runtime like any other: it is not copied, and has to be installed.
-_OUR_IMPORT = re.compile(r"^from (opcheck(?!\.engine\b)[\w.]*) import (\w*)", re.MULTILINE)
+_OUR_IMPORT = re.compile(r"^from (opcheck(?!\.engine\b)[\w.]*) import ([\w, ]*)", re.MULTILINE)
 
 
-def write_repro(case: Case, observation: Observation, folder: Path) -> Path:
+def write_repro(case: Case, observation: Observation, folder: Path, python: str | None = None) -> Path:
     """Returns the script's path. Replaces no file that is already in the folder."""
     entry, argument = backends.resolve(observation.result.backend)
     files = case_files(case)
@@ -35,7 +37,10 @@ def write_repro(case: Case, observation: Observation, folder: Path) -> Path:
             original, workdir = (repr(os.path.relpath(path, folder.resolve())) for path in (paths[0], home))
             settings |= {"ARGUMENT": repr(argument), "ORIGINAL": original, "WORKDIR": workdir}
         files |= {name: path.read_bytes() for name, path in originals.items()}
-        files[SCRIPT] = _with_copies(_script(observation, entry, settings), LIBRARY, files).encode()
+        script = _script(observation, entry, settings)
+        if python := backends.options_for(observation.result.backend, BackendOptions(python=python)).python:
+            script = _under(find_interpreter(python), script, entry, files)
+        files[SCRIPT] = _with_copies(script, LIBRARY, files).encode()
         for path in folder.rglob("*"):
             name = path.relative_to(folder).as_posix()
             if (
@@ -65,14 +70,24 @@ def _script(observation: Observation, entry: backends.Registration, settings: di
     return f"# {_comment(title)}\n# {_comment(status)}\n{script}"
 
 
+def _under(python: str, script: str, entry: backends.Registration, files: dict[str, bytes]) -> str:
+    """The script, with its adapter copied for that interpreter to import."""
+    line = f"from {backends.__name__}.{entry.adapter.replace('.', ' import ')} as Runtime"
+    _with_copies(line, LIBRARY, files)
+    script = script.replace(line, f"from {backends.__name__}.serve_python import under")
+    return script.replace("\nHERE = ", f"\nRuntime = under({python!r}, {entry.adapter!r})\nHERE = ", 1)
+
+
 def _with_copies(source: str, package: str, files: dict[str, bytes]) -> str:
     """Adds to `files` each module of ours that the source imports, and has it import those from `package`."""
 
     def copy(found: re.Match[str]) -> str:
         path = Path(__file__).parents[3].joinpath(*found[1].split("."))
-        file = (path / found[2] if path.is_dir() else path).with_suffix(".py")
-        files[f"{LIBRARY}/{file.name}"] = _with_copies(file.read_text(encoding="utf-8"), "", files).encode()
-        return f"from {(package or '.') if path.is_dir() else f'{package}.{file.stem}'} import {found[2]}"
+        names = re.findall(r"(?:^|, )(\w+)", found[2])
+        for module in [path / name for name in names] if path.is_dir() else [path]:
+            text = module.with_suffix(".py").read_text(encoding="utf-8")
+            files[f"{LIBRARY}/{module.name}.py"] = _with_copies(text, "", files).encode()
+        return f"from {(package or '.') if path.is_dir() else f'{package}.{path.name}'} import {found[2]}"
 
     files[f"{LIBRARY}/__init__.py"] = b""
     return _OUR_IMPORT.sub(copy, source)

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 from opcheck.runner.backends.reference import ReferenceBackend as Runtime
 from opcheck.runner.judge.compare import Tolerance, compare
-from opcheck.support.kit import BackendOptions, fed_inputs, fingerprint
+from opcheck.support.kit import BackendOptions, changed_input, fed_inputs, fingerprint
 
 HERE = Path(__file__).resolve().parent
 ARGUMENT = ""  # the device, module or command
@@ -31,9 +31,9 @@ def main() -> None:
         inputs = [load(folder / f"input_{k}.pb", info.type) for k, info in enumerate(fed_inputs(graph))]
         before = fingerprint(inputs)
         outputs = prepared.run(list(inputs))
-        if fingerprint(inputs) != before:
+        if (changed := changed_input(prepared, inputs, before)) is not None:
             wrong = True
-            print(f"The run changed an input, which belongs to the caller. They are now: {inputs!r}")
+            print(f"The run changed input {changed}, which belongs to the caller.")
         if not isinstance(outputs, (list, tuple)) or len(outputs) != len(graph.output):
             sys.exit(f"expected a list of {len(graph.output)} output(s), got {outputs!r}")
         for k, (info, actual) in enumerate(zip(graph.output, outputs)):
@@ -47,6 +47,7 @@ def main() -> None:
             if message := compare(info.name, actual, expected, limit).message:
                 wrong = True
                 print(f"{info.name} is wrong.\n{message}\nexpected: {expected!r}\nactual:   {actual!r}")
+    prepared.release()
     if wrong:
         sys.exit(1)
     print("The outputs match.")

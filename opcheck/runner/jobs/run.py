@@ -31,6 +31,7 @@ class RunOptions:
     timeout: float = DEFAULT_TIMEOUT  # seconds for one case on one backend
     nan_check: bool = False
     profile: bool = False
+    python: str | None = None  # the interpreter of the backends
 
 
 def run_suite(
@@ -50,7 +51,9 @@ def run_suite(
         raise UsageError(
             f"--nan-check and --profile look inside the engine: use {', '.join(ENGINE_TARGETS)}."
         )
-    backend_options = BackendOptions(threads_each(jobs), options.nan_check, options.profile)
+    backend_options = BackendOptions(
+        threads_each(jobs), options.nan_check, options.profile, python=options.python
+    )
     results: list[Result] = []
     complete = False
     with (
@@ -75,10 +78,10 @@ def run_suite(
     return run
 
 
-def probe_backend(spec: str) -> tuple[str, str]:
+def probe_backend(spec: str, python: str | None = None) -> tuple[str, str]:
     """Opens a backend in a worker, where it may safely crash: "ready" and its versions, or why it is not."""
     try:
-        with Executor() as executor:
+        with Executor(options=BackendOptions(python=python)) as executor:
             return "ready", ", ".join(
                 f"{name} {version}" for name, version in executor.versions(spec).items()
             )

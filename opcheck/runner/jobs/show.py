@@ -12,6 +12,7 @@ from opcheck.runner.reduce.reducer import reduce
 from opcheck.runner.suites.selection import Selection, choose
 from opcheck.runner.suites.suite import Suite
 from opcheck.support.errors import Skipped, UsageError, error_message
+from opcheck.support.kit import BackendOptions
 from opcheck.support.machine import usable_cores
 
 
@@ -35,11 +36,13 @@ def case_in_variant(case: Case, description: Description, variant: Variant) -> t
         ) from error
 
 
-def shrunk(suite: Suite, base: Case, failure: Result, timeout: float) -> tuple[Case, Observation] | None:
+def shrunk(
+    suite: Suite, base: Case, failure: Result, timeout: float, options: BackendOptions | None = None
+) -> tuple[Case, Observation] | None:
     """A smaller case that fails in the same way, and the answer to it, if there is one."""
     if not suite.plainer or failure.status not in REDUCIBLE:
         return None
-    with Executor(timeout) as executor, Witnesses() as witnesses:
+    with Executor(timeout, options) as executor, Witnesses() as witnesses:
         small, _ = reduce(base, failure, executor, shrinking(suite.plainer, witnesses))
         if small is base:
             return None
