@@ -123,7 +123,8 @@ class Anatomy:
             for name, value in zip(read, feeds[0], strict=True)
         ]
         model = graphs.cut(self.case.model, [node], inputs, [ValueInfoProto(name=n) for n in written], {})
-        found = self._computed[self.producer[written[0]]] = [expect(model, values) for values in feeds]
+        found = [expect(model, values, rewrites=len(self.nodes) > 1) for values in feeds]
+        self._computed[self.producer[written[0]]] = found
         self._values |= {name: [each.outputs[k] for each in found] for k, name in enumerate(written)}
 
     def _info(self, name: str) -> ValueInfoProto:
@@ -155,6 +156,8 @@ def with_graph(case: Case, model: ModelProto, data_sets: list[DataSet]) -> Case:
         return replace(
             case, model=model, data_sets=data_sets, kind="node", subject=nodes[0], subject_opset=None
         )
+    if len(model.graph.node) == len(case.model.graph.node):
+        return replace(case, model=model, data_sets=data_sets)
     return replace(case, model=model, data_sets=data_sets, kind="graph", subject=None, subject_opset=None)
 
 

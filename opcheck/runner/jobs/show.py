@@ -1,16 +1,23 @@
 """Finds the one case that `opcheck show` runs, and a smaller one that fails as it does."""
 
-from opcheck.records import Result, Variant
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from opcheck.records import Result, Variant, is_verdict
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.describe import describe
 from opcheck.runner.cases.description import BadCaseError, Description
+from opcheck.runner.execution.anatomy import working
 from opcheck.runner.execution.executor import Executor
 from opcheck.runner.execution.observation import Observation, in_variant
 from opcheck.runner.execution.witnesses import Witnesses
 from opcheck.runner.reduce.passes import REDUCIBLE, shrinking
-from opcheck.runner.reduce.reducer import reduce
+from opcheck.runner.reduce.reducer import Reducer, reduce
+from opcheck.runner.reduce.sections import Sections
+from opcheck.runner.suites.model.request import ModelRequest, parse_request
 from opcheck.runner.suites.selection import Selection, choose
-from opcheck.runner.suites.suite import Suite
+from opcheck.runner.suites.suite import MODEL_PREFIX, Suite
 from opcheck.support.errors import Skipped, UsageError, error_message
 from opcheck.support.kit import BackendOptions
 from opcheck.support.machine import usable_cores
@@ -40,12 +47,22 @@ def shrunk(
     suite: Suite, base: Case, failure: Result, timeout: float, options: BackendOptions | None = None
 ) -> tuple[Case, Observation] | None:
     """A smaller case that fails in the same way, and the answer to it, if there is one."""
-    if not suite.plainer or failure.status not in REDUCIBLE:
+    is_refused_graph = failure.status == "unsupported" and len(working(base.model.graph.node)) > 1
+    if not is_verdict(failure) or not (failure.status in REDUCIBLE or is_refused_graph):
         return None
     with Executor(timeout, options) as executor, Witnesses() as witnesses:
-        small, _ = reduce(base, failure, executor, shrinking(suite.plainer, witnesses))
+        passes = shrinking(suite.plainer, witnesses)
+        if suite.name.startswith(MODEL_PREFIX) and base.kind != "node":
+            passes.insert(0, partial(_bisect, parse_request(suite.name)))
+        small, _ = reduce(base, failure, executor, passes)
         if small is base:
             return None
         small, description = case_in_variant(small, describe(small), failure.variant)
         seen = executor.observe(small, failure.backend, description, failure.variant, fresh=True)
     return small, seen
+
+
+def _bisect(request: ModelRequest, reducer: Reducer) -> None:
+    """A real model is too deep for the oracle's bounds, so it is first cut with measured ones."""
+    with TemporaryDirectory() as scratch:
+        Sections(reducer.case, request, Path(scratch)).bisect(reducer)

@@ -1,80 +1,100 @@
-"""Steps that cut a case's inputs and round their values. The oracle gives the new expected values."""
+"""Steps that cut a case's operands, fed and stored alike, and simplify their values."""
 
-from contextlib import suppress
-from copy import deepcopy
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from opcheck.runner.cases.case import Case, Value
-from opcheck.runner.judge.sharpness import undecided
+from opcheck.runner.cases.case import Case
+from opcheck.runner.reduce.candidates import Edit, attempt, edited, operands, stored_tensors
 from opcheck.runner.reduce.reducer import Check, Reducer
-from opcheck.runner.suites.matrix.generate import expected_values
-from opcheck.runner.suites.matrix.models import describe_inputs
-from opcheck.spec.graphs import forget_shapes
+from opcheck.spec.dtypes import Array
+
+_MOST_SIZES = 8  # in an operand that may be a shape
 
 
 def cut_an_axis(is_decided: Check, reducer: Reducer) -> bool:
     """Keeps a part of one axis, or of all the axes of one length, since those often belong together."""
     case = reducer.case
-    inputs: list[Any] = case.data_sets[0].inputs
-    axes = [(i, axis) for i, x in enumerate(inputs) if isinstance(x, np.ndarray) for axis in range(x.ndim)]
-    for length in sorted({inputs[i].shape[axis] for i, axis in axes} - {0, 1}, reverse=True):
-        alike = [(i, axis) for i, axis in axes if inputs[i].shape[axis] == length]
-        last_axes = [(i, axis) for i, axis in alike if axis == inputs[i].ndim - 1]
-        groups = dict.fromkeys(map(tuple, [alike, last_axes, *([one] for one in alike)]))
-        parts = dict.fromkeys(
-            [(0, 1), (length - 1, length), (0, length // 2), (length // 2, length), (1, length)]
-        )
-        for start, stop in parts:
-            for group in filter(None, groups):
-                cut = list(inputs)
-                for i, axis in group:
-                    cut[i] = cut[i].take(range(start, stop), axis)
-                if smaller := recomputed(case, cut):
-                    is_slice = _is_part_of(smaller, case, start)
-                    if reducer.consider(smaller, None if is_slice else is_decided):
-                        return True
+    tensors, stored = operands(case), stored_tensors(case.model)
+    shapes = {
+        name: x
+        for name, x in tensors.items()
+        if name in stored and x.dtype == np.int64 and x.ndim == 1 and x.size <= _MOST_SIZES
+    }
+    for start, edits in _cuts({name: x for name, x in tensors.items() if name not in shapes}, shapes):
+        smaller = attempt(edited, case, edits)
+        if smaller and reducer.consider(smaller, None if _is_part_of(smaller, case, start) else is_decided):
+            return True
     return False
 
 
-def round_an_input(is_decided: Check, reducer: Reducer) -> bool:
-    """Rounds one input's values, unless that makes ties or zeros, which an operator may not decide."""
-    inputs = reducer.case.data_sets[0].inputs
-    for position, values in enumerate(inputs):
-        if not (isinstance(values, np.ndarray) and values.dtype.kind == "f"):
+def _cuts(tensors: Mapping[str, Array], shapes: Mapping[str, Array]) -> Iterator[tuple[int, dict[str, Edit]]]:
+    """Each with the first index that it keeps. A stored shape that names the old length may follow."""
+    axes = [(name, axis) for name, x in tensors.items() for axis in range(x.ndim)]
+    for length in sorted({tensors[name].shape[axis] for name, axis in axes} - {0, 1}, reverse=True):
+        alike = [(name, axis) for name, axis in axes if tensors[name].shape[axis] == length]
+        from_back = {each: tensors[each[0]].ndim - each[1] for each in alike}
+        aligned = [[each for each in alike if from_back[each] == k] for k in sorted(set(from_back.values()))]
+        groups = dict.fromkeys(map(tuple, [alike, *aligned, *([one] for one in alike)]))
+        naming = [name for name, sizes in shapes.items() if length in sizes]
+        parts = [(0, 1), (length - 1, length), (0, length // 2), (length // 2, length), (1, length)]
+        for start, stop in dict.fromkeys(parts):
+            for group in groups:
+                edits: dict[str, Edit] = {
+                    name: partial(_cut, [axis for other, axis in group if other == name], start, stop)
+                    for name, _ in group
+                }
+                yield start, edits
+                if naming:
+                    yield start, edits | dict.fromkeys(naming, partial(_resized, length, stop - start))
+
+
+def _cut(axes: Sequence[int], start: int, stop: int, x: Array) -> Array:
+    return x[tuple(slice(start, stop) if axis in axes else slice(None) for axis in range(x.ndim))].copy()
+
+
+def _resized(old: int, new: int, sizes: Array) -> Array:
+    return np.where(sizes == old, new, sizes)
+
+
+def simplify_values(is_decided: Check, reducer: Reducer) -> bool:
+    """Makes each operand round, unless that makes ties or zeros, which an operator may not decide."""
+    before = reducer.case
+    for name, values in operands(before).items():
+        if values.dtype.kind != "f":
             continue
-        for steps in (1, 4):
-            with np.errstate(all="ignore"):
-                rounded = np.asarray(np.round(values * steps) / steps)
-            as_varied = np.unique(np.append(rounded, 0)).size == np.unique(np.append(values, 0)).size
-            if as_varied and rounded.tobytes() != values.tobytes():
-                simpler = recomputed(reducer.case, [*inputs[:position], rounded, *inputs[position + 1 :]])
-                if simpler and reducer.consider(simpler, is_decided):
-                    return True
-    return False
+        is_round = _rounded(4, values).tobytes() == values.tobytes()
+        edits: list[Edit] = [partial(_rounded, 1), partial(_rounded, 4), _counted]
+        for edit in edits[:1] if is_round else edits:
+            simpler = edit(values)
+            as_varied = np.unique(np.append(simpler, 0)).size == np.unique(np.append(values, 0)).size
+            if as_varied and simpler.tobytes() != values.tobytes():
+                candidate = attempt(edited, reducer.case, {name: edit})
+                if candidate and reducer.consider(candidate, is_decided):
+                    break
+    return reducer.case is not before
 
 
-def recomputed(case: Case, inputs: list[Value]) -> Case | None:
-    """The case on other inputs, or None if they are not valid."""
-    model = deepcopy(case.model)
-    describe_inputs(model, inputs)
-    del model.graph.value_info[:]
-    forget_shapes(model.graph.output)
-    bounds = (bound for bound in case.data_sets[0].allowances or () if isinstance(bound, np.ndarray))
-    scores_sign_of_zero = any(np.signbit(bound).any() for bound in bounds)
-    with suppress(Exception):
-        data_set = expected_values(model, inputs, scores_sign_of_zero)
-        name = f"{case.name.removesuffix('_shrunk')}_shrunk"
-        changed = replace(case, name=name, model=model, data_sets=[data_set])
-        return replace(changed, undecided=undecided(changed))
-    return None
+def _rounded(steps: int, values: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.round(values * steps) / steps)
+
+
+def _counted(values: Array) -> Array:
+    """1, 2, 3 and so on, with the signs that the values have and in the order of their sizes."""
+    ordinary = np.isfinite(values) & (values != 0)
+    counted = values.copy()
+    ranks = np.unique(np.abs(values[ordinary]), return_inverse=True)[1] + 1
+    with np.errstate(all="ignore"):
+        counted[ordinary] = np.copysign(ranks, values[ordinary])
+    return counted
 
 
 def _is_part_of(smaller: Case, case: Case, start: int) -> bool:
     """Whether its expected values are a slice of the case's, and so as well decided as those."""
-    for part, whole in zip(smaller.data_sets[0].outputs, case.data_sets[0].outputs, strict=True):
+    parts, wholes = ([y for data_set in each.data_sets for y in data_set.outputs] for each in (smaller, case))
+    for part, whole in zip(parts, wholes, strict=True):
         if not (isinstance(part, np.ndarray) and isinstance(whole, np.ndarray) and part.ndim == whole.ndim):
             return False
         window = [

@@ -9,9 +9,9 @@ from opcheck.records import Result
 from opcheck.runner.cases.case import SAME_SIGN, DataSet
 from opcheck.runner.execution.executor import Executor
 from opcheck.runner.execution.witnesses import Witnesses
+from opcheck.runner.reduce.candidates import edited
 from opcheck.runner.reduce.passes import shrinking
 from opcheck.runner.reduce.reducer import is_same_failure, reduce
-from opcheck.runner.reduce.tensors import recomputed
 from opcheck.runner.suites.selection import Selection, choose
 from tests.runner.small_suites import BACKEND, make_case, neg_case
 
@@ -83,12 +83,12 @@ def test_a_graph_from_no_suite_is_cut_and_rounded(executor):
     failure = executor.observe(case, "py:faulty").result
     with Witnesses() as witnesses:
         [small] = reduce(case, failure, executor, shrinking(lambda _: iter(()), witnesses))[0].data_sets
-    assert (small.inputs[0].tolist(), small.outputs[0].tolist()) == ([[1]], [[-2]])
+    assert (small.inputs[0].tolist(), small.outputs[0].tolist()) == ([[1]], [[2]])  # the Mul alone
 
 
 @pytest.mark.parametrize("allowance", [0.0, SAME_SIGN])
 def test_other_inputs_score_the_sign_of_zero_only_if_the_case_did(allowance):
     zeros = np.zeros(3, np.float32)
     case = replace(neg_case(), data_sets=[DataSet([zeros], [-zeros], [np.full(3, allowance)])])
-    [bound] = recomputed(case, [zeros[:1]]).data_sets[0].allowances
+    [bound] = edited(case, {"x": lambda x: x[:1]}).data_sets[0].allowances
     assert (bound is not None and np.signbit(bound).all()) == np.signbit(allowance)

@@ -117,10 +117,10 @@ def expected_values(model: ModelProto, inputs: list[Value], scores_sign_of_zero:
     data_set = expect(model, inputs)
     models.state_shapes(model, data_set.outputs)
     check_model(model)
-    return _with_signed_zeros(data_set) if scores_sign_of_zero else data_set
+    return with_signed_zeros(data_set) if scores_sign_of_zero else data_set
 
 
-def _with_signed_zeros(data_set: DataSet) -> DataSet:
+def with_signed_zeros(data_set: DataSet) -> DataSet:
     def mark(value: Value, allowance: Allowance) -> Allowance:
         if not isinstance(value, np.ndarray) or isinstance(allowance, list) or value.dtype.kind in "iubOc":
             return allowance
