@@ -25,6 +25,7 @@ Phase = Literal["load", "prepare", "run", "compare"]  # `load` blames the case, 
 Variant = str  # "base", or a name in runner/variants, perhaps of a later release
 Standing = Literal["official", "corroborated", "self-only"]
 
+GRAPH_OP = "(graph)"  # the `op` of a case whose nodes are tested together
 STAND_IN_NOTE = "expected values on the word of the stand-in"  # in a `note`, before the stand-in's name
 
 
@@ -101,6 +102,7 @@ class Outline(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     weights: list[str] = []
     outputs: list[str] = []
     omitted: int = 0  # nodes before these
+    operators: list[str] = []  # of all nodes, nested ones too, if there are several
 
 
 class Result(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

@@ -54,6 +54,7 @@ SEVERITIES: dict[str, str] = {
     "precision": "right at a narrower precision",
     "tolerance": "within the error model",
 }
+NEAR = "near_"  # starts the symptom of a precision that is a type's, in values that are not that type's
 _SEVERITY_RANKS = {name: rank for rank, name in enumerate(SEVERITIES)}
 
 

@@ -1,16 +1,15 @@
 """The features of an operator's cases that can set failing ones apart, each with the cases that have it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from opcheck.analysis.grid import version_ranges
 from opcheck.records import Result
 from opcheck.spec import dtype_attributes
 from opcheck.variant_table import variant_flags
 
-Kind = Literal["attribute", "port", "dtype", "version", "variant", "absence"]
+Kind = Literal["attribute", "port", "choice", "word", "dtype", "version", "variant", "absence"]
 
 # Per-axis attributes, and the value that leaves an axis alone.
 _NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
@@ -69,6 +68,8 @@ def _facts(result: Result) -> Iterator[tuple[str, str, Any]]:
         yield "input", name, None
     for name in result.optional_outputs:
         yield "output", name, None
+    for name in result.choices:
+        yield "choice", name, None
     for name in result.dtypes or [result.dtype or ""]:
         yield "dtype", name, None
     yield "cell", result.dtype or "", None
@@ -82,6 +83,8 @@ def _features(kind: str, name: str, sample: Result) -> Iterator[Feature]:
         yield from _attribute_features(name, sample.attributes[name])
     elif kind in ("input", "output"):
         yield Feature("port", (f"{kind} ", Code(name)), name)
+    elif kind == "choice":
+        yield Feature("choice", (Code(name),), name.partition("=")[0], 1.1)
     elif kind == "dtype" and name:
         # The int32 of `sequence_lens` is better told by the input's name.
         yield Feature("dtype", (name,), name, 0.98 if name == sample.dtype else 1.005)
@@ -91,14 +94,21 @@ def _features(kind: str, name: str, sample: Result) -> Iterator[Feature]:
         yield Feature("variant", (Code(flag),), flag, 1.01)
 
 
-def _ranges(op: str, versions: dict[int, int], opsets: dict[int, int]) -> Iterator[tuple[Feature, int]]:
+def features_of(result: Result) -> set[Phrase]:
+    """The phrases of all that it has, versions and absences aside."""
+    return {each.phrase for kind, name, _ in _facts(result) for each in _features(kind, name, result)}
+
+
+def _ranges(
+    spell_versions: Callable[[list[int]], str], versions: dict[int, int], opsets: dict[int, int]
+) -> Iterator[tuple[Feature, int]]:
     """Every run of consecutive versions, and the opsets up to or from each one."""
     ordered = sorted(versions)
     for start in range(len(ordered)):
         for stop in range(start + 1, len(ordered) + 1):
             run = ordered[start:stop]
             cost = 0.97 if start == 0 or stop == len(ordered) else 1.03
-            yield Feature("version", (version_ranges(op, run),), "", cost), sum(versions[v] for v in run)
+            yield Feature("version", (spell_versions(run),), "", cost), sum(versions[v] for v in run)
     for opset in opsets:
         later = [mask for other, mask in opsets.items() if other >= opset]
         words = f"opset {opset}" if len(later) == 1 else f"opset {opset} and later"
@@ -113,7 +123,13 @@ def mask_of(indices: Iterable[int], size: int) -> int:
     return int.from_bytes(bits, "little")
 
 
-def feature_table(op: str, failed: list[Result], passed: list[Result]) -> FeatureTable:
+def members_of(cases: int, results: list[Result]) -> list[Result]:
+    return [result for result, bit in zip(results, reversed(f"{cases:b}"), strict=False) if bit == "1"]
+
+
+def feature_table(
+    failed: list[Result], passed: list[Result], spell_versions: Callable[[list[int]], str]
+) -> FeatureTable:
     """The failed results take the low bits."""
     results = failed + passed
     having: dict[tuple[str, str, Any], list[int]] = defaultdict(list)
@@ -151,5 +167,5 @@ def feature_table(op: str, failed: list[Result], passed: list[Result]) -> Featur
         }
         for wanted in ("version", "opset")
     )
-    masks.update(_ranges(op, versions, opsets))
+    masks.update(_ranges(spell_versions, versions, opsets))
     return FeatureTable(masks, everything)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from opcheck.analysis.features import Code, Feature, Phrase, feature_table, mask_of
+from opcheck.analysis.features import Code, Feature, Phrase, feature_table, mask_of, members_of
 from opcheck.analysis.grid import sorted_dtypes, version_ranges
 from opcheck.analysis.scores import grouped, operator_name, proves_cell, tally
 from opcheck.analysis.triggers import Clause, separate
@@ -15,7 +16,7 @@ MAX_TERMS = 12
 MAX_NAMES = 4
 
 PHASES: dict[Phase | None, str] = {"prepare": "at import", "run": "at execution", "compare": "at execution"}
-_KIND_ORDER = ("attribute", "port", "absence", "dtype", "variant", "version")
+_KIND_ORDER = ("attribute", "port", "choice", "absence", "dtype", "variant", "version")
 
 Outcome = tuple[ShownStatus, str]
 
@@ -102,7 +103,7 @@ def _verdict(op: str, results: list[Result]) -> tuple[list[Phrase], list[Limit]]
 
 def _limits(op: str, failed: list[Result], passed: list[Result]) -> tuple[list[Limit], list[Result]]:
     """The limits, and the failures that none of them accounts for."""
-    table = feature_table(op, failed, passed)
+    table = feature_table(failed, passed, partial(version_ranges, op))
     failing = (1 << len(failed)) - 1
     messages = " ".join({result.message[:400] for result in failed}).lower()
     clauses = separate(table.masks, failing, table.everything & ~failing, messages)
@@ -111,9 +112,6 @@ def _limits(op: str, failed: list[Result], passed: list[Result]) -> tuple[list[L
         outcome: mask_of((index for index, own in enumerate(outcomes) if own == outcome), len(failed))
         for outcome in dict.fromkeys(outcomes)
     }
-
-    def members(cases: int) -> list[Result]:
-        return [result for result, bit in zip(failed, reversed(f"{cases:b}"), strict=False) if bit == "1"]
 
     def outside(chosen: Iterable[Clause]) -> int:
         cases = failing
@@ -137,8 +135,10 @@ def _limits(op: str, failed: list[Result], passed: list[Result]) -> tuple[list[L
             if unsaid & clause.cases:
                 said[clause].append(outcome)
                 unsaid &= ~clause.cases
-    limits = [Limit(_in_order(c.features), members(c.cases), tuple(sorted(said[c]))) for c in clauses]
-    return limits, members(outside(clauses))
+    limits = [
+        Limit(_in_order(c.features), members_of(c.cases, failed), tuple(sorted(said[c]))) for c in clauses
+    ]
+    return limits, members_of(outside(clauses), failed)
 
 
 def _in_order(features: Iterable[Feature]) -> tuple[Feature, ...]:
@@ -152,7 +152,7 @@ def _hint(op: str, loose: list[Result], passed: list[Result]) -> Phrase:
     theirs = (1 << len(loose)) - 1
     shared = [
         ((mask >> len(loose)).bit_count(), feature.cost, (", all with ", *feature.phrase))
-        for feature, mask in feature_table(op, loose, passed).masks.items()
+        for feature, mask in feature_table(loose, passed, partial(version_ranges, op)).masks.items()
         if mask & theirs == theirs and feature.kind != "absence"
     ]
     for word in set.intersection(*(set(result.case.split("_")) for result in loose)):

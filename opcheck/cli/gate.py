@@ -104,7 +104,7 @@ def add_to_job_summary(markdown: str) -> None:
 def _apply_gate(run: "Run", expect: Path, update: bool) -> "Gate":
     from rich.console import Console
 
-    from opcheck.analysis.causes import short_message
+    from opcheck.analysis.messages import short_message
     from opcheck.gate.check import check
     from opcheck.gate.expectations import Expectations, read_expectations
     from opcheck.report.text.gate import gate_text

@@ -1,4 +1,4 @@
-"""`opcheck report`: stored runs as a summary, a dashboard, a status document or scoreboard files."""
+"""`opcheck report`: stored runs as a summary, a dashboard, a status document, JSON or scoreboard files."""
 
 from typing import Any
 
@@ -11,12 +11,13 @@ from opcheck.cli.declare import PATH, as_command, flag, option
 @click.argument("runs", metavar="[RUN]...", nargs=-1)
 @flag("--html", help="Write the dashboard, a static site.")
 @flag("--markdown", help="Print the status document.")
+@flag("--json", help="Print the faults as JSON, worst first.")
 @flag("--scoreboard", help="Write the ONNX Backend Scoreboard's files.")
 @flag("--brief", help="Leave the names of cases out of the status document.")
 @option(
     "--out",
     type=PATH,
-    help="A file for --markdown alone, and otherwise a folder. "
+    help="A file for --markdown or --json alone, and otherwise a folder. "
     "By default results/site for --html and results/scoreboard for --scoreboard.",
 )
 def command(runs: tuple[str, ...], **outputs: Any) -> None:

@@ -9,7 +9,7 @@ from opcheck.analysis.sheets import Sheet, load_sheets
 from opcheck.runs.store import find_runs, results_dir
 from opcheck.support.errors import UsageError
 from opcheck.support.files import write_text
-from opcheck.support.own_files import is_status_document, refuse_to_replace
+from opcheck.support.own_files import is_faults_json, is_status_document, refuse_to_replace
 from opcheck.support.text import count, plain, shell_command
 
 GITHUB_COMMENT_LIMIT = 65536  # characters
@@ -20,6 +20,7 @@ class ReportOptions:
     runs: list[str]
     html: bool = False
     markdown: bool = False
+    json: bool = False
     scoreboard: bool = False
     brief: bool = False
     out: Path | None = None
@@ -29,8 +30,19 @@ class ReportOptions:
         return self.html or self.scoreboard
 
     @property
+    def makes_a_document(self) -> bool:
+        return self.needs_folder or self.markdown or self.json
+
+    @property
     def status_path(self) -> Path | None:
-        return self.out / "STATUS.md" if self.out and (self.needs_folder or self.out.is_dir()) else self.out
+        return self._path("STATUS.md")
+
+    @property
+    def json_path(self) -> Path | None:
+        return self._path("faults.json")
+
+    def _path(self, name: str) -> Path | None:
+        return self.out / name if self.out and (self.needs_folder or self.out.is_dir()) else self.out
 
 
 def report(options: ReportOptions) -> None:
@@ -55,19 +67,29 @@ def report(options: ReportOptions) -> None:
             _tell(f"Wrote {write_site(sheets, history, options.out or results_dir() / 'site')}")
     if options.markdown:
         _markdown(options, sheets)
-    if not (options.needs_folder or options.markdown):
+    if options.json:
+        from opcheck.report.text.faults_json import faults_json
+
+        _deliver(faults_json(sheets), options.json_path)
+    if not options.makes_a_document:
         from opcheck.report.text.terminal import print_summary
 
         print_summary(*sheets)
 
 
 def _check(options: ReportOptions) -> None:
-    if options.out and not (options.needs_folder or options.markdown):
-        raise UsageError("--out needs something to write. Add --html, --markdown or --scoreboard.")
+    if options.out and not options.makes_a_document:
+        raise UsageError("--out needs something to write. Add --html, --markdown, --json or --scoreboard.")
     if options.brief and not options.markdown:
         raise UsageError("--brief shortens the status document. Add --markdown.")
     if options.out and options.needs_folder and options.out.is_file():
         raise UsageError(f"{options.out} is a file, and this report needs a folder. Name one with --out.")
+    if options.json and options.markdown and options.json_path == options.status_path:
+        raise UsageError(
+            "--json and --markdown would write to one place. Name an existing folder with --out."
+        )
+    if options.json and options.json_path:
+        refuse_to_replace(options.json_path, is_faults_json, "a list of faults")
     if options.markdown and options.status_path:
         refuse_to_replace(options.status_path, is_status_document, "a status document")
 
@@ -80,16 +102,19 @@ def _markdown(options: ReportOptions, sheets: list[Sheet]) -> None:
     if options.out and not options.out.is_absolute() and not options.needs_folder:
         words += ["--out", str(options.out)]
     document = status_document(sheets, command=shell_command(words), brief=options.brief)
-    path = options.status_path
+    _deliver(document, options.status_path)
+    if len(document) > GITHUB_COMMENT_LIMIT:
+        way_out = "Report fewer runs at once" if options.brief else "--brief leaves out the names of cases"
+        _tell(f"At {len(document):,} characters, this is too long for one GitHub comment. {way_out}.")
+
+
+def _deliver(document: str, path: Path | None) -> None:
     if path is None:
         sys.stdout.buffer.write(document.encode())
         sys.stdout.flush()
     else:
         write_text(path, document)
         _tell(f"Wrote {path}")
-    if len(document) > GITHUB_COMMENT_LIMIT:
-        way_out = "Report fewer runs at once" if options.brief else "--brief leaves out the names of cases"
-        _tell(f"At {len(document):,} characters, this is too long for one GitHub comment. {way_out}.")
 
 
 def _leave_out(damage: UsageError) -> None:

@@ -37,6 +37,7 @@ is_run = _starting(
 )
 is_junit = _starting(r'<\?xml [^>]*>\s*<testsuites name="opcheck"')
 is_status_document = _starting(r"# ONNX operator status\n\n\| backend \| suite \| variant \|")
+is_faults_json = _starting(r'\{\n  "faults": \[(?:\],\n  "excused": |\n    \{\n      "id": "[0-9a-f]{8}",\n)')
 is_diff = _starting(
     r"old: .* passed.*\nnew: .* passed",
     r"### opcheck: .*\n\n- old: .*\n- new: ",

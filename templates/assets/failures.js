@@ -42,7 +42,7 @@ async function failures() {
   if (!groups.length) return [partialNotice(scope), h("p.card.empty", null, "No failure matches.")];
   const lead =
     grouping === "cause"
-      ? `${count(sum(groups.map((group) => group.counts.total)), "result")} did not pass, for ${count(groups.length, "cause")}. “…” stands where the messages differ.`
+      ? `${count(sum(groups.map((group) => group.counts.total)), "result")} did not pass, for ${count(groups.length, "cause")}.`
       : "A case counts against each dtype that blocks it, and otherwise against the dtype of its first input.";
   return [partialNotice(scope), h("p.muted", null, lead), pagedList(groups, (group) => groupItem(group, groups[0].counts.total))];
 }

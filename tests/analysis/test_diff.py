@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from opcheck.analysis.diff import compare
 from opcheck.report.site.html import write_diff_page
@@ -105,6 +106,18 @@ def test_runs_with_nothing_in_common_are_refused():
 def test_a_backends_words_stay_text():
     new = made_run(row("a|`b", "error", message="<img src=x> | @all \x1b[2J\n[red]"))
     diff = compare(made_run("a|`b:pass"), new)
-    [line] = [line for line in diff_markdown(diff).split("\n") if "img" in line]
-    assert line.replace("\\|", "").count("|") == 5 and "\\<img" in line and "\\@all" in line
-    assert "\\x1b[2J [red]" in diff_text(diff).plain
+    of_fault, of_case = [line for line in diff_markdown(diff).split("\n") if "img" in line]
+    for line in (of_fault, of_case):
+        assert line.replace("\\|", "").count("|") == 5 and "\\<img" in line and "\\@all" in line
+    assert "\\x1b[2J" in diff_text(diff).plain
+
+
+def test_a_diff_names_the_faults_that_came_and_went():
+    old = made_run("a:fail", *(replace(row(name, "pass"), op="Neg") for name in "bc"))
+    new = made_run("a:pass", *(replace(row(name, "fail"), op="Neg") for name in "bc"))
+    diff = compare(old, new)
+    assert [(f["kind"], f["title"], f["cases"]) for f in json.loads(diff_json(diff))["faults"]] == [
+        ("new", "Neg: wrong values", ["b", "c"]),
+        ("fixed", "Abs: wrong values", ["a"]),
+    ]
+    assert "Neg: wrong values" in diff_text(diff).plain and "Neg: wrong values" in diff_markdown(diff)

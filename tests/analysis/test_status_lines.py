@@ -2,7 +2,6 @@ import os
 import subprocess
 import sys
 
-from opcheck.analysis.causes import group_by_cause
 from opcheck.analysis.features import feature_table
 from opcheck.analysis.status_lines import blocked_by_dtype, operator_statuses
 from tests.report.rows import row
@@ -82,20 +81,11 @@ def test_a_dtype_blocks_the_cases_that_it_is_the_reason_for():
     assert blocked_by_dtype(results, operator_statuses(results)) == {"int4": [results[1]]}
 
 
-def test_messages_that_differ_in_names_and_numbers_are_one_cause():
-    refusals = [
-        row(op, "unsupported", op=op, message=f"opset 29 refused for {op}({size}) at 'n{size}'")
-        for size, op in enumerate(("Add", "Sub", "Mul"))
-    ]
-    causes = group_by_cause([*refusals, row("w", "fail", message="off by 2"), row("p")])
-    assert [(c.text, len(c.results)) for c in causes] == [("off by 2", 1), ("opset 29 refused for … at …", 3)]
-
-
 def test_among_thousands_of_attribute_values_few_are_searched_and_the_cause_is_still_found():
     rows = [
         row(f"c{i}", "fail" if i % 7 == 0 else "pass", attributes={"group": i // 2, "mode": f"m{i % 7}"})
         for i in range(6000)
     ]
     failed, passed = ([r for r in rows if r.status == status] for status in ("fail", "pass"))
-    assert len(feature_table("MaxPool", failed, passed).masks) < 300
+    assert len(feature_table(failed, passed, str).masks) < 300
     assert line(*rows).endswith("passes except mode=m0 (wrong answer at execution)")

@@ -65,10 +65,29 @@ def test_a_case_that_fails_in_one_variant_says_so(store, capsys):
 def test_no_output_shows_a_case_that_was_not_loaded_as_an_error(store, capsys):
     store([row("a"), row("lost", "error", phase="load", dtype="int8", message="bad case: no model")])
     summary, document, overview, _ = everything(capsys)
-    assert "NOT LOADED  lost" in summary and "ERROR" not in summary
+    assert "NOT LOADED  MaxPool: bad case" in summary and "show lost" in summary and "ERROR" not in summary
     assert "MaxPool (not loaded): `lost`" in document
     assert "error" not in document and "Unsupported dtypes" not in document
     assert "1 not loaded, outside the score" in overview
+
+
+def test_json_gives_scripts_the_faults_and_replaces_only_its_own_file(store, capsys):
+    store(
+        [*MIXED, row("w", "fail", op="Abs", severity="shape", symptom="shape"), row("x", "crash", op="Neg")]
+    )
+    report(ReportOptions([], json=True))
+    document = json.loads(capsys.readouterr().out)
+    assert [(f["status"], f["severity"], f["ops"], f["cases"]) for f in document["faults"]] == [
+        ("crash", None, ["Neg"], ["x"]),
+        ("fail", "shape", ["Abs"], ["w"]),
+    ]
+    assert document["faults"][1]["command"].startswith("opcheck show w --backend mine")
+    assert [group["cases"] for group in document["excused"]] == [["b"]]
+    for _ in range(2):
+        report(ReportOptions([], json=True, out=Path("faults.json")))
+    Path("faults.json").write_text('{"faults": "mine"}')
+    with pytest.raises(UsageError, match="is not a list of faults"):
+        report(ReportOptions([], json=True, out=Path("faults.json")))
 
 
 def test_users_text_stays_text(store, capsys):

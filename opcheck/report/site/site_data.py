@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from opcheck.analysis import grid as spec
-from opcheck.analysis.causes import Cause, group_by_cause
+from opcheck.analysis.faults import Fault, find_faults
 from opcheck.analysis.features import Code, spell
 from opcheck.analysis.scores import grouped, operator_name, proves_cell
 from opcheck.analysis.sheets import Sheet, by_backend, results_of
@@ -41,7 +41,7 @@ def data_files(sheets: list[Sheet]) -> dict[str, str]:
     cause_of: dict[int, int] = {}
     for number, own in enumerate(by_backend(sheets).values()):
         results = results_of(own)
-        statuses, causes = operator_statuses(results), group_by_cause(results)
+        statuses, causes = operator_statuses(results), find_faults(results)
         for status in statuses:
             lines[status.op][number] = [[plain(p)] if isinstance(p, Code) else plain(p) for p in status.line]
         cause_of |= {id(result): index for index, cause in enumerate(causes) for result in cause.results}
@@ -116,7 +116,7 @@ def _cells(results: list[Result], sheet_of: dict[int, int], numbers: dict[str, i
 
 
 def _failures(
-    causes: list[Cause], blocked: dict[str, list[Result]], sheet_of: dict[int, int], numbers: dict[str, int]
+    causes: list[Fault], blocked: dict[str, list[Result]], sheet_of: dict[int, int], numbers: dict[str, int]
 ) -> dict[str, Any]:
     def places(results: Iterable[Result]) -> list[list[Any]]:
         """Counts by sheet, operator and status, each with one case as an example."""
@@ -133,8 +133,8 @@ def _failures(
         "causes": [
             {
                 "status": cause.status,
-                "phase": cause.phase,
-                "text": cause.text,
+                "phase": cause.smallest.phase,
+                "text": cause.title,
                 "places": places(cause.results),
             }
             for cause in causes

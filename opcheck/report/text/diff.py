@@ -6,16 +6,18 @@ from typing import Any
 
 from rich.text import Text
 
-from opcheck.analysis.causes import short_message
 from opcheck.analysis.diff import Change, Diff, Kind, Side
+from opcheck.analysis.fault_changes import FaultChange, fault_changes
+from opcheck.analysis.messages import short_message
 from opcheck.analysis.scores import score
 from opcheck.records import Result, strict_json
 from opcheck.report.change_words import WORDS, sections
 from opcheck.report.commands import reproduce_command
-from opcheck.support.text import markdown, markdown_code, markdown_table, plain
+from opcheck.support.text import count, markdown, markdown_code, markdown_table, plain
 
 MAX_ROWS = 40  # for each kind of change; a pull request's comment holds 65,536 characters
 
+_FAULTS = "Faults that came or went"
 _STYLES: dict[Kind, str] = {"regression": "bold red", "fix": "bold green", "changed_failure": "bold yellow"}
 
 
@@ -36,6 +38,11 @@ def diff_text(diff: Diff, every: bool = False) -> Text:
             lines.append(Text(f"  and {len(changes) - len(shown):,} more; --all lists them", "dim"))
         if kind == "regression":
             lines.append(Text(f"  {reproduce_command(changes[0].result, diff.new.run.header)}", "dim"))
+    if faults := fault_changes(diff):
+        lines += [Text(), Text(f"{_FAULTS} ({len(faults):,})", "bold")]
+        for each in faults if every else faults[:MAX_ROWS]:
+            kind_word, title, label, size = _fault_cells(each, diff)
+            lines.append(Text.assemble(f"  {kind_word:<12}  {title}  ", (f"({label}; {size})", "dim")))
     lines += [Text(), *(Text(f"note: {plain(note)}", "yellow") for note in diff.notes)]
     lines.append(Text(_totals(diff), "bold red" if diff.of_kind("regression") else "bold"))
     return Text("\n").join(lines)
@@ -47,6 +54,12 @@ def diff_markdown(diff: Diff, every: bool = False) -> str:
         f"- old: {markdown(_describe(diff.old))}\n- new: {markdown(_describe(diff.new))}",
         *(f"> {markdown(note)}" for note in diff.notes),
     ]
+    if faults := fault_changes(diff):
+        rows = [
+            list(map(markdown, _fault_cells(each, diff))) for each in (faults if every else faults[:MAX_ROWS])
+        ]
+        parts.append(f"#### {_FAULTS} ({len(faults):,})")
+        parts.append(markdown_table(["Change", "Fault", "Kind", "Cases"], rows))
     for kind, title, changes in sections(diff):
         shown = changes if every else changes[:MAX_ROWS]
         body = markdown_table(["Case", "Operator", "Status", "Message"], _rows(shown, diff))
@@ -66,6 +79,7 @@ def diff_json(diff: Diff) -> str:
         "new": _side_json(diff.new),
         "counts": {kind: len(diff.of_kind(kind)) for kind in WORDS} | {"unchanged": diff.unchanged},
         "notes": diff.notes,
+        "faults": list(map(_fault_json, fault_changes(diff))),
         "changes": [_change_json(change) for _, _, changes in sections(diff) for change in changes],
     }
     return json.dumps(strict_json(document), indent=2) + "\n"
@@ -115,6 +129,20 @@ def _rows(changes: list[Change], diff: Diff) -> Iterator[list[str]]:
             _transition(change).replace("->", "→"),
             markdown(_message(change)),
         ]
+
+
+def _fault_cells(change: FaultChange, diff: Diff) -> list[str]:
+    fault = change.fault
+    where = f" ({plain(fault.backend)})" * (len(diff.new.backends) > 1)
+    some = f"{len(change.results):,} of " * (len(change.results) < fault.count)
+    return [change.kind, fault.title + where, plain(fault.label), some + count(fault.count, "case")]
+
+
+def _fault_json(change: FaultChange) -> dict[str, Any]:
+    facts = {
+        name: getattr(change.fault, name) or None for name in ("id", "backend", "status", "severity", "title")
+    }
+    return {"kind": change.kind, **facts, "cases": sorted({result.case for result in change.results})}
 
 
 def _side_json(side: Side) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from rich.text import Text
 
-from opcheck.analysis.causes import short_message
+from opcheck.analysis.messages import short_message
 from opcheck.analysis.scores import column_name
 from opcheck.gate.outcome import Gate
 from opcheck.records import Run

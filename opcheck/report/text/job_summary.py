@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 
-from opcheck.analysis.causes import group_by_cause, short_message
+from opcheck.analysis.faults import find_faults
+from opcheck.analysis.messages import short_message
 from opcheck.analysis.scores import column_name, damage_lines, grouped, partial_reason, score
 from opcheck.gate.outcome import Gate
 from opcheck.records import Run
 from opcheck.report.text.gate import MAX_ROWS, verdict
-from opcheck.support.text import count, markdown, markdown_code, markdown_table, one_line
+from opcheck.support.text import count, markdown, markdown_code, markdown_table
 
 
 def job_summary(run: Run, gate: Gate | None) -> str:
-    """Markdown: the scores, then the gate's surprises or, with no gate, the causes of failure."""
+    """Markdown: the scores, then the gate's surprises or, with no gate, the faults."""
     partial = partial_reason(run)
     title = f"opcheck: suite {run.header.suite}" + (f" ({partial})" if partial else "")
     parts = [f"### {markdown(title)}", markdown_table(["Backend", "Passed:", "Others"], _score_rows(run))]
@@ -20,7 +21,7 @@ def job_summary(run: Run, gate: Gate | None) -> str:
         parts.append(f"**{markdown(verdict(gate))}**")
         header, rows = ["Surprise", "Case", "Backend", "Status", "Message"], list(_surprise_rows(gate))
     else:
-        header, rows = ["Backend", "Status", "Cases:", "Operators", "Cause"], list(_cause_rows(run))
+        header, rows = ["Backend", "Kind", "Cases:", "Fault", "Smallest case"], list(_fault_rows(run))
     if rows:
         parts.append(markdown_table(header, rows[:MAX_ROWS]))
     if rest := rows[MAX_ROWS:]:
@@ -43,10 +44,7 @@ def _surprise_rows(gate: Gate) -> Iterator[list[str]]:
         yield [kind, markdown_code(result.case, in_table=True), *map(markdown, texts)]
 
 
-def _cause_rows(run: Run) -> Iterator[list[str]]:
-    for name, results in sorted(grouped(run.results, column_name).items()):
-        for cause in group_by_cause(results):
-            operators = one_line(", ".join(cause.operators), 80)
-            status = "not loaded" if cause.status == "unloaded" else cause.status
-            texts = [name, status, f"{len(cause.results):,}", operators, one_line(cause.text)]
-            yield [markdown(text) for text in texts]
+def _fault_rows(run: Run) -> Iterator[list[str]]:
+    for fault in find_faults(run.results):
+        texts = [fault.backend, fault.label, f"{fault.count:,}", fault.title]
+        yield [*map(markdown, texts), markdown_code(fault.smallest.case, in_table=True)]

@@ -1,28 +1,29 @@
-"""The status document: scores, a line for each operator, unsupported dtypes, and the lists of cases."""
+"""The status document: scores, operators, faults, unsupported dtypes, and the lists of cases."""
 
 from collections.abc import Iterable, Iterator
 
-from opcheck.analysis.causes import group_by_cause
+from opcheck.analysis.faults import find_faults
 from opcheck.analysis.features import Code, Phrase
 from opcheck.analysis.scores import damage_lines, grouped, operator_name
 from opcheck.analysis.sheets import Sheet, by_backend, results_of
 from opcheck.analysis.status_lines import blocked_by_dtype, describe, operator_statuses, outcome_of
 from opcheck.records import Header, Result
+from opcheck.report.commands import reproduce_command
 from opcheck.spec.domains import is_onnx_domain
-from opcheck.statuses import COUNTED, MEANINGS
+from opcheck.statuses import BUGS, COUNTED, MEANINGS
 from opcheck.support.text import (
     count,
     first_few,
     markdown,
     markdown_code,
     markdown_table,
-    one_line,
     short_time,
 )
 from opcheck.variant_table import variant_flags, variant_order
 
 TITLE = "# ONNX operator status"
-MAX_CAUSES = 10
+MAX_BUGS = 20
+MAX_GAPS = 10
 # Past this many cases, as in the matrix suite, each operator's list is cut to its share of them.
 MAX_LISTED = 5000
 
@@ -75,24 +76,35 @@ def _backend(sheets: list[Sheet], brief: bool) -> Iterator[str]:
         if own := [status for status in statuses if (status.op in custom) == wanted]:
             yield f"### {title}"
             yield _bullets(f"{markdown(status.op)}: {_phrase(status.line)}" for status in own)
-    if causes := group_by_cause(results):
-        yield "### Largest causes"
-        rows = [
-            [
-                f"{len(cause.results):,}",
-                MEANINGS[cause.status].label,
-                _some(cause.operators),
-                _cell_code(cause.text),
-            ]
-            for cause in sorted(causes, key=lambda cause: -len(cause.results))[:MAX_CAUSES]
-        ]
-        yield markdown_table(["results:", "status", "operators", "cause"], rows)
+    yield from _faults(sheets, results)
     if blocked := blocked_by_dtype(results, statuses):
         yield "### Unsupported dtypes"
         yield "Refused everywhere, or by the operators named, in some or all of their versions."
         yield _bullets(_blocked(name, cases, brief) for name, cases in blocked.items())
     if not brief:
         yield from _case_lists(results)
+
+
+def _faults(sheets: list[Sheet], results: list[Result]) -> Iterator[str]:
+    faults = find_faults(results)
+    bugs = [fault for fault in faults if fault.status in BUGS]
+    gaps = [fault for fault in faults if fault.status == "unsupported"]
+    headers = {id(r): sheet.header for sheet in sheets for r in sheet.results if r.status != "pass"}
+    for title, own, limit in (("Faults, worst first", bugs, MAX_BUGS), ("What is missing", gaps, MAX_GAPS)):
+        rows = [
+            [
+                markdown(fault.label),
+                f"{fault.count:,}",
+                markdown(fault.title),
+                markdown_code(reproduce_command(fault.smallest, headers[id(fault.smallest)]), in_table=True),
+            ]
+            for fault in own[:limit]
+        ]
+        if rows:
+            yield f"### {title}"
+            yield markdown_table(["kind", "results:", "fault", "smallest case"], rows)
+        if rest := own[limit:]:
+            yield f"And {len(rest):,} more, with {count(sum(fault.count for fault in rest), 'result')}."
 
 
 def _provenance(header: Header) -> str:
@@ -110,10 +122,6 @@ def _bullets(items: Iterable[str]) -> str:
 
 def _phrase(phrase: Phrase) -> str:
     return "".join(markdown_code(piece) if isinstance(piece, Code) else markdown(piece) for piece in phrase)
-
-
-def _cell_code(text: str) -> str:
-    return markdown_code(one_line(text, 160), in_table=True)
 
 
 def _some(names: list[str]) -> str:

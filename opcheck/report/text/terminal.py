@@ -1,14 +1,13 @@
-"""The summary that ends a run: operators, failures by cause, scores. Imports nothing heavy."""
+"""The summary that ends a run: operators, faults, scores. Imports nothing heavy."""
 
 from collections.abc import Iterator
-from operator import attrgetter
 
 from rich.console import Console
 from rich.text import Text
 
-from opcheck.analysis.causes import Cause, group_by_cause
+from opcheck.analysis.faults import Fault, find_faults
 from opcheck.analysis.graph_counts import graph_lines
-from opcheck.analysis.messages import with_severity
+from opcheck.analysis.messages import gist
 from opcheck.analysis.scores import (
     column_name,
     damage_lines,
@@ -20,18 +19,20 @@ from opcheck.analysis.scores import (
 )
 from opcheck.records import Header, Result, Run
 from opcheck.report.commands import reproduce_command
-from opcheck.statuses import MEANINGS, PROBLEMS, ShownStatus
-from opcheck.support.text import count, first_few, one_line, plain
+from opcheck.statuses import BUGS, MEANINGS, PROBLEMS, ShownStatus
+from opcheck.support.text import count, one_line, plain
 
 MAX_OPERATORS = 25
 MAX_LISTED = 20
-MAX_CAUSES = 5  # for each status
+MAX_BUGS = 10
+MAX_OTHERS = 5  # faults of each other status
 
 
 def print_summary(*runs: Run) -> None:
-    """Prints each backend and variant in turn, and the scores last, where the eye lands."""
+    """Prints each backend and variant in turn, then the faults, and the scores last, where the eye lands."""
     details: list[Text] = []
     scores: list[Text] = []
+    ran: dict[tuple[str, str], list[tuple[Header, list[Result]]]] = {}
     for run in runs:
         columns = grouped(run.results, lambda r: (r.backend, r.variant != "base", r.variant))
         for _, results in sorted(columns.items()):
@@ -39,12 +40,15 @@ def print_summary(*runs: Run) -> None:
             if run.header.suite != "onnx":
                 title += f" on {plain(run.header.suite)}"
             details += [Text(title, "bold underline"), *_operators(results), Text()]
-            details += [*_failures(results, run.header), *_non_finite(results), *_profile(results)]
             details += [Text(f"{line}\n") for line in graph_lines(results)]
+            details += [*_non_finite(results), *_profile(results)]
+            ran.setdefault((results[0].backend, run.header.id), []).append((run.header, results))
             scores += _score(title, results, partial_reason(run))
         scores += [Text(line, "yellow") for line in damage_lines(run.results)]
         if not run.results:
             scores.append(Text(f"No results ({one_line(partial_reason(run)) or 'the run is empty'})."))
+    for (backend, _), own in ran.items():  # a fault is told once, in however many variants it shows
+        details += _faults(backend, [result for _, results in own for result in results], own[0][0])
     # Soft wrapping leaves long lines to the terminal, so that commands can be copied whole.
     Console().print(Text("\n").join([*details, *scores]), soft_wrap=True)
 
@@ -74,32 +78,31 @@ def _operators(results: list[Result]) -> Iterator[Text]:
         yield Text(f"  {count(hidden.count('skipped'), 'operator')} with every case skipped", "dim")
 
 
-def _failures(results: list[Result], header: Header) -> Iterator[Text]:
-    causes = group_by_cause(results)
-    for status, own in grouped(causes, attrgetter("status")).items():
-        for cause in own[:MAX_CAUSES]:
-            yield from _cause(cause, header)
-        if rest := own[MAX_CAUSES:]:
-            cases = count(sum(len(cause.results) for cause in rest), "more case")
-            more = f"  {cases} in {count(len(rest), 'group')}; `opcheck report --html` shows them all"
-            yield Text.assemble(status_tag(status), (more, "dim"))
-    if causes:
-        yield Text()
+def _faults(backend: str, results: list[Result], header: Header) -> Iterator[Text]:
+    if not (faults := find_faults(results)):
+        return
+    suite = f" on {header.suite}" * (header.suite != "onnx")
+    yield Text(plain(f"What {backend} did not pass{suite}, worst first"), "bold underline")
+    for status, own in grouped(faults, lambda fault: "" if fault.status in BUGS else fault.status).items():
+        limit = MAX_OTHERS if status else MAX_BUGS
+        for fault in own[:limit]:
+            yield from _fault(fault, header)
+        for _, rest in grouped(own[limit:], lambda fault: fault.status).items():
+            cases = count(sum(fault.count for fault in rest), "more case")
+            groups = count(len(rest), "fault" if rest[0].is_the_backends else "group")
+            more = f"  {cases} in {groups}; `opcheck report --html` or `--json` shows them all"
+            yield Text.assemble(status_tag(rest[0].status), (more, "dim"))
+    yield Text()
 
 
-def _cause(cause: Cause, header: Header) -> Iterator[Text]:
-    first = min(cause.results, key=lambda result: (result.expanded, result.case))
-    label = status_tag(cause.status)
-    if len(cause.results) == 1:
-        yield Text.assemble(label, "  ", (plain(first.case), "bold"), "  ", facts(first))
-        yield Text(f"      {one_line(cause.text, 300)}")
-    else:
-        size = (count(len(cause.results), "case"), "bold")
-        # One case's own numbers say more about a wrong answer than a message with the numbers left out.
-        message = f"such as {with_severity(first, first.message)}" if cause.status == "fail" else cause.text
-        yield Text.assemble(label, "  ", size, f": {plain(first_few(cause.operators, 6))}")
+def _fault(fault: Fault, header: Header) -> Iterator[Text]:
+    about = [fault.label] * bool(fault.severity) + [count(fault.count, "case"), f"id {fault.id}"]
+    yield Text.assemble(
+        status_tag(fault.status), "  ", (fault.title, "bold"), f"  ({plain('; '.join(about))})"
+    )
+    if (message := gist(fault.smallest.message)) not in fault.title:
         yield Text(f"      {one_line(message, 300)}")
-    yield Text(f"      {reproduce_command(first, header)}", "dim")
+    yield Text(f"      {reproduce_command(fault.smallest, header)}", "dim")
 
 
 def _non_finite(results: list[Result]) -> Iterator[Text]:

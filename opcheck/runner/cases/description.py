@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+from opcheck.records import GRAPH_OP as GRAPH_OP
 from opcheck.records import Result, Standing
 
 UNKNOWN_OP = "?"  # of a case whose model cannot be read
-GRAPH_OP = "(graph)"  # of a case whose nodes are tested together
 WHOLE = "whole_model"  # the name of the case that is a user's model
 
 # What a case tests: one node, the function body of one, several nodes together, or a user's whole model.

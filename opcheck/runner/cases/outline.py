@@ -8,11 +8,12 @@ from onnx import TensorProto
 from opcheck.records import Outline, OutlineNode
 from opcheck.runner.cases.case import Case, Value, fed_inputs
 from opcheck.runner.cases.values import type_name
-from opcheck.spec import dtypes
+from opcheck.spec import dtypes, graphs
 from opcheck.support.kit import dtype_name
 
 MOST_NODES = 12
 _MOST_EDGES = 8  # into or out of one node
+_MOST_OPERATORS = 48
 _LONGEST_NAME = 48
 
 
@@ -38,6 +39,7 @@ def outline(case: Case) -> Outline:
     for info, value in zip([*fed, *graph.output], [*data_set.inputs, *data_set.outputs], strict=False):
         if isinstance(value, np.ndarray | np.generic):
             types[info.name] = f"{dtype_name(value.dtype)}{list(value.shape)}"
+    operators = {node.op_type[:_LONGEST_NAME] for node in graphs.nested_nodes(graph.node)}
     short: dict[str, str] = {}
     for name in (name for _, inputs, outputs in nodes for name in (*inputs, *outputs)):
         cut = f"{len(short)}...{name[-_LONGEST_NAME:]}"
@@ -54,6 +56,7 @@ def outline(case: Case) -> Outline:
         weights=[short[tensor.name] for tensor in graph.initializer if tensor.name in short],
         outputs=[short[info.name] for info in graph.output if info.name in short],
         omitted=len(graph.node) - len(nodes),
+        operators=sorted(operators)[:_MOST_OPERATORS] if len(operators) > 1 else [],
     )
 
 

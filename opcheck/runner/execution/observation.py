@@ -87,7 +87,7 @@ def judged(
 def _evidence(case: Case, status: Status, answer: Answer) -> dict[str, Any]:
     """The fields from which reports tell one fault from another, and show it."""
     found: dict[str, Any] = {"size": case_size(case)} if status in PROBLEMS else {}
-    if status in BUGS:
+    if status in BUGS or (status == "unsupported" and case.expanded):
         found["outline"] = outline(case)
     if status == "fail":
         found |= graded(case, answer.outputs, changed_input=bool(answer.changed_inputs))

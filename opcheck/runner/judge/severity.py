@@ -18,7 +18,7 @@ from opcheck.runner.judge.randomness import judge_random
 from opcheck.runner.judge.sharpness import undecided
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array, DType
-from opcheck.statuses import Severity, severity_rank
+from opcheck.statuses import NEAR, Severity, severity_rank
 
 WORST_ELEMENTS = 5
 _LONGEST_TEXT = 60
@@ -138,15 +138,16 @@ def _narrower_float(
     for narrower, if_it_fits, otherwise in _NARROWER:
         if narrower.bits >= bits or _fits(expected, narrower):
             continue
-        allowed = if_it_fits if _fits(actual, narrower) else otherwise * (bits == 2 * narrower.bits)
+        fits = _fits(actual[wrong], narrower) and (np.count_nonzero(wrong) > 2 or _fits(actual, narrower))
+        allowed = if_it_fits if fits else otherwise * (bits == 2 * narrower.bits)
         close, out_of_range = error <= allowed * scale, actual == _rounded(expected, narrower)
         if close[wrong].any() and (close | out_of_range)[wrong].all():
-            return narrower.name
+            return narrower.name if fits else NEAR + narrower.name
     return ""
 
 
 def _narrower_for_integers(actual: Array, expected: Array, error: Array, wrong: Array) -> str:
-    largest = float(np.abs(_wide(expected)).max())
+    largest = float(np.abs(_wide(expected[wrong])).max())
     for dtype, digits in ((dtypes.FLOAT64, 53), (dtypes.FLOAT32, 24)):
         fits = (actual.astype(dtype.numpy).astype(actual.dtype) == actual)[wrong].all()
         if fits and largest > 2**digits and (error[wrong] <= largest * 2.0 ** (6 - digits)).all():
