@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
@@ -16,6 +16,7 @@ from msgspec.structs import force_setattr
 
 from opcheck.statuses import COUNTED, ShownStatus
 from opcheck.statuses import Status as Status
+from opcheck.support.backend_names import plain_spelling
 from opcheck.support.errors import UsageError
 from opcheck.support.files import make_folder, open_stream, write_lines
 
@@ -49,6 +50,7 @@ class Header:
     versions: dict[str, str] = field(default_factory=dict)  # package or tool to version
     hardware: dict[str, str] = field(default_factory=dict)
     lookalikes: list[str] = field(default_factory=list)  # the suite's names that also fit another
+    profiles: dict[str, dict[str, Any]] = field(default_factory=dict)  # by backend, as the config has them
     format: int = FORMAT
 
 
@@ -145,6 +147,8 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     first_non_finite: str = ""  # the first node to make NaN or infinity from finite inputs
     # What happened to this case in a process that earlier cases had damaged. Its status is from a fresh one.
     damage: str = ""
+    flaky: Status | None = None  # what another try gave, where the two differ; `status` is the worse
+    eased: bool = False  # it passes only on its profile's terms, so not towards the score of the spec
     severity: str = ""  # of a wrong answer: a key of `statuses.SEVERITIES`, or one of a later release
     symptom: str = ""  # how it shows, more closely
     sample: Sample | None = None
@@ -173,6 +177,8 @@ def is_unloaded(result: Result) -> bool:
 
 
 def shown_status(result: Result) -> ShownStatus:
+    if result.eased:
+        return "eased"
     return "unloaded" if result.phase == "load" and result.status in COUNTED else result.status
 
 
@@ -201,6 +207,7 @@ class _Filters(msgspec.Struct):
     cases: list[str] = []
     k: list[str] = []
     dtype: list[str] = []
+    exclude_ops: list[str] = []
     opset: str = ""
 
 
@@ -305,7 +312,7 @@ def write_run(run: Run, path: Path) -> None:
 
 def read_header(path: Path) -> Header:
     with _reading(path) as file:
-        return _parse_header(file.readline(), path)
+        return _respelt(_parse_header(file.readline(), path))
 
 
 def read_run(path: Path) -> Run:
@@ -334,7 +341,16 @@ def read_run(path: Path) -> Run:
                 promised = row.results
             else:
                 results.append(row)
-    return Run(header, results, promised == len(results), path)
+    names = dict(zip(header.backends, _respelt(header).backends, strict=True))
+    for row in results if any(old != new for old, new in names.items()) else ():
+        force_setattr(row, "backend", names.get(row.backend, row.backend))
+    return Run(_respelt(header), results, promised == len(results), path)
+
+
+def _respelt(header: Header) -> Header:
+    """With each backend in its one spelling, unless the run has it in two."""
+    names = list(map(plain_spelling, header.backends))
+    return replace(header, backends=names) if len(set(names)) == len(names) else header
 
 
 class _Repeats:

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-Status = Literal["pass", "fail", "unsupported", "error", "crash", "timeout", "skipped", "disputed"]
-# Reports tell a case that the backend never saw from the status that its row holds.
-ShownStatus = Status | Literal["unloaded"]
+Status = Literal[
+    "pass", "fail", "unsupported", "error", "crash", "timeout", "skipped", "disputed", "unclaimed"
+]
+# Reports tell a case that the backend never saw, and a pass that a profile eased, from the row's status.
+ShownStatus = Status | Literal["unloaded", "eased"]
 
 
 class Meaning(NamedTuple):
     label: str
-    counted: bool  # in the denominator of a score
+    counted: bool  # in the denominator of both scores, that of the claim and that of the spec
     fault: Literal["bug", "gap", ""]  # of the backend
     ending: Literal["answer", "exception", "death", ""]  # of the call to the backend
     style: str  # in the terminal
@@ -25,7 +27,9 @@ MEANINGS: dict[ShownStatus, Meaning] = {
     "error": Meaning("error", True, "bug", "exception", "magenta", "error"),
     "unsupported": Meaning("unsupported", True, "gap", "exception", "yellow", "unsupported"),
     "disputed": Meaning("disputed", True, "", "answer", "cyan", "disputed"),
+    "eased": Meaning("passed only as claimed", True, "", "answer", "green", "disputed"),
     "pass": Meaning("pass", True, "", "answer", "green", "pass"),
+    "unclaimed": Meaning("not claimed", False, "", "", "dim", "skipped"),
     "skipped": Meaning("skipped", False, "", "answer", "dim", "skipped"),
     "unloaded": Meaning("not loaded", False, "", "", "bold magenta", "skipped"),
 }
@@ -37,7 +41,7 @@ def _those(fits: Callable[[Meaning], object]) -> tuple[ShownStatus, ...]:
 
 RANKS = {status: rank for rank, status in enumerate(MEANINGS)}
 COUNTED = _those(lambda it: it.counted)
-PROBLEMS = tuple(status for status in COUNTED if status != "pass")
+PROBLEMS = tuple(status for status in COUNTED if status not in ("pass", "eased"))
 FAULTS = _those(lambda it: it.fault)  # any other status is allowed without an entry in the expectations
 BUGS = _those(lambda it: it.fault == "bug")
 BROKEN = _those(lambda it: it.fault == "bug" and it.ending != "answer")

@@ -1,14 +1,29 @@
 """What changed between two runs, or between two backends. Imports nothing heavy."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from opcheck.records import Result, Run, is_unloaded
+from opcheck.analysis.claims import profile_changes
+from opcheck.records import Result, Run, is_unloaded, shown_status
 from opcheck.runs.digests import content_changed, of_first_release
 from opcheck.statuses import COUNTED, severity_label
 from opcheck.support.errors import UsageError
+from opcheck.support.text import count
 
-Kind = Literal["regression", "fix", "changed_failure", "not_loaded", "added", "removed", "changed_case"]
+_CONCEDED = ("unclaimed", "eased")
+
+Kind = Literal[
+    "regression",
+    "fix",
+    "changed_failure",
+    "unclaimed",
+    "claimed",
+    "not_loaded",
+    "added",
+    "removed",
+    "changed_case",
+]
 
 
 @dataclass(frozen=True)
@@ -32,11 +47,15 @@ class Change:
         """Such as "pass -> fail", or "fail (within the error model) -> fail (wrong values)"."""
         if self.old and self.new and _severity_changed(self.old, self.new):
             return " -> ".join(f"fail ({severity_label(r.severity)})" for r in (self.old, self.new))
-        return " -> ".join(result.status for result in (self.old, self.new) if result)
+        return " -> ".join(
+            "eased" if result.eased else result.status for result in (self.old, self.new) if result
+        )
 
     @property
     def mark(self) -> str:
         """Warns that a regression may come from the case, and not from the backend."""
+        if self.kind == "regression" and shown_status(self.result) in _CONCEDED:
+            return "claim shrank"
         return "case changed" if self.content_changed and self.kind == "regression" else ""
 
 
@@ -97,7 +116,13 @@ def compare(
             f"{old_label} and {new_label} have no case and variant in common, so nothing can be compared. "
             "Run both with the same suite, selection and variants."
         )
-    return Diff(before, after, changes, unchanged, _notes(before, after, uncompared))
+    return Diff(
+        before,
+        after,
+        changes,
+        unchanged,
+        [*_claim_notes(before, after, changes), *_notes(before, after, uncompared)],
+    )
 
 
 def _pair_backends(old: Run, new: Run) -> list[tuple[str, str]]:
@@ -133,6 +158,8 @@ def _absence_is_the_suites(lacking: Run, having: Run, variant: str) -> bool:
 
 
 def _change(old: Result | None, new: Result | None, same_suite: bool) -> Change | None:
+    if old and new and (kind := _change_of_claim(old, new)):
+        return Change(kind, old, new)
     # A skipped case does not exist in that form.
     was = old if old and old.status in COUNTED else None
     now = new if new and new.status in COUNTED else None
@@ -153,6 +180,34 @@ def _change(old: Result | None, new: Result | None, same_suite: bool) -> Change 
 def _severity_changed(was: Result, now: Result) -> bool:
     """A run of the first release states none, which is no change."""
     return bool(was.severity and now.severity) and was.severity != now.severity
+
+
+def _change_of_claim(old: Result, new: Result) -> Kind | None:
+    """To give up a case that passed is a regression, or a smaller claim could hide any."""
+    before, after = shown_status(old), shown_status(new)
+    if (before == "pass" and after in _CONCEDED) or (before, after) == ("eased", "unclaimed"):
+        return "regression"
+    if after == "unclaimed" and before in COUNTED:
+        return "unclaimed"
+    if before == "unclaimed" and after in COUNTED:
+        return "claimed"
+    return "fix" if (before, after) == ("eased", "pass") else None
+
+
+def _claim_notes(old: Side, new: Side, changes: list[Change]) -> Iterator[str]:
+    for backend in (name for before, name in zip(old.backends, new.backends, strict=True) if before == name):
+        own = (change for change in changes if change.result.backend == backend)
+        if lost := [
+            c
+            for c in own
+            if c.old and c.new and shown_status(c.new) in _CONCEDED and c.kind in ("regression", "unclaimed")
+        ]:
+            passed = sum(change.kind == "regression" for change in lost)
+            size = count(len(lost), "case")
+            yield f"The claim of {backend} shrank by {size}, of which {passed:,} had passed."
+        before, after = (side.run.header.profiles.get(backend, {}) for side in (old, new))
+        if differences := "; ".join(profile_changes(before, after)):
+            yield f"In the profile of {backend}, {differences}."
 
 
 def _is_regression(was: Result, now: Result) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from opcheck.analysis.scores import is_scored, proves_cell
-from opcheck.records import Result
+from opcheck.records import Result, shown_status
 from opcheck.spec import dtypes, schemas
 from opcheck.spec.domains import is_onnx_domain
 
@@ -57,7 +57,9 @@ def cells() -> set[tuple[str, int, str]]:
 def cell_coverage(results: Iterable[Result]) -> tuple[int, int]:
     """How many of the spec's cells pass all their cases, and how many have any."""
     verdicts = {
-        (r.op, r.version, r.dtype, r.status == "pass") for r in results if is_scored(r) and proves_cell(r)
+        (r.op, r.version, r.dtype, shown_status(r) == "pass")
+        for r in results
+        if is_scored(r) and proves_cell(r)
     }
     tested = {verdict[:3] for verdict in verdicts} & cells()
     return sum((*cell, False) not in verdicts for cell in tested), len(tested)

@@ -16,7 +16,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 @dataclass(frozen=True)
 class Tally:
-    """How many results have each status."""
+    """How many results have each status. Its figures are those of the spec."""
 
     counts: Counter[ShownStatus]
 
@@ -29,11 +29,26 @@ class Tally:
 
     @property
     def total(self) -> int:
-        return self.of(COUNTED)
+        """What a backend does not claim counts as not passed."""
+        return self.of(COUNTED) + self.counts["unclaimed"]
+
+    @property
+    def claim(self) -> "Tally":
+        """The score of the claim, where this is that of the spec."""
+        counts = Counter[ShownStatus]()
+        for status, number in self.counts.items():
+            if status != "unclaimed":
+                counts["pass" if status == "eased" else status] += number
+        return Tally(counts)
+
+    @property
+    def claims_less(self) -> bool:
+        """Whether the two scores differ."""
+        return bool(self.of(("unclaimed", "eased")))
 
     @property
     def worst(self) -> ShownStatus:
-        return next((status for status in COUNTED if self.counts[status]), "skipped")
+        return next((status for status in (*COUNTED, "unclaimed") if self.counts[status]), "skipped")
 
     @property
     def percent(self) -> str:
@@ -68,6 +83,14 @@ class Score:
         """The score, which has no name, and those apart. An empty score gives way to them."""
         apart = self.apart()
         return apart if apart and self.scored.counts.keys() <= {"unloaded"} else [("", self.scored), *apart]
+
+    def lines(self) -> Iterator[tuple[str, str, Tally]]:
+        """The parts, each with its scope: "claim" and then "spec" where the score is two, or else none."""
+        for name, counts in self.parts():
+            if counts.claims_less and not name:
+                yield from ((name, "claim", counts.claim), (name, "spec", counts))
+            else:
+                yield name, "", counts
 
 
 def is_scored(result: Result) -> bool:
@@ -125,10 +148,16 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 
 def damage_lines(results: list[Result]) -> Iterator[str]:
-    """One printable line for each backend whose earlier cases spoilt later ones."""
+    """One printable line for each backend whose earlier cases spoilt later ones, or that is flaky."""
     for backend, own in sorted(grouped((r for r in results if r.damage), lambda r: r.backend).items()):
         example = min(own, key=lambda result: (result.case, result.variant))
         yield (
             f"{one_line(backend)} damaged its process: {count(len(own), 'case')} went wrong there, and ran "
             f"again in a fresh one. For example, {one_line(example.case)}: {one_line(example.damage)}"
+        )
+    for backend, own in sorted(grouped((r for r in results if r.flaky), lambda r: r.backend).items()):
+        example = min(own, key=lambda result: (result.case, result.variant))
+        yield (
+            f"{one_line(backend)} is flaky in {count(len(own), 'case')}, where a fresh process gave another "
+            f"result. For example, {one_line(example.case)}: {example.status} or {example.flaky}"
         )

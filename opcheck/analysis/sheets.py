@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from opcheck.analysis.claims import broken_claims
 from opcheck.analysis.scores import Score, grouped, partial_reason, score
 from opcheck.records import Header, Result, Run, Variant, read_run
 from opcheck.runs.store import OnDamage, StoredRun
@@ -30,6 +31,10 @@ class Sheet(Run):
     @property
     def partial(self) -> str:
         return partial_reason(self)
+
+    @property
+    def broken_claims(self) -> list[str]:
+        return list(broken_claims(self.results, self.header))
 
     @cached_property
     def score(self) -> Score:

@@ -57,7 +57,8 @@ def operator_statuses(results: Iterable[Result]) -> list[OperatorStatus]:
 def _operator_status(op: str, results: list[Result]) -> OperatorStatus:
     ran = list(filter(is_verdict, results))
     if not ran:
-        return OperatorStatus(op, ("no case exists in this form",), [])
+        is_unclaimed = any(result.status == "unclaimed" for result in results)
+        return OperatorStatus(op, ("not claimed" if is_unclaimed else "no case exists in this form",), [])
     # The strongest kind of evidence makes the line, and the others are counted after it.
     kinds = grouped(ran, _evidence)
     main, *others = sorted(kinds)
@@ -65,11 +66,15 @@ def _operator_status(op: str, results: list[Result]) -> OperatorStatus:
     if main[1]:
         sentences.append((f"{main[1]} cases only",))
     for kind in others:
-        counts = tally(kinds[kind])
+        counts = tally(kinds[kind]).claim
         if kind[1] == "disputed":
             sentences.append((count(counts.total, "disputed case"),))
-        elif counts.passed < counts.total or kind[1] == "self-only" or not tally(kinds[main]).passed:
+        elif counts.passed < counts.total or kind[1] == "self-only" or not tally(kinds[main]).claim.passed:
             sentences.append((f"{counts.fraction} {kind[1]} cases pass",))
+    whole = tally(results)
+    for status in ("eased", "unclaimed"):
+        if whole.counts[status]:
+            sentences.append((f"{count(whole.counts[status], 'case')} {MEANINGS[status].label}",))
     return OperatorStatus(op, _join(sentences, "; "), limits)
 
 

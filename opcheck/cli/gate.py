@@ -13,8 +13,10 @@ from opcheck.support.errors import UsageError
 from opcheck.support.files import is_stream, write_text
 
 if TYPE_CHECKING:
+    from opcheck.gate.expectations import Expectations
     from opcheck.gate.outcome import Gate
     from opcheck.records import Run
+    from opcheck.runner.suites.suite import Suite
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,19 @@ def check_options(ci: CI, out: Path | None, case_names: Callable[[], Iterable[st
         read_expectations(expect)
 
 
+def known(ci: CI, suite: "Suite") -> "Expectations | None":
+    """What the run itself needs of the gate: which results to try again, and which cases not to run."""
+    if not ci.expect:
+        return None
+    return _expectations(ci.expect).in_suite(suite.name, {case.name for case in suite.index})
+
+
+def _expectations(path: Path) -> "Expectations":
+    from opcheck.gate.expectations import Expectations, read_expectations
+
+    return read_expectations(path) if path.exists() else Expectations([])
+
+
 def conclude(run: "Run", ci: CI, *, fine: bool) -> NoReturn:
     """Writes the reports that CI asks for, and exits by the gate or, if there is none, by `fine`."""
     from opcheck.records import judged_nothing
@@ -88,7 +103,10 @@ def conclude(run: "Run", ci: CI, *, fine: bool) -> NoReturn:
 
 
 def say_nothing_was_judged() -> None:
-    print("No case was judged: each was skipped or not loaded, so this shows nothing about the backend.")
+    print(
+        "No case was judged: each was skipped, not claimed or not loaded, "
+        "so this shows nothing about the backend."
+    )
 
 
 def add_to_job_summary(markdown: str) -> None:
@@ -106,7 +124,6 @@ def _apply_gate(run: "Run", expect: Path, update: bool) -> "Gate":
 
     from opcheck.analysis.messages import short_message
     from opcheck.gate.check import check
-    from opcheck.gate.expectations import Expectations, read_expectations
     from opcheck.report.text.gate import gate_text
 
     if update and run.complete:
@@ -118,6 +135,6 @@ def _apply_gate(run: "Run", expect: Path, update: bool) -> "Gate":
         )
     elif update:
         print(f"\n{expect} was not updated, since the run is incomplete.")
-    gate = check(run, read_expectations(expect) if expect.exists() else Expectations([]))
+    gate = check(run, _expectations(expect))
     Console().print(gate_text(gate, run), soft_wrap=True)
     return gate

@@ -16,10 +16,10 @@ def command(cases: options.Cases, by_op: bool, as_json: bool, backends: bool) ->
     from opcheck.report.text.listing import case_row, operator_rows, print_rows
 
     if backends:
-        from opcheck.runner.backends import BUILT_IN
+        from opcheck.runner.backends import BUILT_IN, profiles
         from opcheck.runner.jobs.run import probe_backend
 
-        print_rows([(name, *probe_backend(name)) for name in BUILT_IN])
+        print_rows([(name, *probe_backend(name)) for name in (*profiles(), *BUILT_IN)])
         return
     chosen = cases.choose().cases
     if as_json:

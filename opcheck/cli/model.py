@@ -82,7 +82,15 @@ def command(
         highlight=False,
     )
     with show_progress(len(suite.index) * len(variants) * len(backends), Console(stderr=True)) as advance:
-        run = run_suite(select(suite, Selection()), backends, variants, running.options(), advance)
+        run = run_suite(
+            select(suite, Selection()),
+            backends,
+            variants,
+            running.options(
+                known=gate.known(ci, suite),
+            ),
+            advance,
+        )
     findings = []
     if run.complete and unexplained(run):
         print("No node explains a failure alone. Looking for where it begins.", file=sys.stderr)
@@ -93,7 +101,8 @@ def command(
     for finding in findings:
         console.print(*finding_lines(finding.result, finding.text, finding.folder, run.header), sep="\n")
     judged = {result.backend for result in run.results if result.status == "pass"} == set(backends)
-    gate.conclude(run, ci, fine=judged and all_as_expected(run))
+    claimed = not any(result.status == "unclaimed" for result in run.results)
+    gate.conclude(run, ci, fine=judged and claimed and all_as_expected(run))
 
 
 def _before_walking(backends: list[str], python: str | None) -> None:

@@ -14,6 +14,7 @@ from opcheck.cli.declare import FILE, PATH, Decorator, flag, group, option, sett
 from opcheck.runner.backends import BUILT_IN, CHOICES, parse_backends, resolve
 from opcheck.runner.backends.programs import find_interpreter
 from opcheck.runner.suites import NAMED, source_of
+from opcheck.spec.domains import SHIPPED
 from opcheck.support.errors import UsageError
 from opcheck.variant_table import ALL_VARIANTS, BASE, VARIANTS, stamped
 
@@ -118,6 +119,7 @@ class Cases:
     suite: str
     ops: Sequence[str]
     ops_file: Path | None
+    exclude_ops: Sequence[str]
     k: Sequence[str]
     opset: str | None
     dtype: Sequence[str]
@@ -125,15 +127,27 @@ class Cases:
     seed: int | None
     at_opset: int | None
 
-    def choose(self, jobs: int | None = None) -> "Chosen":
+    def choose(self, jobs: int | None = None, backends: Sequence[str] = ()) -> "Chosen":
+        """With `backends`, a shipped domain's cases are generated only if one of them claims it."""
         from opcheck.runner.suites.selection import choose, parse_selection
         from opcheck.support.machine import share_cores, usable_cores
 
         jobs = jobs or usable_cores()
         share_cores(jobs)
-        selection = parse_selection(self.ops, self.ops_file, self.k, self.opset, self.dtype, self.shard)
+        selection = parse_selection(
+            self.ops, self.ops_file, self.k, self.opset, self.dtype, self.shard, self.exclude_ops
+        )
+        domains = set(SHIPPED)
+        if backends:
+            from opcheck.runner.execution.terms import shipped_domains
+
+            domains = {domain for backend in backends for domain in shipped_domains(backend)}
         chosen = choose(
-            self.suite, replace(selection, at_opset=self.at_opset), seed_for(self.suite, self.seed), jobs
+            self.suite,
+            replace(selection, at_opset=self.at_opset),
+            seed_for(self.suite, self.seed),
+            jobs,
+            domains,
         )
         if chosen.suite.witnesses:
             print(f"note: the witnesses to these standings are {chosen.suite.witnesses}.", file=sys.stderr)
@@ -148,6 +162,13 @@ cases = group(
     suite,
     ops(configured=True),
     setting("--ops-file", "-f", type=PATH, help="A file that lists operators or case names."),
+    setting(
+        "--exclude-ops",
+        multiple=True,
+        metavar="A,B",
+        help="Leave out the cases of these operators.",
+        shell_complete=among(_operator_names),
+    ),
     setting("-k", multiple=True, metavar="GLOB", help="A case's name, a glob, or a part of a name."),
     setting("--opset", metavar="RANGE", help="The model's opset: 13, 11-18 or 11-."),
     setting("--dtype", multiple=True, metavar="T,U", help="Cases with an input or output of these types."),

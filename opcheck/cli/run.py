@@ -24,7 +24,7 @@ def command(
     ci: gate.CI,
 ) -> None:
     """Run cases on backends, judge the outputs, and store the run."""
-    choose = cache(lambda: cases.choose(running.jobs))
+    choose = cache(lambda: cases.choose(running.jobs, backends))
     gate.check_options(ci, running.out, lambda: [case.name for case in choose().suite.index])
     chosen = choose()
 
@@ -34,7 +34,7 @@ def command(
     from opcheck.report.text.terminal import print_summary
     from opcheck.runner.jobs.run import all_as_expected, run_suite
 
-    run_options = running.options(nan_check=nan_check, profile=profile)
+    run_options = running.options(nan_check=nan_check, profile=profile, known=gate.known(ci, chosen.suite))
     with show_progress(len(chosen.cases) * len(variants) * len(backends), Console(stderr=True)) as advance:
         run = run_suite(chosen, backends, variants, run_options, advance)
     print_summary(run)

@@ -1,34 +1,64 @@
 """Holds a run against its expectations."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from opcheck.analysis.scores import partial_reason
-from opcheck.gate.expectations import Entry, Expectations, allows
+from opcheck.gate.entries import Entry
+from opcheck.gate.expectations import Expectations, allows, outcomes
 from opcheck.gate.outcome import Gate, Judged
-from opcheck.records import NOTHING_JUDGED, Run, is_unloaded, judged_nothing
+from opcheck.records import NOTHING_JUDGED, Result, Run, is_unloaded, is_verdict, judged_nothing
 from opcheck.statuses import PROBLEMS
+
+Match = tuple[Result, list[Entry]]  # the entries that fit it, of which the first speaks for it
 
 _OWN_FAULT = "opcheck could not"  # how the message starts where the case itself is not to blame
 
 
 def check(run: Run, expectations: Expectations) -> Gate:
     expectations = expectations.in_suite_of(run)
-    surprises, known, unloaded = [], [], []
-    used: set[Entry] = set()
-    for result in sorted(run.results, key=lambda r: (r.case, r.backend, r.variant)):
-        entries = expectations.matching(result)
-        used.update(entries)
+    surprises, known, unloaded = list[Judged](), list[Judged](), list[Result]()
+    found = matches(run, expectations)
+    for result, entries in found:
         entry = next(iter(entries), None)
-        judged = Judged(result, entry.statuses, entry.reason) if entry else Judged(result, ("pass",))
-        allowed = allows(entry, result.status)
+        allowed = allows(entry, *outcomes(result))
         if is_unloaded(result) and (not allowed or result.message.startswith(_OWN_FAULT)):
             unloaded.append(result)
-        elif not allowed:
-            surprises.append(judged)
-        elif result.status in PROBLEMS:
-            known.append(judged)
+        elif not allowed or result.status in PROBLEMS:
+            judged = Judged(result, entry.statuses, entry.reason) if entry else Judged(result, ("pass",))
+            (known if allowed else surprises).append(judged)
     surprises.sort(key=lambda judged: (judged.result.status == "pass", "pass" not in judged.expected))
+    used = {id(entry) for _, entries in found for entry in entries}
     columns = set() if partial_reason(run) else {(result.backend, result.variant) for result in run.results}
-    unused = [e.case for e in expectations.entries if e not in used and any(e.covers(*c) for c in columns)]
-    return Gate(surprises, known, unused, _obstacle(run), unloaded)
+    unused = [
+        e.title for e in expectations.entries if id(e) not in used and any(e.covers(*c) for c in columns)
+    ]
+    outgrown = [
+        f"{entry.title}: {size:,} cases, and its count is {entry.count:,}"
+        for entry, size in sizes(found).items()
+        if entry.count and size > entry.count
+    ]
+    return Gate(surprises, known, unused, _obstacle(run), unloaded, outgrown)
+
+
+def matches(run: Run, expectations: Expectations) -> list[Match]:
+    results = sorted(run.results, key=lambda r: (r.case, r.backend, r.variant))
+    return [(result, expectations.matching(result)) for result in results]
+
+
+def sizes(found: Iterable[Match]) -> Counter[Entry]:
+    """For each entry with a count, the most cases that it excuses in one backend and variant."""
+    by_column = Counter(
+        (entry, result.backend, result.variant)
+        for result, entries in found
+        if entries and entries[0].count and is_verdict(result)
+        for entry in entries
+        if entry.count and result.status in entry.statuses
+    )
+    most = Counter[Entry]()
+    for (entry, *_), size in by_column.items():
+        most[entry] = max(most[entry], size)
+    return most
 
 
 def _obstacle(run: Run) -> str:

@@ -16,13 +16,16 @@ class Judged:
     @property
     def surprise(self) -> str:
         """What to call the result, if it is not as expected."""
+        if self.result.flaky:
+            return "flaky case"
         if self.result.status == "pass":
             return "unexpected pass"
         return "new failure" if "pass" in self.expected else "changed failure"
 
     @property
     def transition(self) -> str:
-        return f"{' or '.join(self.expected)} -> {self.result.status}"
+        seen = filter(None, (self.result.status, self.result.flaky))
+        return f"{' or '.join(self.expected)} -> {' or '.join(seen)}"
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class Gate:
     unused: list[str]  # entries that match no case, where the run covers the whole suite
     obstacle: str  # why the run cannot pass whatever its results are, or nothing
     unloaded: list[Result]  # cases that the backend never saw, and that no entry excuses
+    outgrown: list[str]  # a line for each entry that excuses more cases than its count
 
     @property
     def passed(self) -> bool:
-        return not (self.surprises or self.obstacle or self.unloaded)
+        return not (self.surprises or self.obstacle or self.unloaded or self.outgrown)

@@ -1,25 +1,29 @@
-"""Rewrites an expectations file to agree with a run. Entries that need no change keep every byte."""
+"""Decides how an expectations file must change to agree with a run."""
 
-import re
-import tomllib
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import tomlkit
-
-from opcheck.analysis.scores import partial_reason
-from opcheck.gate.expectations import ANY, FORMAT, Entry, Expectations, allows, parse_entries
-from opcheck.records import Result, Run, Status, is_unloaded
-from opcheck.statuses import COUNTED
+from opcheck.analysis.messages import signature
+from opcheck.analysis.scores import grouped, operator_name, partial_reason
+from opcheck.gate.check import Match, matches, sizes
+from opcheck.gate.conditions import Conditions, suite_key
+from opcheck.gate.editing import NEW_FILE, rewritten
+from opcheck.gate.entries import ANY, Entry, parse_entries
+from opcheck.gate.expectations import Expectations, allows, outcomes
+from opcheck.gate.rules import LEAST_CASES, find_rules, tables_of
+from opcheck.records import Result, Run, Status, as_charged, is_unloaded, is_verdict
+from opcheck.runner.suites.suite import MODEL_PREFIX
+from opcheck.statuses import RAISED, RANKS
 from opcheck.support.case_names import escaped, reads_as_itself
 from opcheck.support.errors import UsageError
 from opcheck.support.files import lock_for, write_text
 from opcheck.support.settings_file import read_text
 
-_NEW_FILE = f"# Known failures, for `opcheck run --expect`. Comments are kept.\nformat = {FORMAT}\n"
-_TABLE_START = re.compile(r"""^(?=[ \t]*\[\[[ \t]*["']?known["']?[ \t]*\]\])""", re.MULTILINE | re.IGNORECASE)
+Explain = Callable[[Result], str]  # gives the reason of a new entry
+_Revised = dict[Entry, Entry | None]  # None for an entry that goes
+_Heirs = Mapping[int, Entry]  # by a result's `id`, the rule that spoke for it and is being written again
 
 
 @dataclass(frozen=True)
@@ -29,30 +33,59 @@ class Update:
     removed: list[Entry]
 
 
-@dataclass(frozen=True)
-class _EntryText:
-    entry: Entry
-    above: str  # the comments and blank lines since the entry before
-    table: str
-
-
-def update_file(path: Path, run: Run, explain: Callable[[Result], str]) -> Update:
-    """`explain` gives the reason of a new entry."""
+def update_file(path: Path, run: Run, explain: Explain) -> Update:
     if not run.complete:
         raise UsageError(f"the run is incomplete, so {path} was left as it was.")
     with lock_for(path):  # shards on one machine may update one file at once
-        original = read_text(path) if path.exists() else _NEW_FILE
+        original = read_text(path) if path.exists() else NEW_FILE
         entries = parse_entries(original, path)
-        revised = _revise(entries, run)
-        kept = [new for entry in entries if (new := revised.get(entry, entry))]
-        added = _additions(Expectations(kept).in_suite_of(run), run, explain)
+        revised, added = _changes(entries, run, explain)
         if revised or added or not path.exists():
-            text = _rewrite(original.replace("\r\n", "\n"), entries, revised, added, path)
+            text = rewritten(original.replace("\r\n", "\n"), entries, revised, added, path)
             text = text.replace("\n", "\r\n") if "\r\n" in original else text
-            _check_reads_back(text, kept + added, path)
+            _check_reads_back(text, _kept(entries, revised) + added, path)
             write_text(path, text)
     changed = [new for new in revised.values() if new]
     return Update(added, changed, [old for old, new in revised.items() if new is None])
+
+
+def _changes(entries: list[Entry], run: Run, explain: Explain) -> tuple[_Revised, list[Entry]]:
+    is_whole = not partial_reason(run)
+    expectations = Expectations(entries).in_suite_of(run)
+    found = matches(run, expectations)
+    dropped = _refuted_rules(expectations, found, run) if is_whole else set()
+    heirs = {id(r): own[0] for r, own in found if own and own[0] in dropped and r.status in own[0].statuses}
+    revised = _revise(expectations, found, run, dropped)
+
+    added: list[Entry] = []
+    if revised:
+        found = _matches(_kept(entries, revised), run)
+    if is_whole and not run.header.suite.startswith(MODEL_PREFIX):
+        columns = grouped(found, lambda match: (match[0].backend, match[0].variant))
+        added = [e for own in columns.values() for e in _new_rules(own, expectations, run, heirs, explain)]
+    if added:
+        found = _matches(_kept(entries, revised) + added, run)
+    # A name outranks any wider entry.
+    names = {id(r): _name(r, run, heirs, explain) for r, own in found if _is_surprise(r, own)}
+    fitted = sizes([match for match in found if id(match[0]) not in names])
+    for entry in (entry for entry in entries if entry.count and entry not in revised and fitted[entry]):
+        if fitted[entry] > (entry.count or 0) or (
+            is_whole and _is_updates_own(entry) and fitted[entry] != entry.count
+        ):
+            revised[entry] = replace(entry, count=fitted[entry])
+    return revised, [*(replace(entry, count=fitted[entry] or 1) for entry in added), *names.values()]
+
+
+def _kept(entries: list[Entry], revised: _Revised) -> list[Entry]:
+    return [new for entry in entries if (new := revised.get(entry, entry))]
+
+
+def _matches(entries: list[Entry], run: Run) -> list[Match]:
+    return matches(run, Expectations(entries).in_suite_of(run))
+
+
+def _is_surprise(result: Result, entries: Sequence[Entry]) -> bool:
+    return not is_unloaded(result) and not allows(entries[0] if entries else None, *outcomes(result))
 
 
 def _check_reads_back(text: str, entries: list[Entry], path: Path) -> None:
@@ -65,134 +98,134 @@ def _check_reads_back(text: str, entries: list[Entry], path: Path) -> None:
         ) from error
 
 
-def _revise(entries: list[Entry], run: Run) -> dict[Entry, Entry | None]:
+def _is_updates_own(entry: Entry) -> bool:
+    """A rule such as `--update` writes, all of whose cases one whole run shows."""
+    is_open = ANY in (entry.backend, entry.suite) or entry.variant.startswith(ANY)
+    return bool(entry.count) and entry.run and not is_open
+
+
+def _refuted_rules(expectations: Expectations, found: list[Match], run: Run) -> set[Entry]:
+    """Those of its own that no longer fit exactly. Their cases get new ones, and not exceptions."""
+    used, refuted = set[Entry](), set[Entry]()
+    for result, entries in found:
+        used.update(entries)
+        # An entry for a flaky case or a hang stays an exception.
+        if (
+            entries
+            and is_verdict(result)
+            and not result.flaky
+            and entries[0].run
+            and len(entries[0].statuses) == 1
+        ):
+            refuted.update(entry for entry in entries if result.status not in entry.statuses)
+    return {
+        entry
+        for entry in filter(_is_updates_own, expectations.entries)
+        if entry.backend in run.header.backends and entry.variant in run.header.variants
+        if entry in refuted or entry not in used
+    }
+
+
+def _revise(expectations: Expectations, found: list[Match], run: Run, dropped: set[Entry]) -> _Revised:
     """The new form of each entry that the run refutes as a whole; None for one that is no longer needed."""
-    expectations = Expectations(entries).in_suite_of(run)
-    outcomes: dict[Entry, set[Status]] = defaultdict(set)
+    seen: dict[Entry, set[tuple[Status, ...]]] = defaultdict(set)
     fallbacks: dict[Entry, set[Entry]] = defaultdict(set)
     untried: set[Entry] = set()  # these speak for a case that the backend never saw
-    for result in run.results:
+    for result, entries in found:
         if is_unloaded(result):
-            untried.update(expectations.matching(result)[:1])
-        elif result.status in COUNTED and (matching := expectations.matching(result)):
-            outcomes[matching[0]].add(result.status)
-            fallbacks[matching[0]].update(entry for entry in matching if entry != matching[0])
+            untried.update(entries[:1])
+        elif is_verdict(result) and entries:
+            seen[entries[0]].add(outcomes(result))
+            fallbacks[entries[0]].update(entry for entry in entries if entry != entries[0])
 
     is_partial = bool(partial_reason(run))
-    ran_every_backend = {entry.backend for entry in entries} <= {ANY, *run.header.backends}
-    revised: dict[Entry, Entry | None] = {}
-    for entry, (status, *others) in outcomes.items():
+    ran_every_backend = {entry.backend for entry in expectations.entries} <= {ANY, *run.header.backends}
+    revised: _Revised = dict.fromkeys(dropped)
+    for entry, (statuses, *others) in seen.items():
+        is_flaky = len(statuses) > 1
         speaks_for_more = (
-            (expectations.is_glob(entry) and is_partial)
+            (expectations.is_wide(entry) and (is_partial or is_flaky))
             or (entry.backend == ANY and not ran_every_backend)
-            or entry.variant == ANY
+            or entry.variant.startswith(ANY)
             or entry in untried
         )
-        if others or speaks_for_more or allows(entry, status):
+        if others or speaks_for_more or entry in dropped or not entry.run or allows(entry, *statuses):
             continue
-        needless = allows(None, status) and not fallbacks[entry]
-        revised[entry] = None if needless else replace(entry, statuses=(status,))
+        if is_flaky and not set(statuses).isdisjoint(entry.statuses):  # it has shown one more outcome
+            statuses = tuple(sorted({*statuses, *entry.statuses}, key=RANKS.__getitem__))
+        needless = allows(None, *statuses) and fallbacks[entry] <= dropped
+        revised[entry] = None if needless else replace(entry, statuses=statuses)
     removed = {entry for entry, new in revised.items() if new is None}
     for entry, wider in fallbacks.items():
-        if (
-            wider
-            and wider <= removed
-            and entry not in untried
-            and outcomes[entry] == {"pass"} == set(entry.statuses)
-        ):
-            revised[entry] = None  # it was an exception to entries that are gone
+        is_exception = seen[entry] == {("pass",)} and set(entry.statuses) == {"pass"}
+        if wider and wider <= removed and entry not in untried and is_exception:
+            revised[entry] = None  # to entries that are gone
     return revised
 
 
-def _additions(expectations: Expectations, run: Run, explain: Callable[[Result], str]) -> list[Entry]:
-    """An entry for each result that is still a surprise. It overrides any wider entry."""
-    added, lookalikes = [], set(run.header.lookalikes)
-    for result in run.results:
-        if not is_unloaded(result) and not allows(expectations.entry_for(result), result.status):
-            reason = "" if result.status == "pass" else explain(result)
-            plain = reads_as_itself(result.case) and result.case not in lookalikes
-            exact = not plain or any(escaped(text) != text for text in (result.case, result.backend))
-            added.append(
-                Entry(result.case, (result.status,), result.backend, result.variant, reason, exact=exact)
-            )
-    return sorted(added, key=lambda entry: entry.key)
+def _new_rules(
+    column: list[Match], expectations: Expectations, run: Run, heirs: _Heirs, explain: Explain
+) -> Iterator[Entry]:
+    """For the surprises of one backend and variant. Each has a count of 1, until all are in place."""
+    backend, variant, suite = column[0][0].backend, column[0][0].variant, suite_key(run.header.suite)
+    surprises = [
+        result
+        for result, entries in column
+        if _is_surprise(result, entries) and not result.flaky
+        if not entries
+        or (expectations.is_wide(entries[0]) and not entries[0].count)  # or no rule outranks it
+    ]
+    if escaped(backend + suite) != backend + suite:
+        return
+    # A case with no verdict may fit any rule: if it ever gets one, the rule's count or status will tell.
+    tables = tables_of(result for result, _ in column if is_verdict(result) or is_unloaded(result))
+
+    def entry(cases: Sequence[str], results: list[Result], conditions: Conditions) -> Entry:
+        heir, status = heirs.get(id(results[0])), results[0].status
+        reason, link = (heir.reason, heir.link) if heir else (_reason(results, explain), "")
+        return Entry(
+            cases[0],
+            (status,),
+            backend,
+            variant,
+            reason,
+            link,
+            other_cases=tuple(cases[1:]),
+            suite=suite,
+            count=1,
+            conditions=conditions,
+        )
+
+    def kind(result: Result) -> tuple[str, ...]:
+        heir = heirs.get(id(result))
+        return (result.status, heir.reason, heir.link) if heir else (result.status,)
+
+    for (status, *_), alike in sorted(grouped(surprises, kind).items()):
+        rules = find_rules(tables, alike, across_operators=status in RAISED)
+        yield from (entry(rule.globs, rule.results, rule.conditions) for rule in rules)
+        fitted = {id(result) for rule in rules for result in rule.results}
+        rest = (result for result in alike if id(result) not in fitted and _is_plain(result, run))
+        for _, results in sorted(grouped(rest, lambda r: operator_name(as_charged(r))).items()):
+            if len(results) >= LEAST_CASES:
+                yield entry(sorted(result.case for result in results), results, Conditions())
 
 
-def _rewrite(
-    text: str, entries: list[Entry], revised: dict[Entry, Entry | None], added: list[Entry], path: Path
-) -> str:
-    """Old entries stay in their order. A new one goes before the first that sorts after it."""
-    preamble, blocks, ending = _split(text, entries, path)
-    pending = deque(added)
-    parts = [preamble]
-    for block in blocks:
-        while pending and pending[0].key < block.entry.key:
-            parts.append(_new_table(pending.popleft()))
-        new = revised.get(block.entry, block.entry)
-        if new is None:
-            parts.append(block.above)
-        else:
-            parts.append(
-                block.above + (block.table if new == block.entry else _with_status(block.table, new))
-            )
-    parts += [*map(_new_table, pending), ending]
-    return "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n"
+def _reason(results: list[Result], explain: Explain) -> str:
+    """What the first of those says that most resemble each other."""
+    if results[0].status == "pass":
+        return ""
+    alike = grouped(sorted(results, key=lambda result: result.case), lambda result: signature(result.message))
+    return f"such as {explain(max(alike.values(), key=len)[0])}"
 
 
-def _split(text: str, entries: list[Entry], path: Path) -> tuple[str, list[_EntryText], str]:
-    """Cuts the text at each table. Editing it as one tomlkit document takes seconds for a long file."""
-    pieces = [""]
-    for piece in _TABLE_START.split(text):
-        pieces[-1] += piece
-        if _is_toml(pieces[-1]):  # or else the cut fell inside a multi-line string
-            pieces.append("")
-    head, *tables = pieces[:-1]
-    if len(tables) != len(entries) or any(key.lower() == "known" for key in tomllib.loads(head)):
-        raise UsageError(f"{path}: --update needs each entry as a [[known]] table, not in an inline array.")
-    preamble, above = _cut_trailing_comments(head)
-    if not preamble:
-        preamble, _, above = above.rpartition("\n\n") if tables else (above, "", "")
-    blocks = []
-    for entry, piece in zip(entries, tables, strict=True):
-        table, after = _cut_trailing_comments(piece)
-        blocks.append(_EntryText(entry, above, table))
-        above = after
-    return preamble, blocks, above
+def _is_plain(result: Result, run: Run) -> bool:
+    """Whether its name, as it is, fits this case alone."""
+    is_printable = all(escaped(text) == text for text in (result.case, result.backend))
+    return is_printable and reads_as_itself(result.case) and result.case not in run.header.lookalikes
 
 
-def _cut_trailing_comments(text: str) -> tuple[str, str]:
-    lines = [f"{line}\n" for line in text.split("\n")]
-    end = len(lines)
-    while end and lines[end - 1].lstrip()[:1] in ("", "#"):
-        end -= 1
-    while not _is_toml("".join(lines[:end])):  # a multi-line string's last line may start with `#`
-        end += 1
-    return "".join(lines[:end]), "".join(lines[end:])[:-1]
-
-
-def _is_toml(text: str) -> bool:
-    try:
-        tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
-        return False
-    return True
-
-
-def _with_status(table: str, entry: Entry) -> str:
-    document = tomlkit.parse(table)
-    [[fields]] = document.values()
-    fields[next(key for key in fields if key.lower() == "status")] = entry.statuses[0]
-    return document.as_string()
-
-
-def _new_table(entry: Entry) -> str:
-    fields = {
-        "case": escaped(entry.case),
-        "exact": entry.exact,
-        "backend": escaped(entry.backend),
-        "variant": "" if entry.variant == "base" else entry.variant,
-        "status": entry.statuses[0],
-        "reason": entry.reason.encode(errors="backslashreplace").decode(),
-    }
-    lines = [f"{key} = {tomlkit.item(value).as_string()}\n" for key, value in fields.items() if value]
-    return "[[known]]\n" + "".join(lines)
+def _name(result: Result, run: Run, heirs: _Heirs, explain: Explain) -> Entry:
+    heir = heirs.get(id(result))
+    reason = heir.reason if heir else "" if result.status == "pass" else explain(result)
+    link, exact = heir.link if heir else "", not _is_plain(result, run)
+    return Entry(result.case, outcomes(result), result.backend, result.variant, reason, link, exact)

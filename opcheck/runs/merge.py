@@ -9,7 +9,17 @@ from opcheck.runs.store import new_run_id
 from opcheck.support.errors import UsageError
 
 # Hardware may differ from machine to machine; what was tested may not.
-_MUST_AGREE = ("suite", "suite_digest", "seed", "selection", "backends", "variants", "commit", "dirty")
+_MUST_AGREE = (
+    "suite",
+    "suite_digest",
+    "seed",
+    "selection",
+    "backends",
+    "variants",
+    "commit",
+    "dirty",
+    "profiles",
+)
 
 
 def merge(shards: list[Run]) -> Run:

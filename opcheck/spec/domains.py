@@ -1,5 +1,7 @@
 """Tells ONNX's own domains from custom ones, and names an operator in either."""
 
+SHIPPED = {"com.microsoft": "opcheck.microsoft", "opcheck.ngraph": "opcheck.ngraph"}  # each with its plugin
+
 # Operators that ONNX lacks and that models still put in the default domain, with the domain that owns each.
 _GUESTS = {"SimplifiedLayerNormalization": "com.microsoft"}
 

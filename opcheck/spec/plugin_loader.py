@@ -14,12 +14,11 @@ from pathlib import Path
 from threading import RLock
 from types import ModuleType
 
+from opcheck.spec.domains import SHIPPED
 from opcheck.support.config import configured_plugins
 from opcheck.support.errors import PluginError
 
 ENTRY_POINT_GROUP = "opcheck.plugins"
-
-_SHIPPED = {"com.microsoft": "opcheck.microsoft", "opcheck.ngraph": "opcheck.ngraph"}  # by domain
 
 
 @dataclass(frozen=True)
@@ -39,15 +38,15 @@ def load_plugins(domains: Iterable[str] | None = None) -> None:
 
     Raises `PluginError` if one is broken.
     """
-    for domain in _SHIPPED if domains is None else domains:
+    for domain in SHIPPED if domains is None else domains:
         load_shipped(domain)
     _source_files(Path.cwd())
 
 
 def load_shipped(domain: str) -> None:
     """Imports the plugin that opcheck ships for this domain, if it has one."""
-    if domain in _SHIPPED:
-        import_module(_SHIPPED[domain])
+    if domain in SHIPPED:
+        import_module(SHIPPED[domain])
 
 
 def plugins_digest() -> str:

@@ -1,5 +1,6 @@
 """Finds the settings, in opcheck.toml or in `[tool.opcheck]` of pyproject.toml."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -48,3 +49,16 @@ def texts(key: str, value: Any, where: str) -> list[str]:
     if not all(isinstance(item, str) for item in items):
         raise UsageError(f"{where}: {key} is {value!r}, and must be text in quotes, or a list of such.")
     return items
+
+
+def words(key: str, value: Any, where: str) -> list[str]:
+    """Names, in a list or with commas between them."""
+    return re.findall(r"[^,\s]+", ",".join(texts(key, value, where)))
+
+
+def numbers_as_text(key: str, value: Any, where: str) -> str:
+    """A number, a range in quotes or a list of such, with commas between them."""
+    items = value if isinstance(value, list) else [value]
+    if not all(type(item) in (int, str) for item in items):
+        raise UsageError(f'{where}: {key} is {value!r}, and must be a number or a range such as "7-21".')
+    return ",".join(map(str, items))

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from opcheck.gate.check import check
-from opcheck.gate.expectations import Entry, Expectations, read_expectations
+from opcheck.gate.entries import Entry
+from opcheck.gate.expectations import Expectations, read_expectations
 from opcheck.support import case_names
 from opcheck.support.errors import UsageError
 from tests.made_runs import LOOKALIKES, made_run, row, unloaded
@@ -98,7 +99,7 @@ def test_a_file_reads_the_same_however_it_is_typed(text, read):
         ('[known]\ncase = "a"\nstatus = "fail"', "double brackets"),
         ('[[knwon]]\ncase = "a"', "Did you mean known"),
         ('[[known]]\ncase = "a"\nstatus = "fail"\nexact = "yes"', "exact must be true or false"),
-        ("format = 2\nnews = 1", "Upgrade opcheck"),
+        ("format = 3\nnews = 1", "Upgrade opcheck"),
         ("case = test_a", "not valid TOML.*line 1"),
         ('known = [{case = "a", status = "fail"}, {case = "a", status = "crash"}]', "disagree"),
     ],

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from opcheck.analysis.grid import operators
-from opcheck.analysis.scores import grouped, is_scored, proves_cell
+from opcheck.analysis.scores import grouped, is_scored
 from opcheck.analysis.sheets import Sheet
 from opcheck.analysis.trend import History, Point
-from opcheck.records import Header
+from opcheck.records import Header, shown_status
 from opcheck.report.site.folder import file_names
-from opcheck.statuses import PROBLEMS
 from opcheck.support.errors import UsageError
 from opcheck.support.files import write_text
 from opcheck.support.own_files import Recogniser, refuse_to_replace
@@ -77,20 +76,22 @@ def _report(sheet: Sheet) -> dict[str, Any]:
     device = "cuda" if sheet.backend == "cuda" or ":CUDA" in sheet.backend else "cpu"
     lists: dict[str, list[str]] = {"passed": [], "failed": [], "skipped": []}
     for result in filter(is_scored, sheet.results):
-        verdict = (
-            "failed" if result.status in PROBLEMS else "passed" if result.status == "pass" else "skipped"
-        )
+        verdict = {"pass": "passed", "skipped": "skipped"}.get(shown_status(result), "failed")
         lists[verdict].append(f"OnnxBackendNodeModelTest::{result.case}_{device}")
     return {"date": _date(sheet.header)} | {verdict: sorted(names) for verdict, names in lists.items()}
 
 
 def _operator_table(sheet: Sheet) -> str:
     """Every operator of the default domain, since the scoreboard lines its backends up by position."""
-    judged = (r for r in sheet.results if is_scored(r) and proves_cell(r) and r.status != "disputed")
+    judged = (
+        r
+        for r in sheet.results
+        if is_scored(r) and not r.expanded and r.status not in ("disputed", "skipped")
+    )
     cases = grouped(judged, lambda result: (result.domain, result.op))
     verdicts = {}
     for name in sorted(name for name, operator in operators().items() if not operator.domain):
-        statuses = {result.status for result in cases.get(("", name), [])}
+        statuses = {shown_status(result) for result in cases.get(("", name), [])}
         verdicts[name] = "Skipped!" if not statuses else "Passed!" if statuses == {"pass"} else "Failed!"
     summary = f"Summary,{list(verdicts.values()).count('Passed!')}/{len(verdicts)} node tests passed"
     return "\n".join([_TABLE_HEAD, *map(",".join, verdicts.items()), summary, ""])

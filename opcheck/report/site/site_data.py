@@ -72,6 +72,11 @@ def _index(sheets: list[Sheet], names: list[str], rows: dict[str, list[Row]]) ->
                 "flag": sheet.flag,
                 "suite": plain(sheet.suite),
                 "partial": one_line(sheet.partial),
+                "scores": {
+                    scope: [counts.passed, counts.total]
+                    for scope, counts in (("claim", sheet.score.scored.claim), ("spec", sheet.score.scored))
+                },
+                "broken_claims": sheet.broken_claims,
                 "options": shell_command(run_options(sheet.header, sheet.backend, sheet.variant)),
             }
             for sheet in sheets
@@ -105,7 +110,7 @@ def _observed_versions(results: list[Result]) -> list[spec.SpecVersion]:
 
 def _cells(results: list[Result], sheet_of: dict[int, int], numbers: dict[str, int]) -> list[list[Any]]:
     counts = Counter(
-        (operator_name(r), r.version, r.dtype, sheet_of[id(r)], r.standing == "self-only", r.status)
+        (operator_name(r), r.version, r.dtype, sheet_of[id(r)], r.standing == "self-only", shown_status(r))
         for r in results
         if proves_cell(r)
     )

@@ -94,6 +94,10 @@ def _describe(side: Side) -> str:
         facts.append(f"run {header.id}")
     points = score(side.results)
     tallies = [f"{points.scored.fraction} passed", *(f"{t.fraction} {name}" for name, t in points.apart())]
+    if points.scored.claims_less:
+        tallies[0] = (
+            f"{points.scored.claim.fraction} passed of the claim, {points.scored.fraction} of the spec"
+        )
     return f"{side.label} ({'; '.join(facts)}): {', '.join(tallies)}"
 
 
@@ -156,6 +160,7 @@ def _side_json(side: Side) -> dict[str, Any]:
         "backends": side.backends,
         "passed": scored.passed,
         "total": scored.total,
+        "claim": {"passed": scored.claim.passed, "total": scored.claim.total},
     }
 
 

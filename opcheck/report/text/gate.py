@@ -37,11 +37,13 @@ def gate_text(gate: Gate, run: Run) -> Text:
         lines.append(Text(f"      {short_message(result)}", "dim"))
     if len(gate.unloaded) > MAX_ROWS:
         lines.append(Text(f"and {len(gate.unloaded) - MAX_ROWS:,} more", "dim"))
+    for line in gate.outgrown[:MAX_ROWS]:
+        lines.append(Text.assemble(("NEW CASES UNDER A RULE", "bold red"), "  ", one_line(line, 400)))
     if gate.unused:
         names = one_line(", ".join(gate.unused))
         lines.append(Text(f"note: no case of suite {plain(run.header.suite)} matches {names}", "yellow"))
     lines.append(Text(verdict(gate), "bold green" if gate.passed else "bold red"))
-    if gate.surprises and not gate.obstacle:
+    if (gate.surprises or gate.outgrown) and not gate.obstacle:
         lines.append(Text("To accept these results, run again with --update.", "dim"))
     if gate.unloaded:
         lines.append(Text(_UNLOADED_ADVICE, "dim"))
@@ -55,6 +57,8 @@ def verdict(gate: Gate) -> str:
     reasons = [
         f"{n:,} {kind}" + ("" if n == 1 else "es" if "pass" in kind else "s") for kind, n in kinds.items()
     ]
+    if gate.outgrown:
+        reasons.append(f"new cases under {count(len(gate.outgrown), 'rule')}")
     if gate.unloaded:
         reasons.append(f"{count(len(gate.unloaded), 'case')} not loaded")
     return f"Gate failed: {', '.join(filter(None, [gate.obstacle, *reasons]))}."

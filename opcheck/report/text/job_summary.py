@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from opcheck.analysis.claims import broken_claims
 from opcheck.analysis.faults import find_faults
 from opcheck.analysis.messages import short_message
 from opcheck.analysis.scores import column_name, damage_lines, grouped, partial_reason, score
 from opcheck.gate.outcome import Gate
 from opcheck.records import Run
 from opcheck.report.text.gate import MAX_ROWS, verdict
-from opcheck.support.text import count, markdown, markdown_code, markdown_table
+from opcheck.support.text import count, markdown, markdown_code, markdown_table, one_line
 
 
 def job_summary(run: Run, gate: Gate | None) -> str:
@@ -17,8 +18,10 @@ def job_summary(run: Run, gate: Gate | None) -> str:
     title = f"opcheck: suite {run.header.suite}" + (f" ({partial})" if partial else "")
     parts = [f"### {markdown(title)}", markdown_table(["Backend", "Passed:", "Others"], _score_rows(run))]
     parts += map(markdown, damage_lines(run.results))
+    parts += (f"**{markdown(line)}**" for line in broken_claims(run.results, run.header))
     if gate:
         parts.append(f"**{markdown(verdict(gate))}**")
+        parts += (markdown(one_line(line, 400)) for line in gate.outgrown[:MAX_ROWS])
         header, rows = ["Surprise", "Case", "Backend", "Status", "Message"], list(_surprise_rows(gate))
     else:
         header, rows = ["Backend", "Kind", "Cases:", "Fault", "Smallest case"], list(_fault_rows(run))
@@ -31,8 +34,8 @@ def job_summary(run: Run, gate: Gate | None) -> str:
 
 def _score_rows(run: Run) -> Iterator[list[str]]:
     for name, results in sorted(grouped(run.results, column_name).items()):
-        points = score(results)
-        for kind, counts in [("", points.scored), *points.apart()]:
+        for part, scope, counts in score(results).lines():
+            kind = part or (scope and f"of the {scope}")
             if counts.counts:
                 yield [markdown(f"{name}, {kind}" if kind else name), counts.fraction, counts.remainder]
 

@@ -49,7 +49,7 @@ def junit_xml(run: Run, gate: Gate | None = None) -> str:
         ]
         for name, results in sorted(grouped(run.results, column_name).items())
     }
-    documents = (_document(run, columns, detail) for detail in _Detail)
+    documents = (_document(run, columns, detail, _problem(run, gate)) for detail in _Detail)
     return next(filter(None, documents))
 
 
@@ -61,7 +61,8 @@ def _outcome(result: Result) -> _Outcome:
 
 
 def _message(result: Result) -> str:
-    return with_severity(result, result.message)
+    flaky = f"flaky, {result.status} or {result.flaky}: " if result.flaky else ""
+    return flaky + with_severity(result, result.message)
 
 
 def _gate_outcomes(gate: Gate) -> Iterator[_Outcome]:
@@ -74,7 +75,7 @@ def _gate_outcomes(gate: Gate) -> Iterator[_Outcome]:
             yield _Outcome(surprise.result, "failure", message.strip())
 
 
-def _document(run: Run, columns: dict[str, list[_Outcome]], detail: _Detail) -> str | None:
+def _document(run: Run, columns: dict[str, list[_Outcome]], detail: _Detail, problem: str) -> str | None:
     """None if it is too large, and less detail would help."""
     totals: Counter[str] = Counter()
     suites, size = [], 0
@@ -87,17 +88,19 @@ def _document(run: Run, columns: dict[str, list[_Outcome]], detail: _Detail) -> 
                 return None
         time = f"{sum(outcome.result.seconds for outcome in outcomes):.3f}"
         suites.append(_suite(name, cases, totals, detail, timestamp=run.header.time[:19], time=time))
-    if problem := _problem(run):
+    if problem:
         suites.append(_suite("opcheck", [("error", problem)], totals, _Detail.FULL))
     root = f"<testsuites{_attributes(name='opcheck', **_counts(totals))}>\n"
     return "".join(['<?xml version="1.0" encoding="utf-8"?>\n', root, *suites, "</testsuites>\n"])
 
 
-def _problem(run: Run) -> str:
+def _problem(run: Run, gate: Gate | None) -> str:
     if not run.complete:
         name, kind, message = "run_is_complete", "incomplete", "the run stopped before its last case"
     elif judged_nothing(run):
         name, kind, message = "run_judged_a_case", "empty", NOTHING_JUDGED
+    elif gate and gate.outgrown:
+        name, kind, message = "rules_have_no_new_cases", "outgrown", one_line("; ".join(gate.outgrown), 2000)
     else:
         return ""
     return _test_case("opcheck", name, 0, [_element("error", type=kind, message=message)])

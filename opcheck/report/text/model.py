@@ -45,6 +45,8 @@ def _without_oracle(nodes: list[Result]) -> Iterator[Text]:
     for node in [node for node in nodes if node.status == "skipped"][:MAX_SHOWN]:
         about = node.note.partition(f"; {STAND_IN_NOTE}")[0]
         yield Text(f"NOT JUDGED  {one_line(about)}\n      {one_line(node.message, 300)}", "dim")
+    for node in [node for node in nodes if node.status == "unclaimed"][:MAX_SHOWN]:
+        yield Text(f"NOT CLAIMED  {one_line(node.case)}: {one_line(node.message, 300)}", "yellow")
     agreeing = [node for node in nodes if node.status == "pass" and STAND_IN_NOTE in node.note]
     yield from (Text(f"AGREES  {one_line(node.note, 300)}", "dim") for node in agreeing[:MAX_SHOWN])
 

@@ -39,7 +39,7 @@ def status_document(sheets: list[Sheet], *, command: str = "", brief: bool = Fal
 
 
 def _scores(sheets: list[Sheet]) -> str:
-    rows = [(sheet, kind, counts) for sheet in sheets for kind, counts in sheet.score.parts()]
+    rows = [(sheet, *line) for sheet in sheets for line in sheet.score.lines()]
     present = {"fail", *(status for *_, counts in rows for status in counts.counts)} - {"pass"}
     statuses = [status for status in MEANINGS if status in present]
     header = [
@@ -52,14 +52,14 @@ def _scores(sheets: list[Sheet]) -> str:
     ]
     cells = [
         [
-            markdown(sheet.name),
+            markdown(sheet.name + (scope and f", of the {scope}")),
             markdown(sheet.suite + (kind and f", {kind} cases") + (sheet.partial and f" ({sheet.partial})")),
             markdown_code(sheet.flag) if sheet.flag else "base",
             "not scored" if kind else "partial" if sheet.partial else f"**{counts.percent}**",
             counts.fraction,
             *(f"{counts.counts[status]:,}" for status in statuses),
         ]
-        for sheet, kind, counts in rows
+        for sheet, kind, scope, counts in rows
     ]
     return markdown_table(header, cells)
 
@@ -71,6 +71,9 @@ def _backend(sheets: list[Sheet], brief: bool) -> Iterator[str]:
     if partial := "; ".join(dict.fromkeys(sheet.partial for sheet in sheets if sheet.partial)):
         yield f"These results are partial ({markdown(partial)}), and say nothing of the other cases."
     yield from map(markdown, damage_lines(results))
+    for sheet in sheets:
+        where = f"Suite {sheet.suite} {sheet.flag}".rstrip()
+        yield from (f"**{markdown(f'{where}: {line}')}**" for line in sheet.broken_claims)
     custom = {operator_name(result) for result in results if not is_onnx_domain(result.domain)}
     for title, wanted in (("Operators", False), ("Operators of other domains", True)):
         if own := [status for status in statuses if (status.op in custom) == wanted]:
@@ -169,6 +172,8 @@ def _note(forms: list[Result]) -> str:
             notes.append(f"fails only with {_flags(failing)}")
         elif _flags(passing):
             notes.append(f"passes only with {_flags(passing)}")
+    if any(result.eased for result in forms):
+        notes.append(MEANINGS["eased"].label)
     if all(result.standing == "self-only" for result in forms):
         notes.append("self-only")
     return "; ".join(notes)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
+from opcheck.analysis.claims import broken_claims
 from opcheck.analysis.faults import Fault, find_faults
 from opcheck.analysis.graph_counts import graph_lines
 from opcheck.analysis.messages import gist
@@ -44,6 +45,7 @@ def print_summary(*runs: Run) -> None:
             details += [*_non_finite(results), *_profile(results)]
             ran.setdefault((results[0].backend, run.header.id), []).append((run.header, results))
             scores += _score(title, results, partial_reason(run))
+        scores += [Text(line, "bold red") for line in broken_claims(run.results, run.header)]
         scores += [Text(line, "yellow") for line in damage_lines(run.results)]
         if not run.results:
             scores.append(Text(f"No results ({one_line(partial_reason(run)) or 'the run is empty'})."))
@@ -70,10 +72,15 @@ def _operators(results: list[Result]) -> Iterator[Text]:
     hidden = [counts.worst for name, counts in tallies.items() if name not in shown]
     if troubled_count := sum(status in PROBLEMS for status in hidden):
         yield Text(f"  {count(troubled_count, 'more operator')} with cases that did not pass", "dim")
-    if "pass" in hidden:
+    if passing := [
+        name for name, counts in tallies.items() if name not in shown and counts.claim.worst == "pass"
+    ]:
+        which = "claimed " * any(tallies[name].claims_less for name in passing)
         yield Text(
-            f"  {count(hidden.count('pass'), 'operator')} with every case passing", MEANINGS["pass"].style
+            f"  {count(len(passing), 'operator')} with every {which}case passing", MEANINGS["pass"].style
         )
+    if "unclaimed" in hidden:
+        yield Text(f"  {count(hidden.count('unclaimed'), 'operator')} not claimed", "dim")
     if "skipped" in hidden:
         yield Text(f"  {count(hidden.count('skipped'), 'operator')} with every case skipped", "dim")
 
@@ -138,8 +145,9 @@ def facts(result: Result) -> str:
 
 
 def _score(title: str, results: list[Result], partial: str) -> Iterator[Text]:
-    for name, counts in score(results).parts():
-        line = Text.assemble((title, "bold"), f", {name} cases, outside the score: " if name else ": ")
+    for name, scope, counts in score(results).lines():
+        lead = f", {name} cases, outside the score" if name else scope and f", of the {scope}"
+        line = Text.assemble((title, "bold"), f"{lead}: ")
         line.append(f"{counts.fraction} passed", MEANINGS[counts.worst].style)
         if not partial and not name and counts.total:
             line.append(f" ({counts.percent})")

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 
 from opcheck.runner.backends.profiles import Profile, read_profiles
+from opcheck.spec.domains import SHIPPED
+from opcheck.support.backend_names import plain_spelling
 from opcheck.support.errors import UnavailableError, UsageError, did_you_mean
 from opcheck.support.kit import Backend, BackendOptions
 
@@ -25,6 +27,7 @@ class Registration:
     is_optimiser: bool = False  # it rewrites a model, which then runs on the engine
     stays: bool = False  # it needs opcheck, or is no Python runtime, so `--python` leaves it where it is
     has_sources: bool = False  # `Prepared.sources` gives generated code
+    domains: tuple[str, ...] = ()  # those that it claims among the vendor domains that opcheck ships
 
     @property
     def takes_python(self) -> bool:
@@ -39,14 +42,23 @@ class Registration:
 _ORT = "pip install onnxruntime, or onnxruntime-gpu, or your own build"
 
 BACKENDS = {
-    "numpy": Registration("engine.EngineBackend", "numpy", is_engine=True),
-    "c": Registration("engine.EngineBackend", "c", is_engine=True, has_sources=True),
-    "cuda": Registration("engine.EngineBackend", "cuda", is_engine=True, has_sources=True),
+    "numpy": Registration("engine.EngineBackend", "numpy", is_engine=True, domains=(*SHIPPED,)),
+    "c": Registration("engine.EngineBackend", "c", is_engine=True, domains=(*SHIPPED,), has_sources=True),
+    "cuda": Registration(
+        "engine.EngineBackend", "cuda", is_engine=True, domains=(*SHIPPED,), has_sources=True
+    ),
     "onnxruntime": Registration(
-        "ort.OnnxRuntimeBackend", "CPU", "PROVIDER", _ORT, suffix="ExecutionProvider"
+        "ort.OnnxRuntimeBackend",
+        "CPU",
+        "PROVIDER",
+        _ORT,
+        suffix="ExecutionProvider",
+        domains=("com.microsoft",),
     ),
     "reference": Registration("reference.ReferenceBackend"),
-    "openvino": Registration("ov.OpenVinoBackend", "CPU", "DEVICE", "pip install openvino"),
+    "openvino": Registration(
+        "ov.OpenVinoBackend", "CPU", "DEVICE", "pip install openvino", domains=("opcheck.ngraph",)
+    ),
     "onnxslim": Registration(
         "rewrite_onnxslim.OnnxSlimBackend", install="pip install onnxslim", is_optimiser=True
     ),
@@ -79,7 +91,7 @@ def parse_backends(text: str) -> list[str]:
             specs.append(piece)
     if not specs:
         raise UsageError(f"--backend names no backend. Choose from {CHOICES}.")
-    return list(dict.fromkeys(":".join(filter(None, _split(spec))) for spec in specs))
+    return list(dict.fromkeys(plain_spelling(":".join(filter(None, _split(spec)))) for spec in specs))
 
 
 def resolve(spec: str) -> tuple[Registration, str]:

@@ -1,4 +1,4 @@
-"""Reads `[backends.NAME]` of the config: a name for a backend, and how to run it."""
+"""Reads `[backends.NAME]` of the config: a name for a backend, how to run it, and what it claims."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,8 @@ from opcheck.support.config import BACKENDS, read_settings
 from opcheck.support.errors import UsageError
 from opcheck.support.settings_file import with_known_keys
 
-_KEYS = ("run", "python", "options")
+_KEYS: tuple[str, ...] = ("run", "python", "options", "opsets", "ops", "exclude_ops", "domains", "dtypes")
+_KEYS += ("computes", "refusals", "constant_shapes")
 _NAME = re.compile(r"\w[\w.+-]*")
 
 
@@ -21,6 +22,7 @@ class Profile:
     run: str
     python: str | None
     options: Mapping[str, Any]
+    table: Mapping[str, Any]  # as written; `claim.py` reads the rest
 
 
 def read_profiles() -> dict[str, Profile]:
@@ -53,4 +55,4 @@ def _profile(name: str, table: dict[str, Any], where: str) -> Profile:
         python = str(Path(python).expanduser())
     if not isinstance(options, dict):
         raise UsageError(f"{where}: options is {options!r}, and must be a table such as {{ level = 3 }}.")
-    return Profile(name.lower(), where, run, python, options)
+    return Profile(name.lower(), where, run, python, options, table)

@@ -52,7 +52,7 @@ def _describe_node(case: Case) -> Description:
     opset = graphs.opsets(case.model).get(domain, 1)
     schema = schemas.resolve(domain, node.op_type, case.subject_opset or opset)
     dtype, all_dtypes = case_dtypes(case)
-    defaults = _defaults(schema)
+    defaults = default_attributes(schema)
     attributes = {attribute.name: _summary(attribute) for attribute in node.attribute}
     return Description(
         name=case.name,
@@ -127,7 +127,7 @@ def _optional_present(formals: Sequence[OpSchema.FormalParameter], names: Sequen
 
 
 @cache
-def _defaults(schema: OpSchema | None) -> dict[str, Any]:
+def default_attributes(schema: OpSchema | None) -> dict[str, Any]:
     return {name: _summary(default) for name, default in graphs.defaults(schema).items()}
 
 

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from msgspec import structs
 
 from opcheck.records import Culprit, Result, is_verdict
+from opcheck.runner.backends.claim import Claim
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.describe import describe
 from opcheck.runner.cases.description import kind_of
 from opcheck.runner.execution.anatomy import Anatomy, no_stricter, working, wrong_outputs
 from opcheck.runner.execution.host import Host
-from opcheck.runner.execution.observation import judged
+from opcheck.runner.execution.terms import put
 from opcheck.spec import graphs
 from opcheck.spec.domains import qualified_name
 from opcheck.statuses import BUGS, FAULTS
@@ -25,10 +26,10 @@ def is_chargeable(result: Result) -> bool:
     return result.status in FAULTS and is_verdict(result) and kind_of(result) == "graph"
 
 
-def trial_on(host: Host, case: Case, fresh: bool) -> Result:
+def trial_on(host: Host, case: Case, fresh: bool, claim: Claim | None = None) -> Result:
     if fresh:
         host.close()
-    return judged(case, describe(case), "base", host.name, host.ask(case)).result
+    return put(case, describe(case), "base", host.name, claim, host.ask).result
 
 
 class Charger:

@@ -1,4 +1,4 @@
-"""Makes sure that a failure is the case's own, and not the work of earlier cases in the same process.
+"""Makes sure that a failure or a surprise is the case's own, and not the work of chance or of earlier cases.
 
 A fresh process for each failure would cost more than the rest of a run. So failures wait, and many are run
 again in one fresh process, last first: whatever spoilt a case before now comes after it.
@@ -10,15 +10,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from opcheck.records import Result
+from opcheck.records import Result, is_unloaded, shown_status
 from opcheck.runner.execution.host import Host
-from opcheck.statuses import BUGS, FATAL, Status
+from opcheck.statuses import BUGS, FATAL, RANKS, Status
 
 Verdicts = list[tuple[int, Result]]  # by the number of the unit
 
 _LEAST_WAIT = 5  # seconds
 _WAIT_PER_OPENING = 30  # so that opening the backend again takes a small share of the run
-_NOT_AGAIN = ", but not in a fresh process: it comes and goes, or depends on what ran before"
 _KILLED = "killed by SIGKILL"
 
 
@@ -42,8 +41,10 @@ class _Trial:
 class Examiner:
     """For one backend in one worker. `attempt` runs a unit on the host, and judges it."""
 
-    def __init__(self, host: Host, attempt: Callable[[int], Result]) -> None:
-        self._host, self._attempt = host, attempt
+    def __init__(
+        self, host: Host, attempt: Callable[[int], Result], is_surprise: Callable[[Result], bool]
+    ) -> None:
+        self._host, self._attempt, self._is_surprise = host, attempt, is_surprise
         self._history: list[int] = []
         self._waiting: list[_Trial] = []
         self._due = 0.0
@@ -54,7 +55,8 @@ class Examiner:
         """The verdicts that are now certain: this unit's, earlier ones', or none."""
         first = self._try(unit)
         verdicts: Verdicts = []
-        if not first.went_wrong or not (first.earlier or first.never_began or _was_killed(first)):
+        is_doubtful = first.went_wrong and (first.earlier or first.never_began or _was_killed(first))
+        if not (is_doubtful or self._is_surprise(first.result)):
             verdicts = [(unit, first.result)]
         elif first.result.status in self._damage or not self._host.is_running:
             verdicts = self._decide([(first, self._alone(unit))])
@@ -74,7 +76,11 @@ class Examiner:
         pairs = [(first, self._try(first.unit)) for first in waiting]
         # One of the failures may have spoilt this process too. Then a case that passed no longer does.
         spoilt = self._last_pass is not None and self._try(self._last_pass).went_wrong
-        spoilt = spoilt or bool(self._damage) or any(not second.went_wrong for _, second in pairs)
+        spoilt = (
+            spoilt
+            or bool(self._damage)
+            or any(first.went_wrong and not second.went_wrong for first, second in pairs)
+        )
         for position, (first, second) in enumerate(pairs):
             if (
                 second.went_wrong
@@ -101,9 +107,11 @@ class Examiner:
         return self._try(unit)
 
     def _decide(self, pairs: list[tuple[_Trial, _Trial]]) -> Verdicts:
-        """Each pair is a failure and its second trial. The first of the list is the latest."""
+        """Each pair is a failure or a surprise, and its second trial. The first of the list is the latest."""
         recovered = {
-            f.result.status: f for f, second in reversed(pairs) if f.earlier and not second.went_wrong
+            f.result.status: f
+            for f, second in reversed(pairs)
+            if f.earlier and f.went_wrong and not second.went_wrong
         }
         self._damage |= {
             s for s, trial in recovered.items() if s not in self._damage and self._is_damage(trial)
@@ -117,9 +125,11 @@ class Examiner:
         innocent = before.status in self._damage or (first.never_began and not _was_killed(first))
         if innocent and before.status != after.status:
             return replace(after, damage=f"{before.status}: {before.message}")
-        if second.went_wrong or _was_killed(first):  # by the machine, since nothing makes it happen again
+        # One that was killed was so by the machine, since nothing makes it happen again.
+        if before.status == after.status or _was_killed(first):
             return after
-        return replace(before, message=before.message + _NOT_AGAIN)
+        worse, other = sorted((before, after), key=lambda result: RANKS[shown_status(result)])
+        return worse if is_unloaded(other) else replace(worse, flaky=other.status)
 
     def _is_damage(self, trial: _Trial) -> bool:
         """Whether it goes wrong each time after the same cases and never alone, unlike a fault of chance.

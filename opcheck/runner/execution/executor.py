@@ -1,8 +1,9 @@
 """The one way to run cases on backends: cases in, observations out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
 from typing import Self
 
@@ -11,10 +12,12 @@ from opcheck.runner.backends import ENGINE_TARGETS
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.describe import describe
 from opcheck.runner.cases.description import Description
+from opcheck.runner.execution.answer import Answer
 from opcheck.runner.execution.host import Host, Setup
-from opcheck.runner.execution.observation import Observation, judged
+from opcheck.runner.execution.observation import Observation
 from opcheck.runner.execution.pool import Pool
-from opcheck.runner.execution.worker import Work
+from opcheck.runner.execution.terms import claim_of, put
+from opcheck.runner.execution.worker import Known, Work
 from opcheck.support.kit import BackendOptions
 from opcheck.support.processes import guarded_folder
 
@@ -30,6 +33,7 @@ class Executor:
         self._timeout, self._options = timeout, options or BackendOptions()
         self._hosts: dict[str, Host] = {}
         self._stack = ExitStack()
+        self._claim_of = cache(claim_of)
 
     def __enter__(self) -> Self:
         self._setup = Setup(self._options, self._timeout, self._stack.enter_context(guarded_folder()))
@@ -56,9 +60,13 @@ class Executor:
         if fresh:
             host.close()
         versions = host.versions()
-        if (answer := host.ask(case, with_sources=fresh)).phase == "load":  # an earlier case had killed it
+
+        def ask(case: Case) -> Answer:
             answer = host.ask(case, with_sources=fresh)
-        seen = judged(case, description or describe(case), variant, backend, answer)
+            is_dead = answer.phase == "load"  # an earlier case had killed it
+            return host.ask(case, with_sources=fresh) if is_dead else answer
+
+        seen = put(case, description or describe(case), variant, backend, self._claim_of(backend), ask)
         return replace(seen, versions=versions)
 
     @contextmanager
@@ -69,9 +77,11 @@ class Executor:
         backends: Sequence[str],
         variants: Sequence[Variant] = ("base",),
         jobs: int = 1,
+        known: Known | None = None,
+        left_out: Mapping[str, Collection[str]] | None = None,
     ) -> Iterator[tuple[dict[str, str], Iterator[list[Result]]]]:
         """Runs many cases on `jobs` workers. Gives the backends' versions, and results as they finish."""
-        work = Work(cases, load, variants, backends)
+        work = Work(cases, load, variants, backends, known, left_out or {})
         if jobs > 1 and (work.size > _MANY_UNITS or not set(backends).isdisjoint(ENGINE_TARGETS)):
             # Once here, and not in each process that is forked. Variants and errata need the oracle.
             import_module("opcheck.runner.oracle")

@@ -33,6 +33,7 @@ class Observation:
     outputs: list[Any]  # for each data set, up to the first that did not pass; none after a crash
     sources: list[str] = field(default_factory=list)  # the generated C or CUDA, if it was asked for
     versions: dict[str, str] = field(default_factory=dict)
+    case: Case | None = None  # the form in which it was run or judged, if a profile changed that
 
 
 def make_result(

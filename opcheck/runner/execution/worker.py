@@ -4,9 +4,10 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,10 +16,12 @@ from onnx import parser
 from opcheck.records import Result, Variant
 from opcheck.runner.cases.case import Case, DataSet
 from opcheck.runner.cases.description import BadCaseError, Description
+from opcheck.runner.execution.answer import Answer
 from opcheck.runner.execution.charging import Charger, is_chargeable, trial_on
 from opcheck.runner.execution.examiner import Examiner, Verdicts
 from opcheck.runner.execution.host import Host, Setup
-from opcheck.runner.execution.observation import in_variant, judged, make_result
+from opcheck.runner.execution.observation import in_variant, make_result
+from opcheck.runner.execution.terms import claim_of, put, unclaimed
 from opcheck.statuses import BUGS
 from opcheck.support.errors import Skipped, UnavailableError, UsageError, error_message
 
@@ -26,6 +29,15 @@ _LEAST_FREE_BYTES = 1 << 20
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 _TIMEOUTS_IN_A_ROW = 4  # after which the backend must show that it can finish anything at all
 _SIMPLEST_NODES = ("Identity(x)", "Relu(x)", "Add(x, x)")
+
+
+class Known(Protocol):
+    """What a run is told of the results to expect. It must survive pickling."""
+
+    def withheld(self, result: Result) -> Result | None:
+        """The row that stands in for a case which must not be run. `result` only says what the case is."""
+
+    def is_surprise(self, result: Result) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,10 @@ class Work:
     load: Callable[[str], Case]  # by name; it must survive pickling
     variants: Sequence[Variant]
     backends: Sequence[str]
+    known: Known | None = None
+    left_out: Mapping[str, Collection[str]] = field(
+        default_factory=dict
+    )  # by backend, cases not meant for it
 
     @property
     def units_per_case(self) -> int:
@@ -65,8 +81,10 @@ class Worker:
     ) -> None:
         self._work, self._setup, self._on_own_work = work, setup, on_own_work
         self._hosts = [Host(name, setup, on_wait) for name in work.backends]
-        self._examiners = [Examiner(host, partial(self._attempt, host)) for host in self._hosts]
         self._chargers: dict[str, Charger] = {}
+        self._claims = {name: claim_of(name) for name in work.backends}
+        is_surprise = work.known.is_surprise if work.known else lambda _: False
+        self._examiners = [Examiner(host, partial(self._attempt, host), is_surprise) for host in self._hosts]
         self._timeouts = [0] * len(self._hosts)
         self._base: Case | None = None
         self._made: tuple[int, tuple[Case, Description] | Result] | None = None
@@ -84,6 +102,8 @@ class Worker:
             host.close()
 
     def do(self, unit: int) -> Verdicts:
+        if spared := self._spared(unit):
+            return [(unit, spared)]
         column = unit % len(self._hosts)
         if self._timeouts[column] == _TIMEOUTS_IN_A_ROW:
             self._timeouts[column] = 0
@@ -100,19 +120,39 @@ class Worker:
         for position, (unit, result) in enumerate(verdicts):
             if is_chargeable(result) and not isinstance(made := self._case(unit), Result):
                 host = self._hosts[unit % len(self._hosts)]
-                charger = self._chargers.setdefault(host.name, Charger(partial(trial_on, host)))
+                trial = partial(trial_on, host, claim=self._claims[host.name])
+                charger = self._chargers.setdefault(host.name, Charger(trial))
                 verdicts[position] = unit, charger.charged(made[0], result)
         return verdicts
 
+    def _spared(self, unit: int) -> Result | None:
+        description, variant, backend = self._work.unit(unit)
+        if description.name in self._work.left_out.get(backend, ()):
+            return make_result(description, backend, variant, "unclaimed")
+        if not self._work.known:
+            return None
+        self._on_own_work(unit)
+        try:
+            if isinstance(made := self._case(unit), Result):
+                return None
+            if not (withheld := self._work.known.withheld(make_result(made[1], backend, variant, "skipped"))):
+                return None
+            return unclaimed(*made, variant, backend, self._claims[backend]) or withheld
+        finally:
+            self._on_own_work(None)
+
     def _attempt(self, host: Host, unit: int) -> Result:
+        def ask(case: Case) -> Answer:
+            self._on_own_work(None)
+            answer = host.ask(case)
+            self._on_own_work(unit)
+            return answer
+
         self._on_own_work(unit)
         try:
             if isinstance(made := self._case(unit), Result):
                 return replace(made, backend=host.name)
-            self._on_own_work(None)
-            answer = host.ask(made[0])
-            self._on_own_work(unit)
-            result = judged(*made, self._work.unit(unit)[1], host.name, answer).result
+            result = put(*made, self._work.unit(unit)[1], host.name, self._claims[host.name], ask).result
         finally:
             self._on_own_work(None)
         if result.status in BUGS and result.status != "timeout":

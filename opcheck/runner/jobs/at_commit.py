@@ -19,7 +19,13 @@ from opcheck.support.errors import UsageError
 from opcheck.support.git import git, unbound_environment
 from opcheck.variant_table import unstamped, variant_flags, variant_names
 
-_SELECTION_OPTIONS = {"ops": "--ops", "k": "-k", "opset": "--opset", "dtype": "--dtype"}
+_SELECTION_OPTIONS = {
+    "ops": "--ops",
+    "k": "-k",
+    "opset": "--opset",
+    "dtype": "--dtype",
+    "exclude_ops": "--exclude-ops",
+}
 
 
 @dataclass(frozen=True)

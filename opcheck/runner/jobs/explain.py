@@ -27,6 +27,8 @@ _SEQUENCE_ITEMS = 6
 
 def case_sections(case: Case, observations: Sequence[Observation], whole: bool) -> dict[str, list[str]]:
     """The lines under each title."""
+    if len(observations) == 1:
+        case = observations[0].case or case
     sections = {"Model": _model_lines(case.model, whole)}
     for number in sorted(set(map(_last_data_set, observations))):
         title = f"Inputs of data set {number}" if len(case.data_sets) > 1 else "Inputs"
@@ -35,7 +37,7 @@ def case_sections(case: Case, observations: Sequence[Observation], whole: bool) 
 
 
 def answer_sections(case: Case, seen: Observation, whole: bool, kernels: bool) -> dict[str, list[str]]:
-    result = seen.result
+    result, case = seen.result, seen.case or case
     answered = seen.outputs and result.status in ANSWERED
     actual = seen.outputs[-1] if answered and isinstance(seen.outputs[-1], list) else []
     data_set, is_random = case.data_sets[_last_data_set(seen)], result.note == RANDOM_NOTE

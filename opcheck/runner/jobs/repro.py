@@ -1,5 +1,6 @@
 """Writes a case with a short script that shows its failure without opcheck, ready for a bug report."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -25,9 +26,12 @@ _OUR_IMPORT = re.compile(r"^from (opcheck(?!\.engine\b)[\w.]*) import ([\w, ]*)"
 def write_repro(case: Case, observation: Observation, folder: Path, python: str | None = None) -> Path:
     """Returns the script's path. Replaces no file that is already in the folder."""
     entry, argument = backends.resolve(observation.result.backend)
+    options = backends.options_for(observation.result.backend, BackendOptions()).settings
+    case = observation.case or case
     files = case_files(case)
     try:
         settings = {"ARGUMENT": repr(argument), "TOLERANCE": f"Tolerance(rtol={case.rtol}, atol={case.atol})"}
+        settings["SETTINGS"] = repr(json.dumps(options, default=str))
         drawn = {name for data_set in case.data_sets for name in draws_in(case, data_set).reached}
         settings["RANDOM"] = repr([info.name for info in case.model.graph.output if info.name in drawn])
         originals: dict[str, Path] = {}

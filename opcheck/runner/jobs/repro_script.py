@@ -1,5 +1,6 @@
 """The model and its data lie beside this script. It exits 1 while the outputs are wrong."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from opcheck.support.kit import BackendOptions, changed_input, fed_inputs, finge
 
 HERE = Path(__file__).resolve().parent
 ARGUMENT = ""  # the device, module or command
+SETTINGS = "{}"  # the options of its profile, as JSON
 TOLERANCE = Tolerance(0, 0)  # for floats, unless an allowance_K.pb gives each element its own
 RANDOM = ()  # outputs of which only the dtype and shape are checked
 ORIGINAL = ""  # the runtime's own file, which runs where it is found; elsewhere its copy in local/ does
@@ -25,7 +27,9 @@ def main() -> None:
     if ORIGINAL:
         os.chdir(HERE / (WORKDIR if (HERE / ORIGINAL).exists() else "local"))
     graph = onnx.load(str(HERE / "model.onnx")).graph
-    prepared = Runtime(ARGUMENT, BackendOptions()).prepare(onnx.load(str(HERE / "model.onnx")))
+    prepared = Runtime(ARGUMENT, BackendOptions(settings=json.loads(SETTINGS))).prepare(
+        onnx.load(str(HERE / "model.onnx"))
+    )
     wrong = False
     for folder in sorted(HERE.glob("test_data_set_*"), key=lambda path: (len(path.name), path)):
         inputs = [load(folder / f"input_{k}.pb", info.type) for k, info in enumerate(fed_inputs(graph))]

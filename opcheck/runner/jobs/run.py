@@ -1,19 +1,23 @@
 """A whole run: chosen cases, in their variants, on their backends, into a run file."""
 
+import json
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 import onnx
 
 from opcheck import __version__
-from opcheck.records import Header, Result, Run, RunWriter, Variant
-from opcheck.runner.backends import ENGINE_TARGETS
+from opcheck.records import Header, Result, Run, RunWriter, Variant, strict_json
+from opcheck.runner.backends import ENGINE_TARGETS, profile_of, resolve
 from opcheck.runner.execution.executor import DEFAULT_TIMEOUT, Executor
+from opcheck.runner.execution.terms import shipped_domains
+from opcheck.runner.execution.worker import Known
 from opcheck.runner.suites.selection import Chosen
 from opcheck.runs import case_lists, store
 from opcheck.statuses import FAULTS
@@ -32,6 +36,7 @@ class RunOptions:
     nan_check: bool = False
     profile: bool = False
     python: str | None = None  # the interpreter of the backends
+    known: Known | None = None  # so that a surprise is tried again, and a known hang is not run
 
 
 def run_suite(
@@ -47,26 +52,30 @@ def run_suite(
     """
     options = options or RunOptions()
     jobs = max(1, min(options.jobs or usable_cores(), len(chosen.cases)))
-    if (options.nan_check or options.profile) and set(backends).isdisjoint(ENGINE_TARGETS):
+    if (options.nan_check or options.profile) and not any(resolve(name)[0].is_engine for name in backends):
         raise UsageError(
             f"--nan-check and --profile look inside the engine: use {', '.join(ENGINE_TARGETS)}."
         )
     backend_options = BackendOptions(
         threads_each(jobs), options.nan_check, options.profile, python=options.python
     )
+    left_out = {backend: chosen.left_out(shipped_domains(backend)) for backend in backends}
     results: list[Result] = []
     complete = False
     with (
         Executor(options.timeout, backend_options) as executor,
-        executor.spread(chosen.cases, chosen.suite.load, backends, variants, jobs) as (versions, batches),
+        executor.spread(
+            chosen.cases, chosen.suite.load, backends, variants, jobs, options.known, left_out
+        ) as (versions, batches),
     ):
         header = _header(chosen, backends, variants, versions)
         path = options.out or store.new_run_path(header.id)
         with RunWriter(path, header) as writer:
             try:
                 for batch in batches:
-                    writer.add(batch)
-                    results += batch
+                    meant = [result for result in batch if result.case not in left_out[result.backend]]
+                    writer.add(meant)
+                    results += meant
                     on_progress(batch)
                 writer.finish()
                 complete = True
@@ -113,7 +122,13 @@ def _header(
         versions=versions | backend_versions,
         hardware=hardware(),
         lookalikes=lookalikes([case.name for case in chosen.suite.index]),
+        profiles={name: _as_json(profile.table) for name in backends if (profile := profile_of(name))},
     )
+
+
+def _as_json(table: Mapping[str, Any]) -> dict[str, Any]:
+    """TOML also has dates, NaN and infinity."""
+    return strict_json(json.loads(json.dumps(table, default=str)))
 
 
 def all_as_expected(run: Run) -> bool:

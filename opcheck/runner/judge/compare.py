@@ -28,7 +28,7 @@ class Mismatch:
     """One value that is wrong. For "values", `actual` and `expected` are the tensors, and otherwise words."""
 
     where: str
-    what: str  # "count", "kind", "dtype", "shape" or "values"
+    what: str  # "count", "kind", "dtype", "dtype_and_values", "shape" or "values"
     actual: Any
     expected: Any
     limit: Array | Tolerance | None = None
@@ -138,7 +138,7 @@ def _count(number: int, noun: str) -> str:
 def _compare_tensor(where: str, actual: Array, expected: Array, limit: Array | Tolerance | None) -> Verdict:
     dtype = dtype_name(expected.dtype)
     if actual.dtype != expected.dtype:
-        return _unlike(where, "dtype", dtype_name(actual.dtype), dtype, "dtype ")
+        return _in_another_dtype(where, actual, expected, limit)
     if actual.shape != expected.shape:
         return _unlike(where, "shape", actual.shape, expected.shape, "shape ")
     inexact = "float" in dtype or "complex" in dtype
@@ -162,6 +162,37 @@ def _compare_tensor(where: str, actual: Array, expected: Array, limit: Array | T
     elif np.isfinite(error[worst]):
         message += f" (off by {error[worst]:.3g}, {ulp[worst]:.3g} ULP)"
     return Verdict(message, float(error[worst]), float(ulp[worst]), mismatches)
+
+
+def _in_another_dtype(where: str, actual: Array, expected: Array, limit: Array | Tolerance | None) -> Verdict:
+    """Says too whether the values would be right in the expected dtype."""
+    names = dtype_name(actual.dtype), dtype_name(expected.dtype)
+    alone = _unlike(where, "dtype", *names, "dtype ")
+    comparable = ("complex" in names[0]) == ("complex" in names[1])
+    comparable &= all(
+        name.startswith(("bool", "int", "uint", "float", "bfloat", "complex")) for name in names
+    )
+    if not comparable or (isinstance(limit, np.ndarray) and np.isinf(limit).all()):
+        return alone
+    with np.errstate(all="ignore"):
+        # Not every narrow type converts straight to every other.
+        source = actual.astype(np.float64) if actual.dtype.type.__module__ == "ml_dtypes" else actual
+        converted, wanted = source.astype(expected.dtype), expected
+        is_exact = "int" in names[1] or names[1] == "bool"
+        if is_exact and not np.array_equal(converted.astype(source.dtype), source):  # 2.5 is not 2
+            converted, wanted = source.astype(np.float64), expected.astype(np.float64)
+            limit = None if isinstance(limit, Tolerance) else limit
+    values = _compare_tensor(where, converted, wanted, limit)
+    if values.passed:
+        return replace(alone, message=f"{alone.message}; the values are right")
+    if "float" in names[0] and "float" in names[1] and actual.itemsize < expected.itemsize:
+        with np.errstate(all="ignore"):
+            rounded = expected.astype(np.float64).astype(actual.dtype)
+        if _compare_tensor(where, actual, rounded, limit).passed:
+            return replace(alone, message=f"{alone.message}; the values are right, rounded to {names[0]}")
+    message = f"{alone.message}; the values are wrong too{values.message[len(where) :]}"
+    both = replace(alone.mismatches[0], what="dtype_and_values")
+    return replace(values, message=message, mismatches=(both, *values.mismatches))
 
 
 def _same_bits(a: Array, b: Array) -> bool:

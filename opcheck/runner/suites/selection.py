@@ -10,32 +10,13 @@ from typing import Any
 from opcheck.runner.cases.description import GRAPH_OP, UNKNOWN_OP, Description
 from opcheck.runner.suites import NAMED, source_of
 from opcheck.runner.suites.suite import DEFAULT_SEED, Suite, Wanted
-from opcheck.spec.domains import selecting_names
+from opcheck.spec.domains import SHIPPED, selecting_names
+from opcheck.spec.spelling import spell_dtype, spell_ops
 from opcheck.support.case_names import is_glob, unescaped, without_stock_affixes
 from opcheck.support.errors import UsageError, did_you_mean
+from opcheck.support.ranges import parse_ranges
 from opcheck.variant_table import variant_names
 
-_SHORT_NAMES = {
-    "avgpool": "AveragePool",
-    "batchnorm": "BatchNormalization",
-    "globalavgpool": "GlobalAveragePool",
-    "groupnorm": "GroupNormalization",
-    "instancenorm": "InstanceNormalization",
-    "layernorm": "LayerNormalization",
-    "lpnorm": "LpNormalization",
-    "mvn": "MeanVarianceNormalization",
-    "nllloss": "NegativeLogLikelihoodLoss",
-    "nms": "NonMaxSuppression",
-    "rmsnorm": "RMSNormalization",
-    "sce": "SoftmaxCrossEntropyLoss",
-}
-_SHORT_DTYPES = {
-    "half": "float16",
-    "fp16": "float16",
-    "bf16": "bfloat16",
-    "fp32": "float32",
-    "fp64": "float64",
-}
 _LOOKS_LIKE_A_CASE = re.compile(r"(.*(::|/))?test_", re.IGNORECASE)
 _LIST_COLUMNS = re.compile(
     rf"\t.*\t({'|'.join(variant_names())})(@\d+)?$"
@@ -62,11 +43,13 @@ class Selection:
     dtypes: tuple[str, ...] = ()
     shard: tuple[int, int] | None = None  # counted from 1
     at_opset: int | None = None  # a run records it in its variants, so it makes no run partial
+    excluded: tuple[str, ...] = ()  # operators
     lines: tuple[_Line, ...] = field(default=(), compare=False)  # what `ops` and `cases` were read from
 
     def filters(self) -> dict[str, Any]:
         """As a run's header records them."""
         lists = {"ops": self.ops, "cases": self.cases, "k": self.patterns, "dtype": self.dtypes}
+        lists["exclude_ops"] = self.excluded
         given: dict[str, Any] = {name: sorted(set(items)) for name, items in lists.items() if items}
         return given | ({"opset": self.opset} if self.opset else {})
 
@@ -79,6 +62,11 @@ class Chosen:
     seed: int | None = None  # of a generated suite
     untested_ops: tuple[str, ...] = ()  # asked for, but with no case among those selected
 
+    def left_out(self, domains: Collection[str]) -> set[str]:
+        """The cases that are not meant for a backend which claims only these of the shipped domains."""
+        is_wanted = _wanted_with(domains, self.selection, self.suite.index)
+        return {case.name for case in self.cases if not is_wanted(case)} if self.seed is not None else set()
+
 
 def parse_selection(
     ops: Sequence[str] = (),
@@ -87,39 +75,54 @@ def parse_selection(
     opset: str | None = None,
     dtypes: Sequence[str] = (),
     shard: str | None = None,
+    exclude_ops: Sequence[str] = (),
 ) -> Selection:
     """A selection from options as people type them. One that is given but blank is refused, not ignored."""
     _words(ops, "--ops")
     lines = (*(_Line(text, text) for text in ops), *(_read_lines(ops_file) if ops_file else ()))
     operators, cases = _operators_and_cases(lines)
     if opset is not None:
-        _opset_ranges(opset)
+        parse_ranges(",".join(_words([opset], "--opset", separators=",")), "--opset")
     return Selection(
         ops=operators,
         cases=cases,
         patterns=tuple(_words(patterns, "-k", separators=",")),
         opset=opset,
-        dtypes=tuple(map(_dtype_name, _words(dtypes, "--dtype"))),
+        dtypes=tuple(map(spell_dtype, _words(dtypes, "--dtype"))),
         shard=None if shard is None else _parse_shard(shard),
+        excluded=tuple(_words(exclude_ops, "--exclude-ops")),
         lines=lines,
     )
 
 
-def choose(suite_spec: str, selection: Selection, seed: int | None = None, jobs: int = 1) -> Chosen:
-    """Opens a suite and selects from it. A generated suite builds only the operators asked for."""
+def choose(
+    suite_spec: str,
+    selection: Selection,
+    seed: int | None = None,
+    jobs: int = 1,
+    domains: Collection[str] = SHIPPED,
+) -> Chosen:
+    """Opens a suite and selects from it.
+
+    A generated suite builds only the operators asked for, and of the shipped domains only these or those that
+    the selection names.
+    """
     source, ops = source_of(suite_spec), None
     if seed is not None and not source.seeded:
         seeded = " or ".join(name for name in NAMED if source_of(name).seeded)
         raise UsageError(f"--seed draws data for --suite {seeded}; the cases of {suite_spec} are fixed.")
     if source.operator_of:
         needed = [*selection.ops, *(source.operator_of(name) or "" for name in selection.cases)]
-        ops = _spell_ops(needed, ()) if needed and all(needed) else None
+        ops = spell_ops(needed, ()) if needed and all(needed) else None
     seed = DEFAULT_SEED if seed is None else seed
-    chosen = select(source.open(Wanted(suite_spec, ops, seed, jobs)), selection)
+    domains = domains if source.seeded else SHIPPED
+    # The name of a case does not tell its domain.
+    left_out = set() if selection.cases else set(SHIPPED) - {*domains, *_named_domains(ops or selection.ops)}
+    chosen = select(source.open(Wanted(suite_spec, ops, seed, jobs, left_out)), selection, domains)
     return replace(chosen, seed=seed if source.seeded else None)
 
 
-def select(suite: Suite, selection: Selection) -> Chosen:
+def select(suite: Suite, selection: Selection, domains: Collection[str] = SHIPPED) -> Chosen:
     """Raises `UsageError` if a name is unknown, or if no case is left."""
     index = suite.index
     in_suite = _names_in(index)
@@ -128,8 +131,9 @@ def select(suite: Suite, selection: Selection) -> Chosen:
         if not (ops or names):
             raise UsageError("--ops-file names nothing. Leave it out to select every case.")
         selection = replace(selection, ops=ops, cases=names, lines=())
-    selection = replace(selection, ops=_spell_ops(selection.ops, in_suite))
-    cases = list(index)
+    selection = replace(selection, ops=spell_ops(selection.ops, in_suite))
+    selection = replace(selection, excluded=spell_ops(selection.excluded, in_suite))
+    cases = list(filter(_wanted_with(domains, selection, index), index))
     for option, keep in _filters(selection, index):
         cases = [case for case in cases if keep(case)]
         if not cases:
@@ -164,12 +168,17 @@ def _filters(
                 (case.domain, case.op) in named or case.name in listed or not named.isdisjoint(case.contains)
             ),
         )
+    if selection.excluded:
+        barred = {
+            key for key in _operators_in(index) if selecting_names(*key).intersection(selection.excluded)
+        }
+        yield f"--exclude-ops {','.join(selection.excluded)}", lambda c: barred.isdisjoint(_operators_in([c]))
     if selection.patterns:
         names = [case.name for case in index]
         matched = {name for pattern in selection.patterns for name in _matches(pattern, names)}
         yield f"-k {','.join(selection.patterns)}", lambda case: case.name in matched
     if selection.opset:
-        ranges = _opset_ranges(selection.opset)
+        ranges = parse_ranges(selection.opset, "--opset")
         yield f"--opset {selection.opset}", lambda c: c.opset is None or any(c.opset in r for r in ranges)
     if selection.at_opset:
         yield f"--at-opset {selection.at_opset}", _exists_at(selection.at_opset)
@@ -179,6 +188,34 @@ def _filters(
             f"--dtype {','.join(selection.dtypes)}",
             lambda case: case.op == UNKNOWN_OP or not wanted.isdisjoint(case.dtypes),
         )
+
+
+def _named_domains(ops: Collection[str]) -> set[str]:
+    """The shipped domains that these words name, or may: a bare name is ONNX's operator if it has one."""
+    if not ops:
+        return set()
+    from opcheck.spec import schemas
+
+    others = {op.lower() for op in ops} - {op.lower() for _, op in schemas.history()}
+    return {domain for domain in SHIPPED for op in others if "." not in op or op.startswith(domain)}
+
+
+def _wanted_with(
+    domains: Collection[str], selection: Selection, index: Sequence[Description]
+) -> Callable[[Description], bool]:
+    """Whether each of a case's operators of a shipped domain is claimed, or is asked for by name."""
+    unwanted = {key for key in _operators_in(index) if key[0] in SHIPPED and key[0] not in domains}
+    if not unwanted:
+        return lambda _: True
+    asked = {word for word in selection.ops if _named_domains([word])}
+    named = {key for key in unwanted if asked & selecting_names(*key)}
+    listed = {case.name for case in _find_cases(selection.cases, index)}
+
+    def is_wanted(case: Description) -> bool:
+        own = unwanted & _operators_in([case])
+        return not own or case.name in listed or not own.isdisjoint(named)
+
+    return is_wanted
 
 
 def _exists_at(opset: int) -> Callable[[Description], bool]:
@@ -256,25 +293,6 @@ def _names_in(cases: Iterable[Description]) -> set[str]:
     return {name for operator in _operators_in(cases) for name in selecting_names(*operator)}
 
 
-def _spell_ops(names: Sequence[str], in_suite: Iterable[str]) -> tuple[str, ...]:
-    known = _SHORT_NAMES | {op.lower(): op for op in sorted(in_suite, reverse=True)}
-
-    def spelled(name: str) -> str | None:
-        return known.get(name.lower()) or known.get(name.lower().replace("_", ""))
-
-    if not all(map(spelled, names)):
-        from opcheck.spec import schemas
-
-        for history in (schemas.history, schemas.custom_history):  # plugins load only if a name needs them
-            known = {n.lower(): n for operator in history() for n in selecting_names(*operator)} | known
-            if all(map(spelled, names)):
-                break
-    for name in names:
-        if not spelled(name):
-            raise UsageError(f"no operator named {name!r}.{did_you_mean(name, known.values())}")
-    return tuple(dict.fromkeys(filter(None, map(spelled, names))))
-
-
 def _words(texts: Sequence[str], option: str, separators: str = r",\s") -> list[str]:
     words = [word.strip() for text in texts for word in re.split(f"[{separators}]", text) if word.strip()]
     if texts and not words:
@@ -294,28 +312,6 @@ def _read_lines(path: Path) -> list[_Line]:
         raise UsageError(f"--ops-file {path} names nothing. Leave it out to select every case.")
     from_a_run = path.name.endswith((".failed.txt", ".passed.txt"))
     return [_Line(line, line.partition("#")[0], from_a_run) for line in lines]
-
-
-def _dtype_name(name: str) -> str:
-    from opcheck.spec.dtypes import BY_NAME
-
-    dtype = BY_NAME.get(_SHORT_DTYPES.get(name.lower(), name.lower()))
-    if dtype is None:
-        raise UsageError(f"no dtype named {name!r}.{did_you_mean(name, BY_NAME)}")
-    return dtype.name
-
-
-def _opset_ranges(text: str) -> list[range]:
-    ranges = []
-    for word in _words([text], "--opset", separators=","):
-        match = re.fullmatch(r"(\d*)\s*(-?)\s*(\d*)", word)
-        if not match or word == "-" or (match[3] and not match[2]):
-            raise UsageError(f"--opset {text} is not an opset or a range. Write 13, 11-18, -18 or 11-.")
-        low, high = match[1], match[3] if match[2] else match[1]
-        ranges.append(range(int(low or 0), int(high or 1 << 31) + 1))
-        if not ranges[-1]:
-            raise UsageError(f"--opset {word} runs backwards. Write {high}-{low}.")
-    return ranges
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

@@ -34,6 +34,7 @@ class Wanted:
     ops: Collection[str] | None  # it may leave out the cases that none of these selects
     seed: int
     jobs: int
+    left_out: Collection[str] = ()  # shipped domains whose cases nobody wants
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A case with another float type for its float32, and expected values from the oracle."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,9 @@ from opcheck.spec.dtypes import DType
 from opcheck.support.errors import InvalidModelError, Skipped, UnsupportedError
 
 
-def in_type(original: Case, dtype_name: str) -> Case:
+def in_type(
+    original: Case, dtype_name: str, edit: Callable[[ModelProto, NodeProto, DType], None] = retype
+) -> Case:
     if not original.retypable:
         raise Skipped("its expected values hold only in the model's own types")
     if has_no_right_answer(case_digest(original)):
@@ -32,7 +35,7 @@ def in_type(original: Case, dtype_name: str) -> Case:
     if not case.expanded:
         node = next((own for own in model.graph.node if own.output == node.output), node)
     try:
-        retype(model, node, dtype)
+        edit(model, node, dtype)
     except RetypeError as error:
         raise Skipped(str(error)) from error
     declared = [info.type for info in fed_inputs(model.graph)]
@@ -73,7 +76,7 @@ def _rounded(value: Value, declared: TypeProto, dtype: DType) -> Value:
         return [_rounded(element, declared, dtype) for element in value]
     element = element_type(declared)
     if isinstance(value, np.ndarray) and element and element.elem_type == dtype.code:
-        return round_to(value, dtype) if value.dtype == np.float32 else value
+        return round_to(value, dtype) if value.dtype in (np.float32, np.float64) else value
     return value
 
 

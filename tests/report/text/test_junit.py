@@ -3,7 +3,8 @@ from xml.etree import ElementTree
 import pytest
 
 from opcheck.gate.check import check
-from opcheck.gate.expectations import Entry, Expectations
+from opcheck.gate.entries import Entry
+from opcheck.gate.expectations import Expectations
 from opcheck.report.text import junit
 from opcheck.report.text.junit import junit_xml
 from tests.made_runs import made_run, row

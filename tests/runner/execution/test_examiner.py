@@ -49,7 +49,7 @@ def test_a_wrong_answer_that_only_one_case_gives_after_others_is_its_own():
     faulty_suite("good", "good", "stale", "good")
     finished = run(backend("state.append(x)\nif name == 'stale' and len(state) > 1:\n    return [x]"))
     assert statuses(finished) == ["pass", "pass", "fail", "pass"]
-    assert "depends on what ran before" in finished.results[2].message
+    assert finished.results[2].flaky == "pass"
 
 
 def test_a_kernel_that_reads_memory_which_it_never_wrote_is_not_excused():
@@ -83,7 +83,7 @@ def test_a_fault_that_comes_and_goes_is_not_excused(fault, status):
     faulty_suite("good", "flaky", "good")
     finished = run(backend(f"if name == 'flaky' and once('seen'):\n    {fault}"))
     assert statuses(finished) == ["pass", status, "pass"]
-    assert finished.results[1].message.count("it comes and goes") == 1
+    assert [result.flaky for result in finished.results] == [None, "pass", None]
 
 
 @pytest.mark.parametrize("victim", ["os.getpid()", "os.getppid()"])

@@ -28,7 +28,7 @@ def f32(*items):
         ([None], "output y: no value, expected a tensor"),
         ([[X]], "output y: a sequence, expected a tensor"),
         ([1.0], "output y: a Python float, expected a tensor"),
-        ([X.astype(np.float64)], "output y: dtype float64, expected float32"),
+        ([X.astype(np.float64)], "output y: dtype float64, expected float32; the values are right"),
         ([X[None]], "output y: shape (1, 3), expected (3,)"),
     ],
 )
@@ -131,3 +131,23 @@ def test_maps_match_by_keys_and_values():
     assert verdict([{"a": float(np.float32(0.1))}], expected, [None]).passed
     assert "output y[0]['a']" in verdict([{"a": 0.2}], expected).message
     assert "keys ['b']" in verdict([{"b": 0.1}], expected).message
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "ending", "kinds"),
+    [
+        (np.float32([0.1]), np.float16([0.1]), "the values are right", ["dtype"]),
+        (np.float32([0.1]), np.float64([0.1 + 1e-2]), "wrong too", ["dtype_and_values", "values"]),
+        (np.float16([2049]), np.float32([2049]), "the values are right", ["dtype"]),
+        (np.int8([-1]), np.uint8([255]), "the values are right", ["dtype"]),
+        (np.uint8([1]), np.array([True]), "the values are right", ["dtype"]),
+        (np.float32([0.2]), np.float16([0.1]), "wrong too: 1 of 1", ["dtype_and_values", "values"]),
+        (np.float32([2.5]), np.int32([2]), "[0]: 2.5, expected 2.0", ["dtype_and_values", "values"]),
+        (np.int32([256]), np.uint8([0]), "wrong too", ["dtype_and_values", "values"]),
+        (np.int32([1, 1]), np.int64([1]), "wrong too: shape (2,)", ["dtype_and_values", "shape"]),
+        (np.array(["1"], object), np.int64([1]), "dtype string, expected int64", ["dtype"]),
+    ],
+)
+def test_a_wrong_dtype_does_not_hide_the_values(actual, expected, ending, kinds):
+    verdict = judge(CASE, DataSet([], [expected]), [actual])
+    assert ending in verdict.message and [mismatch.what for mismatch in verdict.mismatches] == kinds

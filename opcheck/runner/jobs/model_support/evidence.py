@@ -115,6 +115,8 @@ def weigh(cell: NeededCell, stored: Stored) -> Evidence:
             by_source[source].append(result)
     verdicts = [r for own in by_source.values() for r in own if is_verdict(r) and r.status != "disputed"]
     if not cell.is_covered_by(verdicts):
+        if any(result.status == "unclaimed" for own in by_source.values() for result in own):
+            return Evidence([], "its profile does not claim it")
         if by_source and not verdicts:
             return Evidence([], "its cases ran, and none was judged")
         return Evidence([], "tested only on another version" if cell.key in stored.outdated else "")

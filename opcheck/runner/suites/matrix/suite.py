@@ -21,6 +21,8 @@ def _open(wanted: Wanted) -> Suite:
     ops = {op.lower() for op in wanted.ops or ()}
 
     def is_wanted(operator: tuple[str, str]) -> bool:
+        if operator[0] in wanted.left_out:
+            return False
         return wanted.ops is None or not ops.isdisjoint(map(str.lower, selecting_names(*operator)))
 
     domains = {domain for domain, _ in filter(is_wanted, shipped_operators())}

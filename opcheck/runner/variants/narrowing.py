@@ -1,0 +1,124 @@
+"""A case as a backend sees it that computes some types in narrower ones."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import Message
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, TypeProto, numpy_helper
+
+from opcheck.runner.cases.case import Case
+from opcheck.spec import dtype_attributes
+from opcheck.spec.dtypes import FLOAT32, FLOAT64, Array, DType
+from opcheck.support.errors import InvalidModelError, UnsupportedError
+
+Narrowings = Mapping[DType, DType]  # from a declared type to the one that it is computed in
+
+
+def too_large(case: Case, computes: Narrowings) -> str:
+    """Says so if an input, a constant or an expected output is beyond the range of its narrower type."""
+    codes = {wide.code for wide in computes}
+    stored = [p for p in _parts(case.model) if isinstance(p, TensorProto) and p.data_type in codes]
+    values: list[Any] = [[data_set.inputs, data_set.outputs] for data_set in case.data_sets]
+    values += [numpy_helper.to_array(tensor) for tensor in stored if not tensor.external_data]
+    return _too_large(values, computes)
+
+
+def too_large_inside(case: Case, computes: Narrowings) -> str:
+    """The same for the values that pass from node to node, which only running the graph shows."""
+    from opcheck.engine.interpreter import tensors_in
+    from opcheck.engine.session import Session
+    from opcheck.engine.targets.numpy import NumpyTarget
+
+    found: list[str] = []
+
+    def look(_step: object, _inputs: object, outputs: list[Any]) -> None:
+        wide = (np.asarray(y.data).astype(y.dtype.numpy) for y in tensors_in(outputs) if y.dtype in computes)
+        found.append(_too_large(list(wide), computes))
+
+    with suppress(InvalidModelError, UnsupportedError):
+        for data_set in case.data_sets if len(case.model.graph.node) > 1 else ():
+            Session(case.model, NumpyTarget(), observer=look).run(data_set.inputs)
+    return next(filter(None, found), "")
+
+
+def readings(case: Case, computes: Narrowings) -> list[Case]:
+    """The forms of the case that an honest answer may match, the strictest first. Raises `Skipped`.
+
+    Integers that fit are the same in either type. Floats get values and allowances from the oracle.
+    """
+    from opcheck.runner.variants.floats import in_type  # loads the oracle
+
+    # A generator may have chosen data that suits one type alone, and then the narrow case comes out blunt.
+    narrow = plain = replace(case, retypable=case.kind != "model")
+    if FLOAT32 in computes:
+        narrow = in_type(narrow, computes[FLOAT32].name)
+    if FLOAT64 in computes:
+        narrow = in_type(narrow, computes[FLOAT64].name, _replace_float64)
+    if narrow is plain:
+        return [case]
+    # A backend may also round nothing but its result, which differs where inputs cancel or tie.
+    pairs = list(zip(case.data_sets, narrow.data_sets, strict=True))
+    late = [replace(ours, outputs=as_types_of(own.outputs, ours.outputs, computes)) for own, ours in pairs]
+    alike = all(have_same_shapes(own.outputs, ours.outputs) for own, ours in pairs)
+    return [narrow, replace(narrow, data_sets=late)] if alike else [narrow]
+
+
+def as_types_of(actual: Any, expected: Any, computes: Narrowings) -> Any:
+    """The answer in the expected types, where it has the other one of a declared pair."""
+    if isinstance(actual, list) and isinstance(expected, list) and len(actual) == len(expected):
+        return [as_types_of(*pair, computes) for pair in zip(actual, expected, strict=True)]
+    if not (isinstance(actual, np.ndarray | np.generic) and isinstance(expected, np.ndarray | np.generic)):
+        return actual
+    for wide, narrow in computes.items():
+        if {actual.dtype, expected.dtype} == {wide.numpy, narrow.numpy}:
+            with np.errstate(all="ignore"):
+                converted = actual.astype(expected.dtype)
+            return converted if wide.is_float or np.array_equal(converted, actual) else actual
+    return actual
+
+
+def have_same_shapes(actual: Any, expected: Any) -> bool:
+    if isinstance(expected, list):
+        is_as_long = isinstance(actual, list) and len(actual) == len(expected)
+        return is_as_long and all(map(have_same_shapes, actual, expected))
+    return getattr(actual, "shape", None) == getattr(expected, "shape", None)
+
+
+def _too_large(value: Any, computes: Narrowings) -> str:
+    if isinstance(value, list):
+        return next(filter(None, (_too_large(item, computes) for item in value)), "")
+    for wide, narrow in computes.items() if isinstance(value, np.ndarray) else ():
+        if value.dtype == wide.numpy and not _fits(value, narrow):
+            return f"{wide} values beyond {narrow}"
+    return ""
+
+
+def _fits(array: Array, dtype: DType) -> bool:
+    finite = array[np.isfinite(array)]
+    return not finite.size or (dtype.min <= finite.min().item() and finite.max().item() <= dtype.max)
+
+
+def _replace_float64(model: ModelProto, _tested: NodeProto, dtype: DType) -> None:
+    """Unlike float32, it is no operator's default, so each use of it is spelt out."""
+    for part in list(_parts(model)):
+        if isinstance(part, TensorProto) and part.data_type == FLOAT64.code:
+            part.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(part).astype(dtype.numpy), part.name))
+        elif isinstance(part, TypeProto.Tensor) and part.elem_type == FLOAT64.code:
+            part.elem_type = dtype.code
+        elif isinstance(part, AttributeProto) and part.name in dtype_attributes.ALL:
+            if part.i == FLOAT64.code:
+                part.i = dtype.code
+            elif part.s.upper() == b"DOUBLE":  # as Cast-1 spells it
+                part.s = dtype.onnx_name.upper().encode()
+
+
+def _parts(message: Message) -> Iterator[Message]:
+    """The message and all those inside it, down to tensors and their types."""
+    yield message
+    for field, value in () if isinstance(message, TensorProto | TypeProto.Tensor) else message.ListFields():
+        if field.message_type:
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _parts(part)
