@@ -25,7 +25,7 @@ from opcheck.runner.suites import MATRIX, OFFICIAL, open_suite
 from opcheck.runner.suites.suite import Suite
 from opcheck.spec import dtypes, schemas
 from opcheck.spec.dtypes import DType
-from opcheck.support.kit import BackendOptions
+from opcheck.support.kit import BackendOptions, Prepared
 
 Run = Callable[[ModelProto, list[Value]], list[Value]]
 Fault = Callable[[Run, ModelProto, list[Value]], list[Value]]
@@ -57,20 +57,17 @@ class Mutant:
 
 @dataclass(frozen=True)
 class Faulty:
-    """A `Backend`, and once it has a model, what `prepare` returns."""
+    """A `Backend`, which runs once it has a model."""
 
     fault: Fault
     model: Any = None
 
-    def prepare(self, model: ModelProto) -> "Faulty":
-        return Faulty(self.fault, model)
+    def prepare(self, model: ModelProto) -> Prepared:
+        return Prepared(Faulty(self.fault, model).run)
 
     def run(self, inputs: list[Value]) -> list[Value]:
         with np.errstate(all="ignore"):
             return self.fault(run_engine, self.model, inputs)
-
-    def details(self) -> dict[str, Any]:
-        return {}
 
     def versions(self) -> dict[str, str]:
         return {}
