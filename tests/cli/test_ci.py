@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from opcheck.runs import store
+from tests.runner.execution.support import backend
 from tests.runner.small_suites import faulty_suite, opcheck, statuses
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -87,3 +88,13 @@ def test_showing_a_case_that_is_not_judged_exits_1():
     Path("suite/test_00_fine/data.json").write_text('{"undecided": "the spec is silent"}')
     code, output = opcheck("show", "test_00_fine", *FAULTY[1:5])
     assert (code, "No case was judged" in output) == (1, True)
+
+
+def test_a_known_hang_is_not_run_and_still_counts_against_the_score():
+    faulty_suite("good", "hang")
+    hanging = backend("if name == 'hang':\n    Path('ran').touch()")
+    Path("known.toml").write_text('[[known]]\ncase = "*hang"\nstatus = "timeout"\nrun = false')
+    before = Path("known.toml").read_text()
+    code, output = opcheck("run", "--suite", "suite", "-b", hanging, "--expect", "known.toml", "--update")
+    assert code == 0 and "1 of 2 passed" in output and not Path("ran").exists()
+    assert Path("known.toml").read_text() == before

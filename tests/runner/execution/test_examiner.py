@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from opcheck.gate.entries import Entry
+from opcheck.gate.expectations import Expectations
 from tests.runner.execution.support import backend, run, statuses
 from tests.runner.small_suites import faulty_suite
 
@@ -98,3 +100,19 @@ def test_many_failures_are_confirmed_in_one_more_process():
     finished = run(backend("with open('pids', 'a') as file: print(os.getpid(), file=file)" + WRONG))
     assert statuses(finished) == ["pass"] + ["fail"] * 20
     assert len(set(Path("pids").read_text().split())) == 2
+
+
+@pytest.mark.parametrize(
+    ("expected", "body", "outcomes"),
+    [
+        ("fail", "if not once('seen'):\n    return [x]", ("fail", "pass")),
+        ("pass", "if once('seen'):\n    raise NotImplementedError", ("unsupported", "pass")),
+        ("pass", "os.abort() if once('seen') else 1 / 0", ("crash", "error")),
+        ("pass", "raise NotImplementedError", ("unsupported", None)),
+    ],
+)
+def test_a_surprise_is_tried_again_in_a_fresh_process(expected, body, outcomes):
+    faulty_suite("only")
+    counting = backend(f"with open('pids', 'a') as file: print(os.getpid(), file=file)\n{body}")
+    [result] = run(counting, known=Expectations([Entry("*", (expected,))])).results
+    assert (result.status, result.flaky) == outcomes and len(set(Path("pids").read_text().split())) == 2
