@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from opcheck.analysis.faults.blame import Suspects, combinations
 from opcheck.analysis.faults.merging import Cause, merge
 from opcheck.analysis.faults.missing import Abilities
@@ -74,7 +76,7 @@ def _of_backend(results: list[Result]) -> Iterator[Fault]:
     if not problems:
         return
     # A graph that is charged to one node is grouped with that node's facts.
-    rows = list(map(as_charged, problems))
+    rows = [replace(as_charged(result), choices=[]) if result.culprit else result for result in problems]
     given = {id(row): result for row, result in zip(rows, problems, strict=True) if row is not result}
     for cause, pieces in _causes(rows, passed).items():
         yield _fault(cause, pieces, given)

@@ -106,4 +106,4 @@ def _coarse_sign(result: Result) -> Sign:
 
 
 def _operators(result: Result) -> list[str]:
-    return result.combination or (result.outline.operators if result.outline else [])
+    return result.combination or result.graph_ops or (result.outline.operators if result.outline else [])

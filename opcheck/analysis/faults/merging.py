@@ -1,7 +1,8 @@
 """Joins the pieces of several operators where they have one cause, and names that cause.
 
 Two operators rarely share a bug unless they share code. So wrong answers and crashes join only among kindred
-operators with the same trigger, or where the sign itself tells of a shared path, as a lost precision does.
+operators with the same trigger, or where the sign itself tells of a shared path, as a lost precision does,
+or where very many operators have the same trigger.
 """
 
 import re
@@ -12,6 +13,7 @@ from opcheck.analysis.faults.pieces import Piece
 from opcheck.analysis.faults.search import is_of_data, specific
 from opcheck.analysis.faults.signs import Sign
 from opcheck.analysis.features import Feature
+from opcheck.analysis.scores import grouped
 from opcheck.statuses import NEAR, RAISED
 
 # Operators that runtimes tend to build on one kernel. A fault's id holds the name of its family.
@@ -28,12 +30,13 @@ _FAMILIES = re.compile(
     re.VERBOSE,
 )
 _EVERY_OPERATOR = ""
-_FORM = "form"
+# So many operators that go wrong with the same form, or the same dtype or data, have it from one place.
+_MANY_WITH_A_FORM, _MANY = 4, 10
 _VAGUE = ("", "values", "special", "shape")
 
 
 class Cause(NamedTuple):
-    """Made of nothing that another fault, or the number of cases, would change."""
+    """Holds no count and no case's name, since a fault's id is made of it."""
 
     sign: Sign
     scope: str  # an operator, a family, or every operator
@@ -45,6 +48,11 @@ def merge(pieces: list[Piece]) -> dict[Cause, list[Piece]]:
     causes: dict[Cause, list[Piece]] = {}
     anchors: dict[tuple[Sign, str], list[Cause]] = {}
     named = [(_cause(piece), piece) for piece in pieces]
+    for cause, alike in grouped(range(len(pieces)), lambda place: _widespread_cause(pieces[place])).items():
+        is_form = any(map(_is_form, pieces[alike[0]].features))
+        if cause and len({pieces[place].op for place in alike}) >= (_MANY_WITH_A_FORM if is_form else _MANY):
+            for place in alike:
+                named[place] = cause, pieces[place]
     for own, piece in sorted(named, key=lambda each: (len(each[0].marks), each[0], -len(each[1].results))):
         known = anchors.setdefault((own.sign, own.scope), [])
         if own not in causes:
@@ -72,10 +80,6 @@ def _cause(piece: Piece) -> Cause:
         return Cause(sign, _EVERY_OPERATOR, ())
     if sign.severity == "tolerance":
         return Cause(sign, family, ())
-    if forms := [each for each in paths if _is_form(each)]:
-        # The way in which a model is stored or fed is handled outside the kernels.
-        is_general = len(forms) == len(paths) and (sign.status in RAISED or piece.passes == 0)
-        return Cause(sign, _EVERY_OPERATOR if is_general else family, _marks(paths))
     if sign.status in RAISED:
         # The names of cases differ between operators, so they cannot be compared.
         marks = _marks([each for each in paths if each.kind != "word"])
@@ -91,8 +95,24 @@ def _cause(piece: Piece) -> Cause:
     return Cause(sign, family, marks)
 
 
+def _widespread_cause(piece: Piece) -> Cause | None:
+    """The cause that it would have if it lay outside the kernels."""
+    if (
+        piece.sign.status in RAISED
+        or piece.sign.severity in ("precision", "tolerance")
+        or _general_mark(piece)
+    ):
+        return None
+    told = specific(piece.features) or [each for each in piece.features if each.kind == "dtype"]
+    is_sure = len(piece.results) >= 3 * piece.passes
+    if not told or not is_sure or not all(_is_form(f) or is_of_data(f) or f.kind == "dtype" for f in told):
+        return None
+    return Cause(piece.sign, _EVERY_OPERATOR, _marks(told))
+
+
 def _is_form(feature: Feature) -> bool:
-    return feature.kind == "variant" or (feature.kind == "choice" and feature.name == _FORM)
+    """The way in which a model is stored or fed."""
+    return feature.kind == "variant" or (feature.kind == "choice" and feature.name == "deployed")
 
 
 def _marks(features: list[Feature]) -> tuple[str, ...]:
@@ -115,6 +135,6 @@ def _general_mark(piece: Piece) -> str:
             return ""
         return " ".join(sorted({"int" if "int" in (r.dtype or "") else r.dtype or "" for r in piece.results}))
     if piece.sign.detail == "dtype":
-        swaps = {result.message.partition(": dtype ")[2] for result in piece.results}
+        swaps = {result.message.partition(": dtype ")[2].partition(";")[0] for result in piece.results}
         return swaps.pop() if len(swaps) == 1 else ""
     return "wrapped" if piece.symptom == "wrapped" else ""

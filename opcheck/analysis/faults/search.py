@@ -9,7 +9,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from heapq import nlargest
+from operator import or_
 
 from opcheck.analysis.features import Code, Feature, Kind, feature_table, mask_of
 from opcheck.records import Result
@@ -29,12 +31,18 @@ _MOST_CONDITIONS = 3
 _MOST_VALUES = 3  # in "a or b"
 _MOST_PARTS = 8
 _CANDIDATES = 6  # features that are tried as the start of a part
+_CLASS_COST = 1.05
 _SURE = 0.75  # the share of the cases with a trigger that must fail
 _GENERATED = re.compile(r"test_[a-z\d]+_v\d+_")
 _SUMMARY = re.compile(
     r"=(?:sparse )?(?:\w+\[[\d,]*\]|\d+ values|graph)$"
 )  # of an attribute, and not its value
 _NO_WORD = re.compile(r"test|expanded|(?:v|ver|opset)?\d+|b?float\d.*|u?int\d+|complex\d+|bool|string")
+_SHAPE_CLASSES = {
+    "large": re.compile("large|huge|layer"),
+    "layer": re.compile("layer"),
+    "high_rank": re.compile(r"rank([6-9]|\d\d)"),
+}
 _TYPE_CLASSES = {"signed integers": ("int",), "unsigned integers": ("uint",), "integers": ("int", "uint")}
 
 
@@ -77,7 +85,7 @@ class Search:
         table = feature_table(failed, passed, _spell_versions)
         failing = (1 << len(failed)) - 1
         self._everything, self._passing = table.everything, table.everything & ~failing
-        masks = table.masks | dict(_type_classes(table.masks)) | dict(_words(failed, passed))
+        masks = table.masks | dict(_classes(table.masks)) | dict(_words(failed, passed))
         self._masks = {
             feature: mask
             for feature, mask in masks.items()
@@ -169,13 +177,13 @@ class Search:
         for feature, mask in self._masks.items():
             if mask & cases and len(feature.phrase) == 1:
                 name, equals, value = feature.phrase[0].partition("=")
-                if equals:
+                if equals and (name != "shape" or feature.cost != _CLASS_COST):
                     by_name[feature.kind, name][value] = mask
                 elif feature.kind == "dtype" and name.endswith(" input"):
                     by_name["dtype", ""][feature.name] = mask
         found = {}
         for (kind, name), values in by_name.items():
-            either = sum(values.values())
+            either = reduce(or_, values.values())
             few = 1 < len(values) <= min(_MOST_VALUES, cases.bit_count() // 2)
             if few and either & cases == cases:
                 words = " or ".join(sorted(values))
@@ -202,11 +210,16 @@ def _spell_versions(run: list[int]) -> str:
     return f"versions {run[0]} to {run[-1]}" if len(run) > 1 else f"version {run[0]}"
 
 
-def _type_classes(masks: dict[Feature, int]) -> Iterator[tuple[Feature, int]]:
+def _classes(masks: dict[Feature, int]) -> Iterator[tuple[Feature, int]]:
+    """Features that stand for several dtypes or shapes."""
+    shapes = {f.phrase[0][6:]: mask for f, mask in masks.items() if f.kind == "choice" and f.name == "shape"}
+    for label, pattern in _SHAPE_CLASSES.items():
+        if own := [mask for name, mask in shapes.items() if pattern.match(name)]:
+            yield Feature("choice", (Code(f"shape={label}"),), "shape", _CLASS_COST), reduce(or_, own)
     cells = {f.name: mask for f, mask in masks.items() if f.kind == "dtype" and f.phrase[0] != f.name}
     for words, prefixes in _TYPE_CLASSES.items():
         if len(own := [mask for name, mask in cells.items() if name.startswith(prefixes)]) > 1:
-            yield Feature("dtype", (words,), words, 1.05), sum(own)
+            yield Feature("dtype", (words,), words, _CLASS_COST), sum(own)
 
 
 def _words(failed: list[Result], passed: list[Result]) -> Iterator[tuple[Feature, int]]:

@@ -11,7 +11,7 @@ from opcheck.statuses import NEAR, ShownStatus
 _WORST = re.compile(r"worst at \[.*?\]: (\S+), expected (\S+)")
 _FORM = re.compile(r": (shape|dtype) |(?:: |^returned )(?:a |no |\d+ output)")
 # Symptoms that tell one fault from another. The others vary with the data.
-_TELLING = ("dtype", "kind", "count", "changed_input")
+_TELLING = ("dtype", "dtype_and_values", "kind", "count", "changed_input")
 
 
 class Sign(NamedTuple):

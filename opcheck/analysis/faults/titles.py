@@ -20,6 +20,7 @@ _EFFECTS = {
     "draws": "draws from the wrong distribution",
     "changed_input": "the run overwrites an input",
     "shape": "wrong output shape",
+    "dtype_and_values": "wrong dtype and wrong values",
     "count": "wrong number of outputs",
     "lost_nan": "numbers in place of NaN",
     "stray_nan": "NaN where it does not belong",
@@ -44,12 +45,20 @@ _CHOICES = {
     "shape=empty": "an empty tensor",
     "shape=scalar": "a scalar",
     "shape=large": "large tensors",
+    "shape=layer": "the sizes of a real layer",
+    "shape=high_rank": "a rank above 5",
+    "deployed=stored": "stored weights or shapes",
+    "deployed=dynamic": "symbolic sizes",
+    "deployed=rerun": "a model that is run again",
+    "deployed=stated_defaults": "attributes set to their defaults",
+    "deployed=blank_inputs": "blank names for omitted inputs",
     "shape=line": "one spatial axis",
     "shape=volume": "three spatial axes",
 }
 _RAISER = re.compile(r"^\w*(?:Error|Exception|Fail|Graph|Argument): ")
+_LATER_RUN = re.compile(r"data set [1-9]")
 _SIGNAL = re.compile(r"SIG[A-Z]+")
-_SWAP = re.compile(r": (?:dtype |a (?:Python )?)?(.+), expected (.+)")
+_SWAP = re.compile(r": (?:dtype |a (?:Python )?)?([^;]+), expected ([^;]+)")
 _WHEN = {"prepare": " at import", "run": " at execution"}
 
 
@@ -107,12 +116,15 @@ def _wrong_answer(pieces: list[Piece], shared: list[Feature]) -> str:
         rest = [f for f in shared if f.kind != "dtype" and f.name not in ("values", "big")]
         return _precision(sorted({result.dtype or "" for result in results}), first.sign.detail) + _when(rest)
     if symptom in ("dtype", "kind") and (swap := _SWAP.search(first.results[0].message)):
-        is_uniform = all(result.message.endswith(swap[0]) for result in results)
+        is_uniform = all(f"{swap[0]};" in f"{result.message};" for result in results)
         effect = f"returns {swap[1]} in place of {swap[2]}" if is_uniform else f"wrong output {symptom}"
     else:
         symptoms = {piece.symptom for piece in pieces}
         symptom = symptoms.pop() if len(symptoms) == 1 else ""
         effect = _EFFECTS.get(symptom) or _EFFECTS.get(severity, severity_label(severity))
+    if all(_LATER_RUN.match(result.message) for result in results):
+        effect += " after the first run"
+        shared = [each for each in shared if each.phrase != ("deployed=rerun",)]
     if symptom == "blank":
         shared = [each for each in shared if not "".join(each.phrase).endswith("string")]
     return effect if severity == "tolerance" or symptom == "changed_input" else effect + _when(shared)

@@ -99,9 +99,41 @@ def test_one_message_with_two_triggers_is_two_faults_and_with_one_trigger_is_one
 
 
 def test_a_variant_is_a_trigger_across_operators():
-    ops = ("Relu", "Conv")
+    ops = ("Relu", "Conv", "Abs", "Pad")
     rows = [cases(op) + cases(op, lambda case: CRASH, variant="dynamic") for op in ops]
-    assert titles(*rows) == ["Conv, Relu: crashes (SIGSEGV) with --dynamic_shapes"]
+    assert titles(*rows) == ["Abs, Conv and 2 more: crashes (SIGSEGV) with --dynamic_shapes"]
+    assert len(titles(*rows[:2])) == 2
+
+
+def test_forms_and_sizes_are_triggers():
+    def with_choice(op, *choices, **fields):
+        return [row(f"{op}_{c}", op=op, choices=[c], **WRONG | fields) for c in choices] + cases(op)
+
+    rows = [
+        [
+            *with_choice("Conv", "shape=layer_stem", "shape=layer_wide"),
+            row("l", op="Conv", choices=["shape=large"]),
+        ],
+        with_choice("Pad", "shape=rank6", "shape=rank9"),
+        with_choice("Gemm", "deployed=stored"),
+        with_choice("LSTM", "deployed=rerun", message="data set 1: off"),
+    ]
+    assert titles(*rows) == [
+        "Conv: wrong values with the sizes of a real layer",
+        "Pad: wrong values with a rank above 5",
+        "Gemm: wrong values with stored weights or shapes",
+        "LSTM: wrong values after the first run",
+    ]
+
+
+def test_an_operator_that_runs_in_other_graphs_is_not_called_missing():
+    culprit = Culprit("Conv", "unsupported", 0, version=11, dtype="float64", dtypes=["float64"])
+    rows = [
+        row("a", op=GRAPH_OP, graph_ops=["Conv", "Relu"], dtypes=["float32"]),
+        row("b", op=GRAPH_OP, graph_ops=["Add", "Relu"], dtype="float64", dtypes=["float64"]),
+        row("c", "unsupported", op=GRAPH_OP, culprit=culprit),
+    ]
+    assert titles(rows) == ["Conv: no support for float64"]
 
 
 def test_crashes_and_wrong_values_rank_above_larger_and_milder_faults():
