@@ -21,6 +21,7 @@ import onnxruntime
 from onnxruntime import InferenceSession, OrtValue
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as OrtNotImplemented
 
+from opcheck.runner.backends import ort_refusals
 from opcheck.support import kit
 
 _SUFFIX = "ExecutionProvider"
@@ -28,30 +29,6 @@ _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4  # every error also arrives as an exception
 _LEVELS = {"none": "ORT_DISABLE_ALL"}
 _LEVELS.update({name: f"ORT_ENABLE_{name.upper()}" for name in ("basic", "extended", "all")})
-
-# Refusals that ONNX Runtime raises under a general status code.
-_REFUSAL = re.compile(
-    r"Current official support for domain \S* is till opset"
-    r"|Unsupported model IR version"
-    r"|is not a registered function/op"
-    r"|No Op registered for"
-    r"|MLDataType for: \S+ is not currently registered or supported"
-    r"|fallback to CPU EP has been explicitly disabled"
-    # A kernel that exists, and says that it leaves out an attribute, a rank or a type.
-    r"|Batchwise recurrent operations .* are not supported"
-    r"|operator does not support double"
-    r"|data type is not supported with Scatter"
-    r"|QuantizeLinear only supports precision"
-    r"|Non per-tensor quantization is not supported"
-    r"|CPU MoE only supports"
-    r"|MatMulNBits on CPU does not support"
-    r"|Packed Q?KV .*not implemented for CPU"
-    r"|k_norm_weight inputs are not supported"
-    r"|Dilation not supported for"
-    r"|Only \S+ or \S+ tensor is supported"
-    r"|'\w+' mode only supports"
-    r"|Unsupported (pooling size|value attribute datatype)"
-)
 
 
 class OnnxRuntimeBackend(kit.Backend):
@@ -163,7 +140,7 @@ def _locale_needed() -> Iterator[None]:
 
 
 def _is_refusal(error: Exception) -> bool:
-    return isinstance(error, OrtNotImplemented) or bool(_REFUSAL.search(str(error)))
+    return isinstance(error, OrtNotImplemented) or bool(ort_refusals.IN_WORDS.search(str(error)))
 
 
 # ONNX Runtime's NumPy bridge lacks bfloat16 and the narrow types, so they cross as raw bytes.

@@ -91,6 +91,8 @@ def _with_copies(source: str, package: str, files: dict[str, bytes]) -> str:
         for module in [path / name for name in names] if path.is_dir() else [path]:
             text = module.with_suffix(".py").read_text(encoding="utf-8")
             files[f"{LIBRARY}/{module.name}.py"] = _with_copies(text, "", files).encode()
+            if (script := module.with_suffix(".js")).exists():  # a server that the module starts
+                files[f"{LIBRARY}/{script.name}"] = script.read_bytes()
         return f"from {(package or '.') if path.is_dir() else f'{package}.{path.name}'} import {found[2]}"
 
     files[f"{LIBRARY}/__init__.py"] = b""
