@@ -66,6 +66,14 @@ BACKENDS = {
         "rewrite_onnxscript.OnnxScriptBackend", install="pip install onnxscript", is_optimiser=True
     ),
     "rewrite": Registration("rewrite.RewriteBackend", takes="MODULE:FUNCTION", is_optimiser=True),
+    "onnxruntime-web": Registration(
+        "ort_web.OnnxRuntimeWebBackend", install="npm install onnxruntime-web", stays=True
+    ),
+    "tvm": Registration("tvm_relax.TvmBackend", install="pip install apache-tvm"),
+    "iree": Registration("iree_vm.IreeBackend", install="pip install iree-base-compiler iree-base-runtime"),
+    "tract": Registration("tract_onnx.TractBackend", install="pip install tract"),
+    "opencv": Registration("opencv_dnn.OpenCvBackend", install="pip install opencv-python-headless"),
+    "tinygrad": Registration("tinygrad_onnx.TinygradBackend", install="pip install tinygrad"),
     "py": Registration("python.PythonBackend", takes="MODULE"),
     "serve": Registration("serve.ServedBackend", takes="COMMAND", is_command=True),
     "cmd": Registration("command.CommandBackend", takes="TEMPLATE", is_command=True),
