@@ -17,13 +17,13 @@ from opcheck.analysis.faults.merging import Cause, merge
 from opcheck.analysis.faults.missing import Abilities
 from opcheck.analysis.faults.pieces import Piece, find_pieces
 from opcheck.analysis.faults.signs import Sign, grade_of, sign_of
-from opcheck.analysis.faults.titles import title
+from opcheck.analysis.faults.titles import title, triggers
 from opcheck.analysis.scores import grouped, operator_name
 from opcheck.records import GRAPH_OP, Result, as_charged, shown_status
 from opcheck.statuses import BUGS, MEANINGS, PROBLEMS, ShownStatus, severity_label, severity_rank
 
 # By status, and by severity for wrong answers. An error stops a model, which a lost digit does not.
-_WORST_FIRST = ("crash", "values", "shape", "timeout", "special", "precision", "error", "tolerance")
+WORST_FIRST = ("crash", "values", "shape", "timeout", "special", "precision", "error", "tolerance")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,7 @@ class Fault:
     status: ShownStatus
     severity: str  # the worst of its wrong answers; empty for another status, or if the run states none
     ops: list[str]  # that have the fault, those with the most cases first
+    triggers: list[str]  # in words: what its cases share and passing ones mostly lack
     results: list[Result]  # the very rows that were given
     smallest: Result
     rank: int  # lowest for the worst kind
@@ -153,13 +154,14 @@ def _fault(cause: Cause, pieces: list[Piece], given: dict[int, Result]) -> Fault
         own = [row for row in direct if grade_of(row)[0] == kind]
         severity = max(row.severity for row in own)
     smallest = min(own, key=_size)
-    order = (*_WORST_FIRST, *MEANINGS)
+    order = (*WORST_FIRST, *MEANINGS)
     return Fault(
         id=f"{zlib.crc32(json.dumps(cause).encode()):08x}",
         title=title(pieces, operators, smallest),
         status=status,
         severity=severity,
         ops=operators,
+        triggers=triggers(pieces),
         results=[given.get(id(row), row) for row in rows] if given else rows,
         smallest=given.get(id(smallest), smallest),
         rank=order.index(kind if kind in order else "values"),

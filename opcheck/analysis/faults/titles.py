@@ -74,11 +74,21 @@ def title(pieces: list[Piece], operators: list[str], smallest: Result) -> str:
     return one_line(f"{subject}: {_statement(pieces, smallest)}", _LONGEST)
 
 
+def triggers(pieces: list[Piece]) -> list[str]:
+    if lacks := pieces[0].lacks:
+        return [] if lacks == OPERATOR else [lacks]
+    return [f"cases named {f.phrase[0]}" if f.kind == "word" else _spell(f) for f in _shared(pieces)]
+
+
+def _shared(pieces: list[Piece]) -> list[Feature]:
+    return [f for f in pieces[0].features if all(_has(piece, f) for piece in pieces[1:])]
+
+
 def _statement(pieces: list[Piece], smallest: Result) -> str:
     first, status = pieces[0], pieces[0].sign.status
     if first.lacks:
         return _not_implemented(first) if first.lacks == OPERATOR else f"no support for {first.lacks}"
-    shared = [f for f in first.features if all(_has(piece, f) for piece in pieces[1:])]
+    shared = _shared(pieces)
     message = _RAISER.sub("", gist(smallest.message)) or "no message"
     if status in ("disputed", "unloaded"):
         return smallest.note if status == "disputed" and smallest.note else message
