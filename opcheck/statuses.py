@@ -27,7 +27,7 @@ MEANINGS: dict[ShownStatus, Meaning] = {
     "error": Meaning("error", True, "bug", "exception", "magenta", "error"),
     "unsupported": Meaning("unsupported", True, "gap", "exception", "yellow", "unsupported"),
     "disputed": Meaning("disputed", True, "", "answer", "cyan", "disputed"),
-    "eased": Meaning("passed only as claimed", True, "", "answer", "green", "disputed"),
+    "eased": Meaning("passed only as claimed", True, "", "answer", "green", "some"),
     "pass": Meaning("pass", True, "", "answer", "green", "pass"),
     "unclaimed": Meaning("not claimed", False, "", "", "dim", "skipped"),
     "skipped": Meaning("skipped", False, "", "answer", "dim", "skipped"),

@@ -51,4 +51,5 @@ def _sheet(sheet: Sheet) -> dict[str, Any]:
         "partial": sheet.partial or None,
         "passed": sheet.score.scored.passed,
         "total": sheet.score.scored.total,
+        "claim": {"passed": sheet.score.scored.claim.passed, "total": sheet.score.scored.claim.total},
     }

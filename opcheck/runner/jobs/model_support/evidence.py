@@ -11,7 +11,7 @@ import numpy as np
 
 from opcheck import __version__
 from opcheck.records import Header, Result, is_verdict, read_run
-from opcheck.runner.backends import ENGINE_TARGETS
+from opcheck.runner.backends import resolve
 from opcheck.runner.cases.case import Case, Value
 from opcheck.runner.cases.description import BadCaseError
 from opcheck.runner.jobs.model_support.cells import Key, NeededCell
@@ -98,7 +98,7 @@ def _current_version(backend: str, newest: Header) -> tuple[str, set[str]]:
     if state != "ready":
         basis = "It does not open here, so only runs with the versions and commit of its newest count"
         return basis, _marks(newest)
-    if backend in ENGINE_TARGETS:
+    if resolve(backend)[0].is_engine:
         versions = f"opcheck {__version__}, {versions}"
     if versions:
         return f"Only runs on {versions} count", set(versions.split(", "))
