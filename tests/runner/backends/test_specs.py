@@ -61,9 +61,14 @@ def test_spellings_of_one_device_are_the_same_backend():
 
 
 def our_imports(path):
+    """With those of the modules beside it that it imports, in their place."""
     nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8"), feature_version=(3, 8)))
     found = [n for n in nodes if isinstance(n, ast.ImportFrom) and n.module.startswith("opcheck")]
-    return {f"{n.module}.{alias.name}" for n in found for alias in n.names}
+    names = set()
+    for module, name in ((n.module, alias.name) for n in found for alias in n.names):
+        is_beside = module == backends.__name__
+        names |= our_imports(path.with_name(f"{name}.py")) if is_beside else {f"{module}.{name}"}
+    return names
 
 
 @pytest.mark.parametrize(
