@@ -46,6 +46,9 @@ _SHAPE_CLASSES = {
 _TYPE_CLASSES = {"signed integers": ("int",), "unsigned integers": ("uint",), "integers": ("int", "uint")}
 
 
+Masks = dict[Feature, int]
+
+
 def specific(features: tuple[Feature, ...]) -> list[Feature]:
     """Those that pick a path through the operator, unlike a dtype, a version or a default."""
     return [each for each in features if each.kind not in ("dtype", "version", "absence")]
@@ -83,6 +86,7 @@ class Search:
 
     def __init__(self, failed: list[Result], passed: list[Result]) -> None:
         table = feature_table(failed, passed, _spell_versions)
+        self._failed = failed
         failing = (1 << len(failed)) - 1
         self._everything, self._passing = table.everything, table.everything & ~failing
         masks = table.masks | dict(_classes(table.masks)) | dict(_words(failed, passed))
@@ -113,21 +117,36 @@ class Search:
     def trigger(self, cases: int) -> Trigger:
         common = {feature: mask for feature, mask in self._masks.items() if mask & cases == cases}
         common |= self._alternatives(cases)
-        chosen: dict[Feature, int] = {}
+        first = self._failed[(cases & -cases).bit_length() - 1]
+        # Where several fit equally well, the words of a case's name or of the backend decide.
+        said = f"{first.case} {first.message if first.status != 'fail' else ''}".lower()
+        costs = {f: f.cost**0.5 / _WEIGHTS[f.kind] - 0.1 * _is_named(f, said) for f in common}
+        chosen = self._narrow(common, costs, {})
+        if len(chosen) > 1:  # the widest start need not lead to the plainest end
+            starts = nlargest(
+                _CANDIDATES, common, key=lambda f: ((self._passing & ~common[f]).bit_count() / costs[f], f)
+            )
+            passes = (self._passing & self._all_of(chosen)).bit_count()
+            tried = (self._narrow(common, costs, {start: common[start]}) for start in starts[1:])
+            as_good = [each for each in tried if (self._passing & self._all_of(each)).bit_count() <= passes]
+            chosen = min([chosen, *as_good], key=lambda each: round(sum(map(costs.__getitem__, each)), 6))
+        reach = self._all_of(chosen)
+        return Trigger(tuple(chosen), cases, reach, (reach & self._passing).bit_count())
+
+    def _narrow(self, common: Masks, costs: dict[Feature, float], chosen: Masks) -> Masks:
+        """Adds the feature that rules out the most passes, for as long as that is a third of them."""
         while common and len(chosen) < _MOST_CONDITIONS and (passes := self._passing & self._all_of(chosen)):
-            gains = {feature: (passes & ~mask).bit_count() for feature, mask in common.items()}
-            best = max(gains, key=lambda f: (gains[f] * _WEIGHTS[f.kind] / f.cost**0.5, f))
-            if 3 * gains[best] < passes.bit_count():
+            best = max(common, key=lambda f: ((passes & ~common[f]).bit_count() / costs[f], f))
+            if 3 * (passes & ~common[best]).bit_count() < passes.bit_count():
                 break
-            chosen[best] = common.pop(best)
+            chosen = chosen | {best: common[best]}
         for feature in list(chosen):  # a later one may have made it needless
             others = {other: mask for other, mask in chosen.items() if other != feature}
             if not self._passing & self._all_of(others) & ~chosen[feature]:
                 chosen = others
-        reach = self._all_of(chosen)
-        return Trigger(tuple(chosen), cases, reach, (reach & self._passing).bit_count())
+        return chosen
 
-    def _all_of(self, masks: dict[Feature, int]) -> int:
+    def _all_of(self, masks: Masks) -> int:
         cases = self._everything
         for mask in masks.values():
             cases &= mask
@@ -189,6 +208,10 @@ class Search:
                 words = " or ".join(sorted(values))
                 found[Feature(kind, (Code(f"{name}={words}") if name else words,), name, 1.15)] = either
         return found
+
+
+def _is_named(feature: Feature, said: str) -> bool:
+    return feature.kind in ("attribute", "port") and len(feature.name) > 2 and feature.name.lower() in said
 
 
 def _by_subject(parts: list[Trigger]) -> list[int]:

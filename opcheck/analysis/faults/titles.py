@@ -23,7 +23,7 @@ _EFFECTS = {
     "dtype_and_values": "wrong dtype and wrong values",
     "count": "wrong number of outputs",
     "lost_nan": "numbers in place of NaN",
-    "stray_nan": "NaN where it does not belong",
+    "stray_nan": "NaN spreads too far",
     "lost_infinity": "finite numbers in place of infinity",
     "zero_sign": "zeros of the wrong sign",
     "flushed": "subnormals become zero",
@@ -152,8 +152,8 @@ def _when(features: list[Feature]) -> str:
     conditions = [_spell(f) for f in features if f.kind not in ("dtype", "version", "word")]
     places = ["".join(f.phrase).removesuffix(" input") for f in features if f.kind in ("dtype", "version")]
     places += [f"cases named {f.phrase[0]}" for f in features if f.kind == "word"][:1]
-    clauses = [f" {link} {' and '.join(own)}" for link, own in (("with", conditions), ("in", places)) if own]
-    return ",".join(clauses)
+    clauses = (" with ", " and ".join(conditions)), (" in ", ", ".join(places))
+    return ",".join(link + words for link, words in clauses if words)
 
 
 def _spell(feature: Feature) -> str:
@@ -161,6 +161,8 @@ def _spell(feature: Feature) -> str:
     if feature.kind != "choice":
         return text
     name, _, label = text.partition("=")
+    if name == "without":
+        return f"no {label}"
     if text in _CHOICES or label.startswith("int") or name not in ("values", "shape", "form"):
         return _CHOICES.get(text, text)
     return f'the {name} "{label.replace("_", " ")}"'

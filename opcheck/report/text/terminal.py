@@ -107,7 +107,7 @@ def _fault(fault: Fault, header: Header) -> Iterator[Text]:
     yield Text.assemble(
         status_tag(fault.status), "  ", (fault.title, "bold"), f"  ({plain('; '.join(about))})"
     )
-    if (message := gist(fault.smallest.message)) not in fault.title:
+    if (message := gist(fault.smallest.message)) and not fault.title.endswith(message.rpartition(": ")[2]):
         yield Text(f"      {one_line(message, 300)}")
     yield Text(f"      {reproduce_command(fault.smallest, header)}", "dim")
 
