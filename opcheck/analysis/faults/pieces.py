@@ -8,9 +8,10 @@ from opcheck.analysis.faults.signs import Sign, grade_of, sign_of
 from opcheck.analysis.features import Feature, mask_of, members_of
 from opcheck.analysis.scores import grouped
 from opcheck.records import Result
-from opcheck.statuses import RAISED
+from opcheck.statuses import RAISED, severity_rank
 
 _NEARLY_ALL = 0.9
+_INEXACT = ("precision", "tolerance")
 
 
 @dataclass(eq=False)
@@ -34,13 +35,18 @@ def find_pieces(op: str, failed: list[Result], passed: list[Result]) -> list[Pie
     failed = sorted(failed, key=lambda result: (result.case, result.variant))
     search = Search(failed, passed)
     signs = list(map(sign_of, failed))
+    # An answer that is only inexact shows that its case does not trigger anything worse.
+    lenient = search.forgiving(
+        mask_of((n for n, s in enumerate(signs) if s.severity in _INEXACT), len(failed))
+    )
     found: list[tuple[Sign, Trigger]] = []
     for sign, rows in grouped(range(len(failed)), signs.__getitem__).items():
-        found += [(sign, each) for each in _triggers(search, sign, mask_of(rows, len(failed)))]
+        own = search if sign.severity in _INEXACT else lenient
+        found += [(sign, each) for each in _triggers(own, sign, mask_of(rows, len(failed)))]
     kept: list[tuple[Piece, Trigger]] = []
     for sign, trigger in sorted(found, key=lambda each: (-each[1].cases.bit_count(), each[0])):
         results = members_of(trigger.cases, failed)
-        if host := next((piece for piece, own in kept if _explains(piece.sign, own, sign, trigger)), None):
+        if host := next((piece for piece, its in kept if _explains(piece.sign, its, sign, trigger)), None):
             host.others += tuple(results)
         else:
             kept.append((Piece(op, sign, results, trigger.features, trigger.passes), trigger))
@@ -72,6 +78,8 @@ def _explains(sign: Sign, trigger: Trigger, other_sign: Sign, other: Trigger) ->
         return False
     if set(trigger.specific) & set(other.specific):
         return True
+    if other.paths and severity_rank(other_sign.severity) < severity_rank(sign.severity):
+        return False  # a mild fault must not hide a bad one that has a trigger of its own
     # An inaccuracy is gross where terms cancel.
     if {sign.severity, other_sign.severity} == {"precision", "values"} and not trigger.paths + other.paths:
         types = [{f.name for f in each.features if f.kind == "dtype"} for each in (trigger, other)]

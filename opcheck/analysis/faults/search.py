@@ -8,6 +8,7 @@ evidence. Sets of cases are bit sets, as in `triggers`.
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
 from heapq import nlargest
@@ -98,6 +99,12 @@ class Search:
         # The words of names that people chose vary too freely to divide by.
         self._words_divide = bool(_GENERATED.match(failed[0].case))
 
+    def forgiving(self, cases: int) -> "Search":
+        """The same search, in which these failures count as passes."""
+        search = copy(self)
+        search._passing |= cases
+        return search
+
     def divide(self, cases: int) -> list[Trigger]:
         whole = self.trigger(cases)
         if cases.bit_count() < 2 or whole.certainty >= _SURE or self._has_rare_feature(whole):
@@ -105,7 +112,7 @@ class Search:
         parts = self._parts(whole)
         left = cases & ~sum(part.cases for part in parts)
         shares = _by_subject(parts)
-        if len(shares) < 2 or 4 * left.bit_count() > cases.bit_count():
+        if left.bit_count() * (4 if len(shares) > 1 else 10) > cases.bit_count():
             return [whole]
         # A stray failure goes to a part whose main feature it has, or else to the first.
         found = list(map(self.trigger, shares))
@@ -183,7 +190,8 @@ class Search:
     def _is_sure(self, trigger: Trigger, whole: Trigger) -> bool:
         """With enough conditions any case can be singled out, so each needs its support."""
         size, total = trigger.cases.bit_count(), whole.cases.bit_count()
-        supported = size >= len(trigger.features) * (1 + bool(trigger.passes)) and 25 * size >= total
+        conditions = len(set(trigger.features) - set(whole.features))
+        supported = size >= conditions * (1 + bool(trigger.passes)) and 25 * size >= total
         by_chance = whole.certainty
         told = trigger.certainty >= max(_SURE, (1 + by_chance) / 2) or (
             trigger.certainty >= max(1 / 3, 3 * by_chance) and self._has_rare_feature(trigger)
@@ -221,7 +229,8 @@ def _by_subject(parts: list[Trigger]) -> list[int]:
     """
     groups: list[tuple[set[str], int]] = []
     for part in parts:
-        names, cases = {each.name for each in part.paths} or {""}, part.cases
+        defaults = {each.name for each in part.features if each.kind == "absence"}
+        names, cases = {each.name for each in part.paths} or {"", *defaults}, part.cases
         for group in [group for group in groups if group[0] & names]:
             groups.remove(group)
             names, cases = names | group[0], cases | group[1]

@@ -8,7 +8,7 @@ from opcheck.analysis.faults.signs import grade_of
 from opcheck.analysis.features import Feature
 from opcheck.analysis.messages import gist
 from opcheck.records import GRAPH_OP, Result
-from opcheck.statuses import severity_label
+from opcheck.statuses import severity_label, severity_rank
 from opcheck.support.text import first_few, one_line
 
 _LONGEST = 240
@@ -93,7 +93,10 @@ def _statement(pieces: list[Piece], smallest: Result) -> str:
     if status in ("disputed", "unloaded"):
         return smallest.note if status == "disputed" and smallest.note else message
     if status == "fail":
-        return _wrong_answer(pieces, shared)
+        is_worse = severity_rank(grade_of(smallest)[0]) < severity_rank(first.sign.severity)
+        return _wrong_answer(pieces, shared) + "; some are plainly wrong" * (
+            is_worse and first.sign.severity != "shape"
+        )
     when = _when(shared)
     if status == "crash":
         signal = _SIGNAL.search(smallest.message)
@@ -135,8 +138,8 @@ def _wrong_answer(pieces: list[Piece], shared: list[Feature]) -> str:
     if all(_LATER_RUN.match(result.message) for result in results):
         effect += " after the first run"
         shared = [each for each in shared if each.phrase != ("deployed=rerun",)]
-    if symptom == "blank":
-        shared = [each for each in shared if not "".join(each.phrase).endswith("string")]
+    if symptom in ("blank", "wrapped"):  # which name the type
+        shared = [f for f in shared if not "".join(f.phrase).endswith(("string", "int64"))]
     return effect if severity == "tolerance" or symptom == "changed_input" else effect + _when(shared)
 
 

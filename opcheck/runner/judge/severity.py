@@ -140,8 +140,11 @@ def _narrower_float(
             continue
         fits = _fits(actual[wrong], narrower) and (np.count_nonzero(wrong) > 2 or _fits(actual, narrower))
         allowed = if_it_fits if fits else otherwise * (bits == 2 * narrower.bits)
-        close, out_of_range = error <= allowed * scale, actual == _rounded(expected, narrower)
-        if close[wrong].any() and (close | out_of_range)[wrong].all():
+        close = error <= allowed * scale
+        saturated = (np.abs(expected) > narrower.max) & (actual == np.sign(expected) * narrower.max)
+        out_of_range = saturated | (actual == _rounded(expected, narrower))
+        # Any small value is 0 in float16, so its range alone is no evidence.
+        if (close | out_of_range)[wrong].all() and (close[wrong].any() or narrower is dtypes.FLOAT32):
             return narrower.name if fits else NEAR + narrower.name
     return ""
 

@@ -66,6 +66,13 @@ def test_one_trigger_that_shows_in_two_ways_is_one_fault_of_the_worse_kind():
     ]
 
 
+def test_a_mild_fault_does_not_hide_a_bad_one_among_its_cases():
+    def outcome(case):
+        return case.dtype == "int64" and (WRONG if "ceil_mode" in case.attributes else LOW_BITS)
+
+    assert [fault.severity for fault in find_faults(cases("Pow", outcome))] == ["values", "precision"]
+
+
 def test_kindred_operators_share_a_fault_and_others_do_not():
     rows = [cases(op, having("ceil_mode")) for op in ("MaxPool", "AveragePool", "Gather")]
     assert titles(*rows) == [

@@ -55,6 +55,7 @@ def through(x, dtype):
         (SPECIAL, np.nan_to_num(SPECIAL) + 1, "values", "values"),
         (np.array([1e-40, 1], np.float32), np.array([0, 1], np.float32), "special", "flushed"),
         (X, through(X, np.float32), "precision", "float32"),
+        (np.array([1e300, 1.0]), np.array([np.finfo(np.float32).max, 1.0], float), "precision", "float32"),
         (X, X * (1 + 1e-7), "precision", "near_float32"),
         (X.astype(np.float32), through(X.astype(np.float32), np.float16), "precision", "float16"),
         (X.astype(np.float32), through(X.astype(np.float32), ml_dtypes.bfloat16), "precision", "bfloat16"),
