@@ -16,6 +16,7 @@ _NOISE = re.compile(
       | Non-zero\ status\ code\ returned\ while\ running\ \w+\ node\.\ Name:'.*?'\ Status\ Message:
       | \[ONNXRuntimeError\]\ :\ \d+\ :\ \w+\ : | Exception\ during\ \w+: | In\ Node,\ \(.*\)\ ,\ Error
       | \[\w+\]\ END:\ node:\ .*\ CALLBACK\ HAS\ THROWN: | ^Node\ \S+\ of\ type\ \w+$
+      | (?:error:\ )?OpenCV\(\S+\)\ \S+\ error:\ \(-?\d+:.*?\) | in\ function\ '.*' | ^>\s
       | (?:Exception\ from|Check\ '.*?'\ failed\ at)\ \S+:\d+:
       | (?<!\S)\S+\.(?:cc|cpp|h|hpp|cu):\d+\ (?:[\w:<>,*&\ ]{1,200}\(.*?\)(?:\ const)?(?:\ \[with\ .*?\])?\ )?
     """,

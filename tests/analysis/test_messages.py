@@ -32,6 +32,7 @@ Requested output shape [0,1,3] is incompatible"""
             "failed to legalize operation 'a.b' that was explicitly marked illegal",
         ),
         (TRACEBACK, "InternalError: the rank of the input is 5"),
+        ("OpenCV(5.1.0) /io/a.cpp:84: error: (-2:Unspecified error) in function 'f'\n> no mask", "no mask"),
         (CHAIN, "Impossible to unify 3 with 4"),
         (PREAMBLES, "Requested output shape [0,1,3] is incompatible"),
         ("Fail: /src/lrn.h:20 size_ % 2 == 1 was false.", "Fail: size_ % 2 == 1 was false."),

@@ -80,7 +80,7 @@ def _cause(piece: Piece) -> Cause:
         return Cause(sign, _EVERY_OPERATOR, ())
     if sign.severity == "tolerance":
         return Cause(sign, family, ())
-    if sign.status in RAISED:
+    if sign.status in RAISED and sign.detail:
         # The names of cases differ between operators, so they cannot be compared.
         marks = _marks([each for each in paths if each.kind != "word"])
         return Cause(sign, _EVERY_OPERATOR, marks + _unusual_type(piece))

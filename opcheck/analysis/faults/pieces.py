@@ -11,6 +11,7 @@ from opcheck.records import Result
 from opcheck.statuses import RAISED, severity_rank
 
 _NEARLY_ALL = 0.9
+_MOST_SIGNS = 30
 _INEXACT = ("precision", "tolerance")
 
 
@@ -34,7 +35,7 @@ class Piece:
 def find_pieces(op: str, failed: list[Result], passed: list[Result]) -> list[Piece]:
     failed = sorted(failed, key=lambda result: (result.case, result.variant))
     search = Search(failed, passed)
-    signs = list(map(sign_of, failed))
+    signs = _signs(failed)
     # An answer that is only inexact shows that its case does not trigger anything worse.
     lenient = search.forgiving(
         mask_of((n for n, s in enumerate(signs) if s.severity in _INEXACT), len(failed))
@@ -51,6 +52,16 @@ def find_pieces(op: str, failed: list[Result], passed: list[Result]) -> list[Pie
         else:
             kept.append((Piece(op, sign, results, trigger.features, trigger.passes), trigger))
     return [piece for piece, _ in kept]
+
+
+def _signs(failed: list[Result]) -> list[Sign]:
+    """Where nearly every message is worded anew, the rare wordings say nothing, and the triggers decide."""
+    signs = list(map(sign_of, failed))
+    counts = Counter(signs)
+    if len(counts) <= _MOST_SIGNS:
+        return signs
+    usual = {sign for sign, times in counts.most_common(_MOST_SIGNS) if times > 2}
+    return [sign if sign in usual or sign.status == "fail" else Sign(sign.status) for sign in signs]
 
 
 def _triggers(search: Search, sign: Sign, cases: int) -> list[Trigger]:

@@ -105,6 +105,14 @@ def test_one_message_with_two_triggers_is_two_faults_and_with_one_trigger_is_one
     ]
 
 
+def test_an_error_that_is_worded_anew_each_time_is_one_fault():
+    chance = random.Random(0)
+    rows = cases(
+        "Conv", lambda case: having("ceil_mode", error("".join(chance.choices("abcdef", k=9))))(case)
+    )
+    assert [fault.count for fault in find_faults(rows)] == [54]
+
+
 def test_a_variant_is_a_trigger_across_operators():
     ops = ("Relu", "Conv", "Abs", "Pad")
     rows = [cases(op) + cases(op, lambda case: CRASH, variant="dynamic") for op in ops]
