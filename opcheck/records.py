@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -51,6 +52,9 @@ class Header:
     hardware: dict[str, str] = field(default_factory=dict)
     lookalikes: list[str] = field(default_factory=list)  # the suite's names that also fit another
     profiles: dict[str, dict[str, Any]] = field(default_factory=dict)  # by backend, as the config has them
+    options: dict[str, Any] = field(default_factory=dict)  # others of `opcheck run`, if not the default
+    digests: dict[str, str] = field(default_factory=dict)  # of code that no version or commit stands for
+    only: dict[str, dict[Variant, list[str]]] = field(default_factory=dict)  # a rerun's cases, by backend
     format: int = FORMAT
 
 
@@ -264,15 +268,21 @@ def _last_line(count: int) -> str:
 class RunWriter:
     """Streams results to a run file, which reads as incomplete until `finish` is called."""
 
-    def __init__(self, path: Path, header: Header) -> None:
+    def __init__(self, path: Path, header: Header, earlier: list[Result] | None = None) -> None:
+        """With `earlier`, it goes on after those results, which the file holds at every moment."""
         self._path = path
-        self._count = 0
+        self._count = len(earlier or ())
+        if earlier is not None:
+            write_run(Run(header, earlier, complete=False), path)  # without a line that was cut short
         with self._writing():
             make_folder(path.parent)
-            if path.is_file() and not path.is_symlink():
+            if earlier is None and path.is_file() and not path.is_symlink():
                 path.unlink(missing_ok=True)  # or two runs with one `--out` would write into one file
-            self._file = open_stream(path)
-        self._write(_header_line(header))
+            self._file = open_stream(path) if earlier is None else path.open("ab")
+        with suppress(OSError, AttributeError):  # not every system and file has locks
+            os.lockf(self._file.fileno(), os.F_TLOCK, 0)
+        if earlier is None:
+            self._write(_header_line(header))
 
     def add(self, results: Iterable[Result]) -> None:
         lines = [_result_line(result) for result in results]
@@ -302,6 +312,16 @@ class RunWriter:
             raise UsageError(
                 f"cannot write the run file {self._path}: {error.strerror}. Choose another place with --out."
             ) from error
+
+
+def is_being_written(path: Path) -> bool:
+    """By a `RunWriter` in another process."""
+    with suppress(OSError, AttributeError), path.open("rb") as file:
+        try:
+            os.lockf(file.fileno(), os.F_TEST, 0)
+        except (BlockingIOError, PermissionError):
+            return True
+    return False
 
 
 def write_run(run: Run, path: Path) -> None:

@@ -96,7 +96,8 @@ def command(
 def _make(
     source: "NamedRuns", like: "Header | None", wanted: "RunFilter", allowed: bool, build: str | None
 ) -> "StoredRun":
-    from opcheck.runner.jobs.at_commit import Recipe, run_at
+    from opcheck.runner.jobs.at_commit import run_at
+    from opcheck.runner.jobs.recipe import Recipe
     from opcheck.support.text import shell_command
 
     assert source.commit

@@ -70,16 +70,37 @@ def _interpreter(context: click.Context, _option: click.Parameter, path: str | N
     if path is None:
         return None
     named = backends_of(context.params.get("backend")) if context.params.get("backend") else []
-    if named and not any(resolve(spec)[0].takes_python for spec in named):
+    is_typed = context.get_parameter_source("python") is click.core.ParameterSource.COMMANDLINE
+    if is_typed and named and not any(resolve(spec)[0].takes_python for spec in named):
         raise UsageError(
             f"--python does not apply to {', '.join(named)}. It moves a Python runtime that is not opcheck's "
             "own, as in --backend onnxruntime or --backend py:MODULE."
         )
-    return find_interpreter(path)
+    try:
+        return find_interpreter(path)
+    except UsageError:
+        if not context.params.get("cluster"):  # whose machines may have it
+            raise
+        return str(Path(path).absolute()) if "/" in path else path
 
 
 python = option(
     "--python", metavar="PATH", help="Run Python backends under this interpreter.", callback=_interpreter
+)
+
+
+def _address(_context: click.Context, _option: click.Parameter, address: str | None) -> str | None:
+    if address is not None and not address.strip():
+        raise UsageError("--cluster names no scheduler. Leave it out to run on this machine.")
+    return address and address.strip()
+
+
+cluster = option(
+    "--cluster",
+    metavar="ADDRESS",
+    help="Run on this Dask scheduler's workers. Also takes its scheduler file.",
+    callback=_address,
+    is_eager=True,
 )
 
 

@@ -52,6 +52,17 @@ def resolve(name: str, wanted: RunFilter) -> NamedRuns:
         return NamedRuns(name, at_commit, commit)
     if path.is_file() or path.suffix == ".jsonl":
         return NamedRuns(name, [StoredRun(path, read_header(path), complete=True)])
+    found = stored_named(name)
+    if not found:
+        raise UsageError(
+            f"{name} is no run file, no id of a run in {store.runs_dir()}, and no git revision here."
+            + _why_no_revision()
+        )
+    return NamedRuns(found.header.id, [found])
+
+
+def stored_named(name: str) -> StoredRun | None:
+    """The stored run with this id, or with an id that starts or ends so."""
     stored = store.stored_runs()
     named = [run for run in stored if name in (run.header.id, run.path.stem)]
     found = named[-1:] or [
@@ -61,12 +72,7 @@ def resolve(name: str, wanted: RunFilter) -> NamedRuns:
         raise UsageError(
             f"{len(found)} run ids start with {name}. Give more of it, such as {found[-1].header.id}."
         )
-    if not found:
-        raise UsageError(
-            f"{name} is no run file, no id of a run in {store.runs_dir()}, and no git revision here."
-            + _why_no_revision()
-        )
-    return NamedRuns(found[0].header.id, found)
+    return found[0] if found else None
 
 
 def whole_runs(wanted: RunFilter) -> list[StoredRun]:

@@ -49,6 +49,11 @@ def load_shipped(domain: str) -> None:
         import_module(SHIPPED[domain])
 
 
+def plugin_files() -> set[Path]:
+    """Those of the user's plugins."""
+    return _source_files(Path.cwd())
+
+
 def plugins_digest() -> str:
     """Changes when the files of any of the user's plugins do, and is the same wherever they lie."""
     return _digest(Path.cwd())

@@ -34,6 +34,7 @@ _OF_THE_CALLING_GIT = frozenset(
         "GIT_WORK_TREE",
     }
 )
+_CODE = ("--", ":/", ":(exclude)results", ":(top,exclude)*.pyc")
 
 
 class GitError(UsageError):
@@ -78,11 +79,16 @@ def _repository_kept_elsewhere() -> list[str]:
     return given if given and not _has_dot_git() else []
 
 
+def uncommitted_changes() -> str:
+    """What makes the checkout dirty, as a patch, whatever the user's settings for diffs."""
+    return git("diff-index", "--binary", "--patch", "--submodule=diff", "HEAD", *_CODE)
+
+
 def checkout_state() -> tuple[str | None, bool]:
     """The working directory's commit, and whether a tracked file outside results/ differs from it."""
     options = ["--porcelain=v2", "--branch", "--untracked-files=no"]
     try:
-        lines = git("status", *options, "--", ":/", ":(exclude)results", ":(top,exclude)*.pyc").split("\n")
+        lines = git("status", *options, *_CODE).split("\n")
     except GitError as error:
         if in_checkout():
             print(f"note: this run records no commit, since {error}", file=sys.stderr)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from opcheck.records import read_run
-from opcheck.runner.jobs.at_commit import Recipe
+from opcheck.runner.jobs.recipe import Recipe
 from opcheck.support.errors import UsageError
 from tests.runner.small_suites import opcheck
 

@@ -3,11 +3,16 @@
 A backend is one file here, written on `support.kit` alone, and one line of `BACKENDS`.
 """
 
+import json
+import os
 import shlex
+import shutil
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from importlib import import_module
+from pathlib import Path
 
+from opcheck.runner.backends import programs
 from opcheck.runner.backends.profiles import Profile, read_profiles
 from opcheck.spec.domains import SHIPPED
 from opcheck.support.backend_names import plain_spelling
@@ -38,6 +43,10 @@ class Registration:
         module, _, name = self.adapter.partition(".")
         return getattr(import_module(f"{__name__}.{module}"), name)
 
+
+MOVED = (
+    "OPCHECK_MOVED"  # on a cluster's machine: the argument that names each backend's copied files, in JSON
+)
 
 _ORT = "pip install onnxruntime, or onnxruntime-gpu, or your own build"
 
@@ -105,7 +114,23 @@ def parse_backends(text: str) -> list[str]:
 def resolve(spec: str) -> tuple[Registration, str]:
     """A backend's entry, and the argument for its adapter."""
     name, argument = _split(profile.run if (profile := profile_of(spec)) else spec)
+    argument = json.loads(os.environ.get(MOVED, "{}")).get(spec, argument)
     return BACKENDS[name], argument or BACKENDS[name].default
+
+
+def local_files(spec: str) -> tuple[Path, list[Path], str] | None:
+    """A folder, the user's files in it that can be copied, and the argument for the copies."""
+    entry, argument = resolve(spec)
+    return entry.load().local_files(argument) if entry.takes and not entry.default else None
+
+
+def code_files(spec: str) -> list[Path]:
+    """The user's files that make up a backend, wherever they lie."""
+    entry, argument = resolve(spec)
+    if entry.is_command:
+        program, *scripts = programs.named_files(argument)
+        return [path for path in map(Path, [shutil.which(program) or program, *scripts]) if path.is_file()]
+    return local[1] if (local := local_files(spec)) else []
 
 
 def profile_of(spec: str) -> Profile | None:

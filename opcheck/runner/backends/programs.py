@@ -41,9 +41,14 @@ def find_interpreter(path: str) -> str:
     )
 
 
+def named_files(line: str) -> list[str]:
+    """The program, and the scripts among its arguments."""
+    program, *words = words_of(line, line)
+    return [program, *(word for word in words if word.endswith((".py", ".js", ".mjs", ".sh")))]
+
+
 def local_files(argument: str) -> tuple[Path, list[Path], str] | None:
     """The program and its scripts, where relative paths name them. Another file could be a secret."""
-    program, *words = words_of(argument, argument)
-    named = [program, *(word for word in words if word.endswith((".py", ".js", ".mjs", ".sh")))]
+    named = named_files(argument)
     files = [Path.cwd() / path for path in map(Path, named) if not path.is_absolute() and path.is_file()]
     return (Path.cwd(), files, argument) if files else None

@@ -1,6 +1,6 @@
 """The one way to run cases on backends: cases in, observations out."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
@@ -17,7 +17,7 @@ from opcheck.runner.execution.host import Host, Setup
 from opcheck.runner.execution.observation import Observation
 from opcheck.runner.execution.pool import Pool
 from opcheck.runner.execution.terms import claim_of, put
-from opcheck.runner.execution.worker import Known, Work
+from opcheck.runner.execution.worker import Work
 from opcheck.support.kit import BackendOptions
 from opcheck.support.processes import guarded_folder
 
@@ -29,14 +29,19 @@ _MANY_UNITS = 200
 class Executor:
     """A context manager. All the processes that it starts end with it, as do their temporary files."""
 
-    def __init__(self, timeout: float = DEFAULT_TIMEOUT, options: BackendOptions | None = None) -> None:
-        self._timeout, self._options = timeout, options or BackendOptions()
+    def __init__(
+        self, timeout: float = DEFAULT_TIMEOUT, options: BackendOptions | None = None, worker: int = 0
+    ) -> None:
+        """`worker` is the number of the first, where other executors share the machine."""
+        self._timeout, self._options, self._worker = timeout, options or BackendOptions(), worker
         self._hosts: dict[str, Host] = {}
         self._stack = ExitStack()
         self._claim_of = cache(claim_of)
 
     def __enter__(self) -> Self:
-        self._setup = Setup(self._options, self._timeout, self._stack.enter_context(guarded_folder()))
+        self._setup = Setup(
+            self._options, self._timeout, self._stack.enter_context(guarded_folder()), self._worker
+        )
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -77,17 +82,19 @@ class Executor:
         backends: Sequence[str],
         variants: Sequence[Variant] = ("base",),
         jobs: int = 1,
-        known: Known | None = None,
-        left_out: Mapping[str, Collection[str]] | None = None,
     ) -> Iterator[tuple[dict[str, str], Iterator[list[Result]]]]:
         """Runs many cases on `jobs` workers. Gives the backends' versions, and results as they finish."""
-        work = Work(cases, load, variants, backends, known, left_out or {})
-        if jobs > 1 and (work.size > _MANY_UNITS or not set(backends).isdisjoint(ENGINE_TARGETS)):
+        work = Work(cases, load, variants, backends)
+        with self.pool(work, jobs) as pool:
+            yield pool.start(), pool.results(range(work.size))
+
+    def pool(self, work: Work, jobs: int = 1) -> Pool:
+        """For a caller that chooses which units to run, and when."""
+        if jobs > 1 and (work.size > _MANY_UNITS or not set(work.backends).isdisjoint(ENGINE_TARGETS)):
             # Once here, and not in each process that is forked. Variants and errata need the oracle.
             import_module("opcheck.runner.oracle")
             import_module("opcheck.engine.registry").load_operators()
-        with Pool(work, self._setup, jobs) as pool:
-            yield pool.start(), pool.results()
+        return Pool(work, self._setup, jobs)
 
     def _host(self, backend: str) -> Host:
         if backend not in self._hosts:

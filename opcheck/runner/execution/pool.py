@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from ctypes import Structure, c_double, c_int64
 from dataclasses import dataclass, field, replace
@@ -43,11 +43,11 @@ class _Member:
 
 
 class Pool:
-    """Use as a context manager: call `start`, then read `results`."""
+    """Use as a context manager: call `start`, then read `results`, as often as needed."""
 
     def __init__(self, work: Work, setup: Setup, jobs: int) -> None:
         self._work, self._setup, self._jobs = work, setup, jobs
-        self._queue = deque(range(work.size))
+        self._queue = deque[int]()
         self._members: list[_Member] = []
         self._versions: dict[str, str] | None = None
         self._finished: list[Result] = []
@@ -65,13 +65,17 @@ class Pool:
     def start(self) -> dict[str, str]:
         """Waits until a worker has opened every backend, and returns their versions. Raises `UsageError`."""
         for number in range(self._jobs):
-            self._launch(number)
+            self._launch(self._setup.worker + number)
         while self._versions is None:
             self._attend()
         return self._versions
 
-    def results(self) -> Iterator[list[Result]]:
+    def results(self, units: Iterable[int]) -> Iterator[list[Result]]:
         """Results in batches as they finish. A batch may be empty, so that a display can keep time."""
+        self._queue.extend(units)
+        for member in self._members:
+            if member.is_ready:
+                self._deal(member)
         while self._queue or any(member.unanswered for member in self._members):
             try:
                 self._attend()
@@ -106,7 +110,7 @@ class Pool:
         if member.ahead >= share or (member.told_to_settle and not self._queue):
             return
         units: list[int] = []
-        while self._queue and (len(units) < share or self._queue[0] % per_case):
+        while self._queue and (len(units) < share or self._queue[0] // per_case == units[-1] // per_case):
             units.append(self._queue.popleft())
         member.unanswered.update(units)
         member.ahead += len(units)

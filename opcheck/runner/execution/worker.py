@@ -4,8 +4,8 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
@@ -49,9 +49,6 @@ class Work:
     variants: Sequence[Variant]
     backends: Sequence[str]
     known: Known | None = None
-    left_out: Mapping[str, Collection[str]] = field(
-        default_factory=dict
-    )  # by backend, cases not meant for it
 
     @property
     def units_per_case(self) -> int:
@@ -126,11 +123,9 @@ class Worker:
         return verdicts
 
     def _spared(self, unit: int) -> Result | None:
-        description, variant, backend = self._work.unit(unit)
-        if description.name in self._work.left_out.get(backend, ()):
-            return make_result(description, backend, variant, "unclaimed")
         if not self._work.known:
             return None
+        _, variant, backend = self._work.unit(unit)
         self._on_own_work(unit)
         try:
             if isinstance(made := self._case(unit), Result):

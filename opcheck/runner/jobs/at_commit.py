@@ -3,59 +3,20 @@
 import os
 import subprocess
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
-from opcheck.records import Header, Run, Variant, read_run, write_run
+from opcheck.records import Run, read_run, write_run
+from opcheck.runner.jobs.recipe import Recipe
 from opcheck.runner.suites import NAMED
 from opcheck.runs import case_lists, store
 from opcheck.runs.scratch_tree import scratch_tree
 from opcheck.runs.store import StoredRun
-from opcheck.support.case_names import escaped
 from opcheck.support.errors import UsageError
 from opcheck.support.git import git, unbound_environment
-from opcheck.variant_table import unstamped, variant_flags, variant_names
-
-_SELECTION_OPTIONS = {
-    "ops": "--ops",
-    "k": "-k",
-    "opset": "--opset",
-    "dtype": "--dtype",
-    "exclude_ops": "--exclude-ops",
-}
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """The options of `opcheck run`. What is left empty comes from the config at that commit."""
-
-    backends: list[str]
-    suite: str | None = None
-    selection: dict[str, Any] = field(default_factory=dict)
-    variants: list[Variant] = field(default_factory=list)
-    seed: int | None = None
-
-    @staticmethod
-    def of(header: Header) -> "Recipe":
-        return Recipe(header.backends, header.suite, header.selection, header.variants, header.seed)
-
-    def arguments(self) -> list[str]:
-        words = [word for backend in self.backends for word in ("--backend", backend)]
-        if self.suite:
-            words += ["--suite", self.suite]
-        if self.seed is not None:
-            words += ["--seed", str(self.seed)]
-        for name, value in self.selection.items():
-            if name == "cases":  # a name may hold a comma
-                words += [word for case in value for word in ("--ops", escaped(case))]
-            else:
-                words += [_SELECTION_OPTIONS[name], ",".join(value) if isinstance(value, list) else value]
-        if unknown := [variant for variant in self.variants if unstamped(variant)[0] not in variant_names()]:
-            raise UsageError(f"this opcheck has no variant {unknown[0]!r} to run again. Upgrade opcheck.")
-        return words + variant_flags(*self.variants)
 
 
 def run_at(commit: str, recipe: Recipe, build: str | None) -> StoredRun:
