@@ -365,12 +365,15 @@ def _cache_and_weighting(c: Draft, sizes: tuple[int, int, int, int], cacheable: 
 
 @MICROSOFT.declare("Attention")
 def attention_inputs(c: Draft) -> None:
-    batch, heads, length, size = sizes = c.shape((2, 2, 3, 4), one_token=(2, 3, 1, 4), large=(1, 2, 17, 16))
-    hidden, width = heads * size, 6
+    batch, heads, length, size = sizes = c.shape(
+        (2, 2, 3, 4), one_token=(2, 3, 1, 4), large=(1, 2, 17, 16), layer=(1, 3, 131, 64)
+    )
+    hidden, width = heads * size, heads * size if c.is_layer else 6
     own = c.option("qkv_hidden_sizes", {"equal": None, "wider_values": [hidden, hidden, hidden + 2 * heads]})
     columns = sum(own) if own else 3 * hidden
     c.tensor("input", (batch, length, width), -1, 1)
-    c.tensor("weights", (width, columns), -0.6, 0.6)
+    reach = 0.1 if c.is_layer else 0.6
+    c.tensor("weights", (width, columns), -reach, reach)
     if not c.flag("without_bias"):
         c.tensor("bias", (columns,), -0.5, 0.5)
     _cache_and_weighting(c, sizes, cacheable=not own)

@@ -21,20 +21,16 @@ WEIGHTS: tuple[Role, ...] = ("shape", "weight", "either")  # all that a deployed
 
 # By its name, in lower case. Only an operand that takes nothing but integers can be shape-like by name.
 _SHAPE_NAME = re.compile(
-    r"(.*_)?(ax[ei]s|shape|sizes?|pads|k|starts|ends|steps|repeats|split|count|perm|dims?)|num_.*"
+    r"(.*_)?(ax[ei]s|shape|sizes?|pads|starts|ends|steps|repeats|split|count|perm|dims?)|(top_)?k|num_.*"
 )
 _WEIGHT_NAME = re.compile(
     r"[wrbp]|(.*_)?(weights?|bias|scales?|zero_points?|zp|gamma|beta|gain|slope|mean|var|table|embedding)"
     r"|(cos|sin)_cache"
 )
+_DATA_NAME = re.compile(r"(attention|attn|per_sample)_.*")  # these come with each input, whatever follows
 
-_ARITHMETIC = (
-    "Add Sub Mul Div Mod And Or Xor BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterOrEqual Less "
-    "LessOrEqual MatMul Gemm"
-)
 # Where a name says nothing, or misleads.
 _BY_OPERATOR: dict[str, dict[Role, str]] = {
-    **{op: {"either": "B C"} for op in _ARITHMETIC.split()},
     **{op: {"data": "B"} for op in ("GeGLU", "SwiGLU")},
     **{op: {"either": "Y"} for op in ("BitShift", "Pow", "StringConcat", "Where")},
     "ArrayFeatureExtractor": {"weight": "Y"},
@@ -74,14 +70,17 @@ def roles(schema: OpSchema) -> dict[str, Role]:
     own = _BY_OPERATOR.get(schema.name, {}) if is_onnx_domain(schema.domain) else {}
     known = {name: role for role, names in own.items() for name in names.split()}
     known |= _stated.get((schema.domain, schema.name, schema.since_version), {})
-    return {f.name: known.get(f.name) or _suggested(f, position) for position, f in enumerate(schema.inputs)}
+    return {f.name: known.get(f.name) or _suggested(f, schema.inputs[0].name) for f in schema.inputs}
 
 
-def _suggested(formal: OpSchema.FormalParameter, position: int) -> Role:
+def _suggested(formal: OpSchema.FormalParameter, first: str) -> Role:
     name = formal.name.lower()
     if _SHAPE_NAME.fullmatch(name) and set(formal.types) <= {"tensor(int32)", "tensor(int64)"}:
         return "shape"
-    return "weight" if _WEIGHT_NAME.fullmatch(name) and (position or len(name) > 1) else "data"
+    if name in ("b", "c") and first.lower() == "a":
+        return "either"
+    is_data = _DATA_NAME.fullmatch(name) or (formal.name == first and len(name) == 1)
+    return "weight" if _WEIGHT_NAME.fullmatch(name) and not is_data else "data"
 
 
 def node_roles(node: NodeProto, schema: OpSchema | None) -> list[Role]:

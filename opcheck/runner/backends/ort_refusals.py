@@ -22,5 +22,5 @@ IN_WORDS = re.compile(
     r"|Dilation not supported for"
     r"|Only \S+ or \S+ tensor is supported"
     r"|'\w+' mode only supports"
-    r"|Unsupported (pooling size|value attribute datatype)"
+    r"|[Uu]nsupported pooling size|Unsupported (kernel dimension|value attribute datatype)"
 )

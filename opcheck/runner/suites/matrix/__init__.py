@@ -3,7 +3,7 @@
 `declare` and `Draft` are how an operator joins it; draft.py explains them.
 """
 
-from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.registry import declare
 
-__all__ = ["Draft", "declare"]
+__all__ = ["Draft", "declare", "layer"]

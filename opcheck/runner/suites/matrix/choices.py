@@ -1,7 +1,7 @@
 """Cells, and the choices that tell one case of a cell from another."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -13,11 +13,14 @@ from opcheck.spec.domains import is_onnx_domain
 from opcheck.spec.dtypes import DType
 
 # How widely the planner tries a choice's values; plan.py has the table.
-Kind = Literal["option", "crossed", "type", "shape", "edge"]
+Kind = Literal["option", "crossed", "type", "shape", "edge", "form"]
 
 _LEAD_ORDER = (dtypes.FLOAT32, dtypes.INT32, dtypes.INT64, dtypes.UINT8)
 _ALWAYS_MAIN = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64, dtypes.INT32, dtypes.INT64)
 _MAIN_IN_LATEST = (dtypes.BFLOAT16, dtypes.INT8, dtypes.UINT8, dtypes.BOOL, dtypes.STRING)
+
+
+Picks = dict[str, str]  # choice name to label
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,9 @@ class Choice:
     name: str
     kind: Kind
     labels: tuple[str, ...]
+    companions: Mapping[str, Picks] | None = None  # by label, the other picks that go with it
 
 
-Picks = dict[str, str]  # choice name to label
 Chooser = Callable[[Choice], str]
 
 
@@ -45,6 +48,7 @@ class Cell:
     dtype: DType
     is_latest: bool
     is_lead: bool  # the one dtype of this version in which every choice is tried alone
+    has_extras: bool = False  # layers and forms are offered, which the planner keeps out of its combinations
 
     @cached_property
     def is_main(self) -> bool:

@@ -26,7 +26,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from onnx import NodeProto, TypeProto
@@ -44,12 +44,14 @@ from opcheck.runner.suites.matrix.choices import (
     element_types,
     label_of,
 )
+from opcheck.runner.suites.matrix.resizing import Resize
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes, graphs, schemas
 from opcheck.spec.dtypes import Array, DType
 
 T = TypeVar("T")
 
+FORM = "rare form"  # the name of the choice that `Draft.form` makes, which no declaration would give its own
 _LONGEST_NAME = 240  # a case is exported as a folder, and file systems allow 255 bytes
 
 
@@ -59,6 +61,18 @@ class Typed:
 
     value: Value
     type: TypeProto
+
+
+def layer(sizes: T, **picks: object) -> T:
+    """For `Draft.shape`: a real layer's sizes, with the other choices that such a layer makes."""
+    labels = {name: "" if value is True else label_of(value) for name, value in picks.items()}
+    return cast(T, _Layer(sizes, labels))
+
+
+@dataclass(frozen=True)
+class _Layer:
+    sizes: Any
+    picks: Picks
 
 
 @dataclass(frozen=True)
@@ -104,7 +118,14 @@ def signature_of(domain: str, op: str, version: int) -> Signature:
 class Draft:
     """One case of one cell. Required outputs are there from the start; everything else is asked for."""
 
-    def __init__(self, cell: Cell, chooser: Chooser, seed: int, floor: float | None = None) -> None:
+    def __init__(
+        self,
+        cell: Cell,
+        chooser: Chooser,
+        seed: int,
+        floor: float | None = None,
+        resize: Resize | None = None,
+    ) -> None:
         self.cell = cell
         self.op, self.version, self.dtype = cell.schema.name, cell.schema.since_version, cell.dtype
         self.signature = signature_of(cell.schema.domain, self.op, self.version)
@@ -121,6 +142,8 @@ class Draft:
         # Set when earlier draws gave a blunt case. Floats that would lie on both sides of 0, and so cancel,
         # then start at this share of their upper end.
         self.floor = floor
+        self.resize = resize  # edits what `shape` returns
+        self.sizes: list[Any] = []  # what each call of `shape` chose, before that
         self._chooser, self._seed = chooser, seed
         self._name_parts = [cell.name]
         first = next(iter((self.signature.inputs or self.signature.outputs).values()))
@@ -128,7 +151,10 @@ class Draft:
 
     @property
     def name(self) -> str:
-        name = "_".join(self._name_parts)
+        return self.name_with()
+
+    def name_with(self, *suffixes: str) -> str:
+        name = "_".join([*self._name_parts, *map(label_of, suffixes)])
         if len(name) > _LONGEST_NAME:
             return f"{name[: _LONGEST_NAME - 9]}_{zlib.crc32(name.encode()):08x}"
         return name
@@ -137,6 +163,27 @@ class Draft:
     def picks(self) -> Picks:
         """The choices that were not left at their default."""
         return {choice.name: label for choice, label in self.made if label != choice.labels[0]}
+
+    @property
+    def is_ordinary(self) -> bool:
+        """It has the usual shape and form, and no special values."""
+        return not {"shape", FORM, "values"} & self.picks.keys()
+
+    @property
+    def is_layer(self) -> bool:
+        return self.picks.get("shape", "").startswith("layer")
+
+    @property
+    def values(self) -> list[Value]:
+        """All that the model is fed."""
+        given = [*(value for values in self.inputs.values() for value in values), *self.extra_inputs.values()]
+        return [v.value if isinstance(v, Typed) else v for v in given if not isinstance(v, str)]
+
+    @property
+    def tensors(self) -> list[Array]:
+        """Those among the values, and those inside sequences."""
+        flat = (x for value in self.values for x in (value if isinstance(value, list) else [value]))
+        return [np.asarray(x) for x in flat if isinstance(x, np.ndarray | np.generic)]
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -158,11 +205,23 @@ class Draft:
         """A choice of shapes or other sizes.
 
         One named `large...` (about a thousand elements) is tried in every version and main dtype. `huge`
-        (tens of thousands) is tried in the latest version's lead dtype alone.
+        (tens of thousands) is tried in the latest version's lead dtype alone. One named `layer...` has
+        the sizes of a real layer; see `layer`. Other sizes and ranks are derived from the default, so
+        `require` whatever the definition does not check.
         """
         if not (self.cell.is_lead and self.cell.is_latest):
             others = {label: shape for label, shape in others.items() if not label.startswith("huge")}
-        return self._pick("shape", "shape", {"usual": default, **others})
+        if not self.cell.has_extras:
+            others = {label: shape for label, shape in others.items() if not label.startswith("layer")}
+        companions = {label: shape.picks for label, shape in others.items() if isinstance(shape, _Layer)}
+        chosen = self._pick("shape", "shape", {"usual": default, **others}, companions)
+        self.sizes.append(sizes := chosen.sizes if isinstance(chosen, _Layer) else chosen)
+        return self.resize(sizes, (len(self.sizes) - 1,)) if self.resize else sizes
+
+    def form(self, *names: str) -> str:
+        """A choice of rare forms, such as converters write; "" for the usual. Each meets each option."""
+        offered = names if self.cell.has_extras else ()
+        return self._pick(FORM, "form", {"usual": "", **{name: name for name in offered}})
 
     def edge(self, *names: str) -> str:
         """A choice of special values, tried in every dtype; "" for ordinary ones.
@@ -290,16 +349,24 @@ class Draft:
             return list(self.signature.inputs.values())[parameter]
         return self.signature.inputs.get(parameter) or self.signature.outputs[parameter]
 
-    def _pick(self, name: str, kind: Kind, options: Sequence[T] | Mapping[str, T]) -> T:
+    def _pick(
+        self,
+        name: str,
+        kind: Kind,
+        options: Sequence[T] | Mapping[str, T],
+        companions: Mapping[str, Picks] | None = None,
+    ) -> T:
         labelled = options if isinstance(options, Mapping) else {label_of(value): value for value in options}
-        choice = Choice(name, kind, tuple(labelled))
+        choice = Choice(name, kind, tuple(labelled), companions)
         if len(labelled) == 1:
             return labelled[choice.labels[0]]
         label = self._chooser(choice)
         self.made.append((choice, label))
         value = labelled[label]
         if label != choice.labels[0] or (kind == "crossed" and value):
-            self._name_parts.append(label_of(label if kind in ("shape", "edge") else f"{name}_{label}"))
+            self._name_parts.append(
+                label_of(label if kind in ("shape", "edge", "form") else f"{name}_{label}")
+            )
         return value
 
 

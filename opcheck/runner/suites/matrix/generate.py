@@ -1,6 +1,6 @@
 """Makes one operator's cases: planned, given expected values by the oracle, checked, and corroborated."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,8 +12,10 @@ from opcheck.runner.judge.sharpness import COMFORTABLE, undecided
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.suites.matrix import models, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
+from opcheck.runner.suites.matrix.deployed import plan_deployed
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families import declaration_of, declarations
+from opcheck.runner.suites.matrix.recipes import Built, Maker, Run
 from opcheck.spec.checker import check_model
 from opcheck.spec.graphs import operator_of
 from opcheck.support.errors import error_message
@@ -25,13 +27,29 @@ def generate(domain: str, op: str, seed: int) -> list[Case]:
     """Every case of an operator, with its standing."""
     members = [(draft, case_of(draft, seed)) for draft in drafts(domain, op, seed)]
     backed = standings.corroborated_groups(domain, op, members)
+    made = [([draft], case) for draft, case in members]
+    made += deployed_cases([draft for draft, _ in members], seed, members)
     cases = {
-        draft.name: replace(case, standing="corroborated")
-        if case.data_sets and standings.group_of(draft) in backed
+        case.name: replace(case, standing="corroborated")
+        if case.data_sets and backed.issuperset(map(standings.group_of, sources))
         else case
-        for draft, case in members
+        for sources, case in made
     }
     return list(cases.values())
+
+
+def deployed_cases(
+    drafts: list[Draft], seed: int, made: Iterable[standings.Member] = ()
+) -> Iterator[tuple[list[Draft], Case]]:
+    """The drafts' cases in deployed forms, each with those that it comes from. `made` saves work."""
+    maker = Maker(_sharpest, seed, {Run(draft): case for draft, case in made})
+    planned = plan_deployed(drafts, Maker(_sharpest, 0, {}) if seed else maker)
+    for recipe, case in planned:
+        try:
+            case = maker.make(recipe) if seed else case
+        except Exception as error:
+            case = replace(case, data_sets=[], unmade=error_message(error))
+        yield list(dict.fromkeys(run.draft for run in recipe.runs)), case
 
 
 def drafts(domain: str, op: str, seed: int) -> Iterator[Draft]:
@@ -47,7 +65,9 @@ def plainer(case: Case, seed: int, known: dict[str, Draft]) -> Iterator[Case]:
     domain, op = operator_of(node_under_test(case))
     if case.name not in known and (domain, op) in declarations([domain]):
         known |= {draft.name: draft for draft in drafts(domain, op, seed)}
-    if (draft := known.get(case.name)) is None:
+    if (draft := known.get(case.name)) is None:  # a deployed form, whose name extends its draft's
+        if stem := max((name for name in known if case.name.startswith(f"{name}_")), key=len, default=""):
+            yield replace(case_of(known[stem], seed), standing=case.standing)
         return
     declaration = declaration_of(draft.cell.schema.domain, draft.op)
     for name in draft.picks:
@@ -82,12 +102,12 @@ def _hidden_choices(draft: Draft) -> list[str]:
     ]
 
 
-def _sharpest(draft: Draft, seed: int) -> Case:
+def _sharpest(draft: Draft, seed: int, build: Callable[[Draft], Built] = models.build) -> Case:
     """The first draw that is comfortably sharp, or else the first that can be scored, or else the first."""
     cases, errors = [], []
     for drawn in _draws(draft, seed):
         try:
-            model, inputs = models.build(drawn)
+            model, inputs = build(drawn)
             data_set = expected_values(model, inputs, drawn.scores_sign_of_zero)
             cases.append(Case(drawn.name, model, [data_set], standing="self-only"))
         except UndecidedError as error:  # this draw lies too close to a decision, such as a rounding

@@ -11,7 +11,7 @@ from opcheck.runner.cases.case import Value, fed_inputs
 from opcheck.runner.suites.matrix.draft import Draft, Typed
 from opcheck.spec import dtypes
 from opcheck.spec.domains import written_domain
-from opcheck.spec.dtypes import DType
+from opcheck.spec.dtypes import Array, DType
 from opcheck.spec.ir_version import stamp
 
 
@@ -45,7 +45,7 @@ def build(draft: Draft) -> tuple[ModelProto, list[Value]]:
 
     for formal in draft.signature.inputs:
         given = draft.inputs.get(formal, [""])
-        for name, value in zip(_value_names(formal, len(given)), given, strict=True):
+        for name, value in zip(value_names(formal, len(given)), given, strict=True):
             node.input.append(value if isinstance(value, str) else name)
             if not isinstance(value, str):
                 add_input(name, value)
@@ -55,7 +55,7 @@ def build(draft: Draft) -> tuple[ModelProto, list[Value]]:
     for formal in draft.signature.outputs:
         types = draft.outputs.get(formal, [None])
         stem = f"{formal}_out" if formal in draft.signature.inputs else formal
-        for name, kind in zip(_value_names(stem, len(types)), types, strict=True):
+        for name, kind in zip(value_names(stem, len(types)), types, strict=True):
             node.output.append("" if kind is None else name)
             if isinstance(kind, DType):
                 graph.output.add(name=name).type.tensor_type.elem_type = kind.code
@@ -72,6 +72,13 @@ def build(draft: Draft) -> tuple[ModelProto, list[Value]]:
     model.ir_version = IR_VERSION
     stamp(model)
     return model, values
+
+
+def tensor_in(given: Array | Typed | str) -> Array | None:
+    """The tensor that a draft gives an input. None if it is a container, or another node's output."""
+    if isinstance(given, Typed):
+        return np.asarray(given.value) if given.type.HasField("tensor_type") else None
+    return None if isinstance(given, str) else np.asarray(given)
 
 
 def state_shapes(model: ModelProto, outputs: list[Value]) -> None:
@@ -96,7 +103,7 @@ def _state(kind: TypeProto, dtype: DType, shape: tuple[int, ...]) -> None:
         kind.tensor_type.shape.dim.add(dim_value=size)
 
 
-def _value_names(formal: str, count: int) -> list[str]:
+def value_names(formal: str, count: int) -> list[str]:
     stem = re.sub(r"(_0|\.+)$", "", formal)
     return [stem] if count == 1 else [f"{stem}_{index}" for index in range(count)]
 

@@ -9,16 +9,23 @@ The full product is far too large, so effort goes where faults hide:
   options.
 - The lead dtype, in every version: each value of each choice alone, every pair of options, and each edge
   with each option. In the latest: each shape with each option too.
+- Layers and forms stay out of all that. The lead dtype tries each in every version, a form with each option
+  too. In the latest version, float16 and the 8-bit integers try the first layer.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import combinations
 
 from opcheck.runner.suites.matrix.choices import Cell, Choice, Chooser, InvalidCombinationError, Picks
-from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.draft import FORM, Draft
 from opcheck.runner.suites.matrix.registry import Declaration
+from opcheck.runner.suites.matrix.resizing import Resize
+from opcheck.spec import dtypes
 
 Pick = tuple[str, str]  # a choice's name and one of its labels
+
+PACKED_TYPES = (dtypes.FLOAT16, dtypes.INT8, dtypes.UINT8)  # whose kernels pack weights in ways of their own
 
 _SHORT_LIST = 4  # longer lists of types or crossed values stay out of pairs
 
@@ -36,10 +43,20 @@ def draft(
     return _declared(declaration, Draft(cell, choose, seed))
 
 
-def redraw(declaration: Declaration, case: Draft, seed: int, floor: float | None) -> Draft | None:
+def redraw(
+    declaration: Declaration, case: Draft, seed: int, floor: float | None, resize: Resize | None = None
+) -> Draft | None:
     """The same case with other data. Its choices are replayed in order, since two may share a name."""
-    labels = (label for _, label in case.made)
-    return _declared(declaration, Draft(case.cell, lambda choice: next(labels), seed, floor))
+    waiting = list(case.made)
+
+    def replay(choice: Choice) -> str:
+        for position, (earlier, label) in enumerate(waiting):
+            if earlier.name == choice.name and label in choice.labels:
+                return waiting.pop(position)[1]
+        return choice.labels[0]  # other sizes may bring other choices
+
+    again = _declared(declaration, Draft(case.cell, replay, seed, floor, resize or case.resize))
+    return again if again and again.name == case.name else None
 
 
 def _declared(declaration: Declaration, case: Draft) -> Draft | None:
@@ -74,7 +91,16 @@ def plan(declaration: Declaration, cell: Cell, seed: int) -> list[Draft]:
         planner.each_alone(lambda choice, label: choice.kind == "shape" and label.startswith("large"))
     elif cell.is_latest and not cell.dtype.is_narrow and cell.dtype.kind != "complex":
         planner.pack(_is_option)
-    return list(planner.cases.values())
+    return [*planner.cases.values(), *extras(declaration, cell, seed)]
+
+
+def extras(declaration: Declaration, cell: Cell, seed: int) -> list[Draft]:
+    """The cell's layers and forms."""
+    if not (cell.is_lead or (cell.is_latest and cell.dtype in PACKED_TYPES)):
+        return []
+    planner = _Planner(declaration, replace(cell, has_extras=True), seed)
+    planner.layers_and_forms()
+    return [case for case in planner.cases.values() if case.is_layer or FORM in case.picks]
 
 
 def _is_option(choice: Choice) -> bool:
@@ -104,6 +130,18 @@ class _Planner:
         for position, choice in enumerate(crossed[settled:], settled + 1):
             for label in choice.labels[1:]:
                 self.cross(picks | {choice.name: label}, position)
+
+    def layers_and_forms(self) -> None:
+        self._run({})
+        layers = [pick for pick in self.known if pick[0] == "shape" and pick[1].startswith("layer")]
+        for pick in layers[: None if self.cell.is_lead else 1]:
+            choice, context = self.known[pick]
+            self._run(context | (choice.companions or {}).get(pick[1], {}) | dict([pick]))
+        for form in [pick for pick in self.known if pick[0] == FORM and self.cell.is_lead]:
+            self._run(dict([form]))
+            for pick, choice, context in self._discovered():
+                if choice.kind in ("option", "crossed") and self.cell.is_latest:
+                    self._run(context | dict([form, pick]), target=frozenset([form, pick]))
 
     def each_alone(self, wanted: Callable[[Choice, str], bool]) -> None:
         for pick, choice, context in self._discovered():

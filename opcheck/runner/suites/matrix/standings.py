@@ -43,7 +43,8 @@ def shipped_operators() -> list[tuple[str, str]]:
 
 def group_of(draft: Draft) -> str:
     """Equal for cases that share a version, arguments and options, and so the code behind their values."""
-    options = [(choice.name, label) for choice, label in draft.made if choice.kind in ("option", "crossed")]
+    kinds = ("option", "crossed", "form")
+    options = [(choice.name, label) for choice, label in draft.made if choice.kind in kinds]
     picks = draft.picks
     chosen = sorted({pick for pick in options if pick[0] in picks})
     arguments = [sorted(names) for names in (draft.attributes, draft.inputs, draft.outputs)]
@@ -69,7 +70,7 @@ def ask(is_backed: Callable[[Case], bool], members: Iterable[Member]) -> dict[st
 
 def _representatives(members: list[Member]) -> list[Case]:
     """A few cases in different dtypes. Special ones speak for a group only if it has no other."""
-    usual = [member for member in members if not {"shape", "values"} & member[0].picks.keys()]
+    usual = [member for member in members if member[0].is_ordinary]
     by_dtype: dict[DType, Case] = {}
     for draft, case in sorted(usual or members, key=lambda member: len(member[0].picks)):
         by_dtype.setdefault(draft.dtype, case)

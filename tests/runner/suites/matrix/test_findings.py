@@ -24,8 +24,11 @@ def case_named(name):
     cells = [(key, cell) for key in operators for cell in cells_of(*key)]
     [(operator, cell)] = [(key, cell) for key, cell in cells if f"{name}_".startswith(f"{cell.name}_")]
     drafts = {draft.name: draft for draft in plan.plan(declarations()[operator], cell, DEFAULT_SEED)}
-    assert name in drafts, f"the suite has no case {name}"
-    return generate.case_of(drafts[name], DEFAULT_SEED)
+    if name in drafts:
+        return generate.case_of(drafts[name], DEFAULT_SEED)
+    deployed = {case.name: case for _, case in generate.deployed_cases(list(drafts.values()), DEFAULT_SEED)}
+    assert name in deployed, f"the suite has no case {name}"
+    return deployed[name]
 
 
 def test_each_command_names_a_case():

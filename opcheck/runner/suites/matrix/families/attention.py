@@ -5,7 +5,7 @@ import math
 from onnx import GraphProto, helper
 
 from opcheck.runner.suites.matrix import portable
-from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.models import tensor_type
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.spec.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
@@ -24,7 +24,14 @@ def _sharp_reach(c: Draft) -> float:
 @declare("Attention")
 def attention(c: Draft) -> None:
     batch, queries, keys, size, value_size = c.shape(
-        (2, 3, 5, 4, 6), decode=(1, 1, 5, 4, 4), more_queries=(2, 6, 4, 4, 4), large=(2, 9, 19, 17, 5)
+        (2, 3, 5, 4, 6),
+        decode=(1, 1, 5, 4, 4),
+        more_queries=(2, 6, 4, 4, 4),
+        large=(2, 9, 19, 17, 5),
+        layer=(1, 33, 257, 64, 64),
+        layer_prefill=layer((1, 131, 131, 64, 64), is_causal=1),
+        layer_decode=layer((1, 1, 300, 128, 128), heads="grouped"),
+        layer_batch=layer((4, 5, 130, 64, 64), rank3=True, heads="one_key_head", mask="bool"),
     )
     edge = c.edge("sharp", "masked_row")
     q_heads, kv_heads = c.choose("heads", _HEADS)
@@ -50,7 +57,7 @@ def attention(c: Draft) -> None:
         c.output("present_key")
         c.output("present_value")
     elif cache == "padded":
-        c.set("nonpad_kv_seqlen", [keys - 1, 2][:batch])
+        c.set("nonpad_kv_seqlen", [keys - 1, 2] * (batch // 2) + [keys - 1] * (batch % 2))
     _mask(c, (batch, q_heads, queries, total), edge)
 
     causal = c.option("is_causal", [None, 1])
@@ -90,7 +97,9 @@ def _mask(c: Draft, shape: tuple[int, ...], edge: str) -> None:
 
 @declare("FlexAttention", domain="ai.onnx.preview")
 def flex_attention(c: Draft) -> None:
-    batch, queries, keys, size, value_size = c.shape((2, 3, 5, 4, 6), large=(2, 9, 19, 17, 5))
+    batch, queries, keys, size, value_size = c.shape(
+        (2, 3, 5, 4, 6), large=(2, 9, 19, 17, 5), layer=(1, 33, 257, 64, 64)
+    )
     reach = _sharp_reach(c) if c.edge("sharp") else 1.5
     q_heads, kv_heads = c.choose("heads", _HEADS)
     c.tensor("Q", (batch, q_heads, queries, size), -reach, reach)
@@ -119,7 +128,7 @@ def linear_attention(c: Draft) -> None:
     shapes = {"decode": (1, 1, 3, 4), "large": (2, 5, 17, 9)} | (
         {"empty": (2, 0, 3, 4)} if c.version >= 29 else {}
     )
-    batch, steps, key_size, value_size = c.shape((2, 3, 3, 4), **shapes)
+    batch, steps, key_size, value_size = c.shape((2, 3, 3, 4), **shapes, layer=(1, 5, 64, 64))
     layouts = {name: (*heads, 0) for name, heads in _HEADS.items()}
     q_heads, kv_heads, v_heads = c.choose(
         "heads", layouts | ({"values": (2, 2, 4)} if c.version >= 29 else {})
@@ -147,7 +156,9 @@ def linear_attention(c: Draft) -> None:
 
 @declare("RotaryEmbedding")
 def rotary_embedding(c: Draft) -> None:
-    batch, heads, length, size = c.shape((2, 3, 4, 8), decode=(1, 1, 1, 6), large=(2, 3, 7, 34))
+    batch, heads, length, size = c.shape(
+        (2, 3, 4, 8), decode=(1, 1, 1, 6), large=(2, 3, 7, 34), layer=(1, 4, 33, 128)
+    )
     if c.flag("rank3"):
         c.tensor("X", (batch, length, heads * size))
         c.set("num_heads", heads)
@@ -167,7 +178,7 @@ def rotary_embedding(c: Draft) -> None:
 @declare("CausalConvWithState")
 def causal_conv_with_state(c: Draft) -> None:
     shapes = {"decode": (1, 3, 1), "large": (2, 7, 71)} | ({"empty": (2, 3, 0)} if c.version >= 29 else {})
-    batch, channels, length = c.shape((2, 3, 5), **shapes)
+    batch, channels, length = c.shape((2, 3, 5), **shapes, layer=(4, 256, 17))
     taps = c.choose("kernel", [3, 1, 4])
     history = (taps - 1) * (c.option("dilation", [None, 2, 3]) or 1)
     c.option("activation", [None, "silu", "swish"])
@@ -182,7 +193,7 @@ def causal_conv_with_state(c: Draft) -> None:
 @declare("GroupedMatMul")
 def grouped_matmul(c: Draft) -> None:
     rows, inner, width, groups = c.shape(
-        (5, 4, 3, 3), square=(4, 4, 4, 4), empty=(0, 4, 3, 3), large=(23, 37, 17, 5)
+        (5, 4, 3, 3), square=(4, 4, 4, 4), empty=(0, 4, 3, 3), large=(23, 37, 17, 5), layer=(17, 256, 65, 4)
     )
     selections = c.choose("selections", [2, 1, 0])
     transposed = c.option("transB", [None, 1])

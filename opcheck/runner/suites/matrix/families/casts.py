@@ -61,7 +61,7 @@ def cast(c: Draft) -> None:
         c.option("round_mode", [None, "down", "nearest", "up"], crossed=True)
     # CastLike's function body drops `round_mode`, against its text.
     c.require(c.op == "Cast" or c.attributes.get("round_mode", "up") == "up")
-    shape = elementwise_shape(c) if target is dtypes.FLOAT32 and not edge else (5, 7)
+    shape = elementwise_shape(c) if target is dtypes.FLOAT32 and not edge else c.shape((5, 7))
     if edge == "printed":
         _print_numbers(c, target)
     else:

@@ -19,7 +19,7 @@ _FORMS = {
 
 def sequence(c: Draft, length: int, edge: str = "", dtype: DType | None = None) -> Typed:
     """Tensors that differ in shape as well as in values."""
-    tensors = [c.draw(shape, edge=edge, dtype=dtype) for shape in _ELEMENT_SHAPES[:length]]
+    tensors = [c.draw(shape, edge=edge, dtype=dtype) for shape in c.shape(_ELEMENT_SHAPES[:length])]
     return Typed(list(tensors), sequence_type(dtype or c.dtype))
 
 
@@ -32,7 +32,9 @@ def value_of(c: Draft, form: str, dtype: DType | None = None, *, empty: bool = F
     if form.endswith("sequence"):
         inner = sequence(c, 3, dtype=dtype)
     else:
-        inner = Typed(c.draw((2, 3), edge="big", dtype=dtype), tensor_type(dtype or c.dtype, (2, 3)))
+        shape = c.shape((2, 3))
+        stated = [None] * len(shape) if c.resize else shape  # a body's types serve every run
+        inner = Typed(c.draw(shape, edge="big", dtype=dtype), tensor_type(dtype or c.dtype, stated))
     if not form.startswith("optional"):
         return inner
     return Typed(None if empty else inner.value, helper.make_optional_type_proto(inner.type))
@@ -91,7 +93,8 @@ def sequence_empty(c: Draft) -> None:
 @declare("SequenceConstruct")
 def sequence_construct(c: Draft) -> None:
     edge = payload_edge(c)
-    c.feed(0, *(c.draw(shape, edge=edge) for shape in _ELEMENT_SHAPES[: c.choose("inputs", [2, 1, 3, 4, 5])]))
+    shapes = c.shape(_ELEMENT_SHAPES[: c.choose("inputs", [2, 1, 3, 4, 5])])
+    c.feed(0, *(c.draw(shape, edge=edge) for shape in shapes))
     c.output("output_sequence", sequence_type(c.dtype))
 
 
@@ -114,7 +117,7 @@ def sequence_position(c: Draft) -> None:
         c.bind("tensor", c.dtype)
         return
     if c.op == "SequenceInsert":
-        c.feed("tensor", c.draw((3, 1), edge=edge))
+        c.feed("tensor", c.draw(c.shape((3, 1)), edge=edge))
     c.output("output_sequence", sequence_type(c.dtype))
 
 

@@ -109,7 +109,7 @@ def scan(c: Draft) -> None:
     if batched and not c.flag("without_lengths"):  # what lies past a shorter length is undefined
         c.set("sequence_lens", [steps, steps])
 
-    element = (2, 3)
+    element = c.shape((2, 3))
     initial = [c.draw(batch + element, edge="big", dtype=dtype) for _ in range(states)]
     scanned = [c.draw((*batch, steps, *element), edge="big", dtype=dtype) for _ in range(count)]
     c.feed(
@@ -135,7 +135,7 @@ def sequence_map(c: Draft) -> None:
         "with", {"nothing": [], "sequence": [True], "tensor": [False], "both": [False, True, True]}
     )
     c.feed(0, sequence(c, length))
-    others = [sequence(c, length) if is_sequence else c.draw((3,)) for is_sequence in extras]
+    others = [sequence(c, length) if is_sequence else c.draw(c.shape((3,))) for is_sequence in extras]
     if others:
         c.feed("additional_inputs", *others)
     inputs = [f"in_{index}" for index in range(1 + len(extras))]

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.families.pooling import (
     LONG,
     Geometry,
@@ -17,10 +17,15 @@ from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
 
 
+def _filters_for(channels: int) -> int:
+    """A large case fills a tile of filters and leaves some over, as does a layer with odd channels."""
+    return 3 if channels < 6 else 19 if channels < 32 else min(channels, 64) + channels % 16
+
+
 def _channels(c: Draft, channels: int) -> tuple[int, int]:
     """Choose how an even number of channels is grouped. Returns the groups and the output channels."""
     options = {
-        "one": (1, 3 if channels < 6 else 19),  # a large case fills a tile of filters, and leaves some over
+        "one": (1, _filters_for(channels)),
         "two": (2, 6),
         "depthwise": (channels, channels),
         "fanned": (channels, 2 * channels),
@@ -62,6 +67,10 @@ def _image(c: Draft, edge: str) -> Shape:
         empty=(0, 4, 7, 10),
         large=(1, 6, 13, 17),
         huge=(1, 18, 37, 41),
+        layer=layer((1, 64, 14, 14), kernel="3_stride_1", with_B=True),
+        layer_odd=layer((4, 67, 7, 9), kernel="3_stride_2"),
+        layer_pointwise=layer((4, 256, 7, 7), kernel="point", with_B=True),
+        layer_depthwise=layer((1, 144, 14, 14), group="depthwise", kernel="3_stride_1", with_B=True),
     )
 
 
@@ -110,13 +119,15 @@ def conv_transpose(c: Draft) -> None:
         empty=(0, 4, 4, 5),
         large=(1, 6, 11, 13),
         huge=(1, 18, 23, 29),
+        layer=layer((1, 64, 7, 7), kernel="2_stride_2", with_B=True),
+        layer_odd=(4, 67, 4, 5),
     )
     rank = len(shape) - 2
     group, filters = _channels(c, shape[1])
     slide = _kernel_geometry(c, rank)
     same, extras = slide.auto_pad.startswith("SAME"), [0] * rank
     if max(slide.strides) > 1:
-        uneven = [extra % stride for extra, stride in zip([1, 2, 0], slide.strides, strict=False)]
+        uneven = [extra % stride for extra, stride in zip([1, 2, 0, 1], slide.strides, strict=False)]
         extras = c.option("output_padding", {"none": None, "uneven": uneven}) or extras
     whole = [(n - 1) * slide.strides[i] + slide.extent(i) + extras[i] for i, n in enumerate(shape[2:])]
     cuts = [size - n * stride for size, n, stride in zip(whole, shape[2:], slide.strides, strict=True)]
@@ -124,7 +135,7 @@ def conv_transpose(c: Draft) -> None:
     c.require(all(size > sum(slide.pads[axis::rank]) for axis, size in enumerate(whole)))  # pads leave pixels
     # The first version's formula and its attribute's text put an odd pad on opposite sides.
     if not any(slide.pads) and slide.auto_pad != "VALID" and c.flag("output_shape"):
-        cuts = ([2, 0, 0] if c.version == 1 else [1, 1, 0])[:rank]
+        cuts = ([2, 0, 0, 0] if c.version == 1 else [1, 1, 0, 0])[:rank]
         c.require(c.version > 1 or not same)
         c.set("output_shape", [size - cut for size, cut in zip(whole, cuts, strict=True)])
         # Shape inference gives up on an output that is smaller than the input.
@@ -134,7 +145,9 @@ def conv_transpose(c: Draft) -> None:
 
 @declare("DeformConv")
 def deform_conv(c: Draft) -> None:
-    shape = c.shape((2, 4, 6, 7), line=(2, 4, 9), volume=(1, 4, 5, 4, 3), large=(1, 6, 11, 13))
+    shape = c.shape(
+        (2, 4, 6, 7), line=(2, 4, 9), volume=(1, 4, 5, 4, 3), large=(1, 6, 11, 13), layer=(1, 64, 6, 7)
+    )
     rank = len(shape) - 2
     group, filters = _channels(c, shape[1])
     slide = _kernel_geometry(c, rank)
@@ -161,4 +174,5 @@ def col2im(c: Draft) -> None:
     c.set("block_shape", slide.kernel)
     taps = math.prod(slide.kernel)
     reach = int(c.dtype.max) // taps if c.dtype.is_integer else 4
-    c.tensor("input", (2, 2 * taps, math.prod(slide.counts(image))), -reach, reach)
+    batch, channels = c.shape((2, 2))
+    c.tensor("input", (batch, channels * taps, math.prod(slide.counts(image))), -reach, reach)

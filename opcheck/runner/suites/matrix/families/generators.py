@@ -159,7 +159,7 @@ def dropout(c: Draft) -> None:
     if c.version >= 12 or training:  # before that, nothing says what the mask holds at inference
         c.optional_outputs()
     if training:
-        c.set(0, samples.magnitudes(c.rng, c.dtype, _DRAWS, 0.5, 4))
+        c.set(0, samples.magnitudes(c.rng, c.dtype, c.shape(_DRAWS), 0.5, 4))
     else:
         c.tensor(
             0,

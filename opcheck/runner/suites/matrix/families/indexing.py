@@ -26,7 +26,15 @@ def _maybe_negative(c: Draft, indices: Array, sizes: int | Shape) -> Array:
 @declare("Gather")
 def gather(c: Draft) -> None:
     edge = payload_edge(c)
-    shape = c.shape((4, 3, 5), vector=(7,), empty=(4, 3, 0), rank6=RANK6, large=(5, 5, 71), huge=(263, 3, 87))
+    shape = c.shape(
+        (4, 3, 5),
+        vector=(7,),
+        empty=(4, 3, 0),
+        rank6=RANK6,
+        large=(5, 5, 71),
+        huge=(263, 3, 87),
+        layer=(300, 128),
+    )
     length = shape[axis_option(c, len(shape), negative_since=1)]
     c.require(length)
     form = c.choose("form", {"matrix": (3, 3), "scalar": (), "long": (2 * length + 1,), "empty": (0,)})
@@ -138,9 +146,8 @@ def tensor_scatter(c: Draft) -> None:
     if c.present("write_indices"):
         circular = c.option("mode", [None, "circular"]) == "circular"
         room = shape[axis] - length
-        c.set(
-            "write_indices", [shape[axis] - 1, 1, 2 * shape[axis] + 1] if circular else [room, 0, room // 2]
-        )
+        places = [shape[axis] - 1, 1, 2 * shape[axis] + 1] if circular else [room, 0, room // 2]
+        c.set("write_indices", np.resize(places, shape[0]))
     update = list(shape)
     update[axis] = length
     c.tensor("past_cache", shape, edge=edge)

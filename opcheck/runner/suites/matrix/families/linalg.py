@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opcheck.runner.suites.matrix import samples
-from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.families.pooling import LONG, long_terms, with_one
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
@@ -26,10 +26,13 @@ _PRODUCTS: dict[str, tuple[Shape, Shape]] = {
     "empty_batch": ((0, 3, 4), (1, 4, 5)),
     "large": ((19, 37), (37, 23)),
     "huge": ((131, 67), (67, 137)),
+    "layer": ((64, 256), (256, 128)),
+    "layer_odd": ((4, 17, 263), (263, 67)),
+    "layer_token": ((1, 768), (768, 65)),
 }
 
 # Each letter has a size of its own, and an ellipsis stands for two axes.
-_SIZES = {"b": 2, "i": 3, "j": 4, "k": 5, "l": 2, "I": 4, "K": 2}
+_SIZES = {"b": 2, "i": 3, "j": 4, "k": 5, "l": 2, "m": 3, "I": 4, "K": 2}
 _EQUATIONS = {
     "product": "ij,jk->ik",
     "transposed_product": "ji,kj->ki",
@@ -55,6 +58,7 @@ _EQUATIONS = {
     "four": "ij,j,j,jk->ik",
     "five": "i,ij,jk,kl,l->j",
 }
+_HIGH_RANKS = {"rank5": "blmij,blmjk->blmik", "rank6": "blmikj,mjb->bkli"}
 
 
 def _product_edge(c: Draft) -> str:
@@ -108,6 +112,11 @@ def gemm(c: Draft) -> None:
     edge = _product_edge(c)
     shapes: dict[str, Shape] = {"ones": (1, 1, 1), "empty": (0, 4, 5), "empty_sum": (3, 0, 5)}
     shapes |= {"large": (19, 37, 23), "huge": (131, 67, 137)}
+    shapes |= {
+        "layer": layer((64, 256, 128), transB=1, with_C=True, C="vector"),
+        "layer_odd": (17, 263, 67),
+        "layer_token": layer((1, 768, 65), transB=1),
+    }
     if c.version >= 29:
         shapes |= {"vector": (4, 5), "batched": (2, 3, 4, 5)}
     *rows, depth, columns = (2, LONG, 3) if edge == "long" else c.shape((3, 4, 5), **shapes)
@@ -139,10 +148,13 @@ def einsum(c: Draft) -> None:
         depth = LONG if edge == "long" else 4
         equation, shapes = "ij,jk->ik", [(2, depth), (depth, 3)]
     else:
-        equation = c.choose("equation", _EQUATIONS)
+        form = c.form(*_HIGH_RANKS)
+        equation = _HIGH_RANKS[form] if form else c.choose("equation", _EQUATIONS)
         c.require(equation.islower() or "upper case" in str(c.cell.schema.doc))
         sizes = _SIZES | (
-            c.shape({}, empty={"i": 0}, large={"i": 29, "j": 37})
+            c.shape(
+                {"i": 3, "j": 4}, empty={"i": 0}, large={"i": 29, "j": 37}, layer={"i": 64, "j": 256, "k": 65}
+            )
             if c.dtype.bits > 16 or c.dtype.is_float
             else {}
         )
@@ -175,6 +187,7 @@ def determinant(c: Draft) -> None:
         nine=(3, 9),
         large=(135, 3),
     )
+    c.require(size < 30)  # or the result overflows
     # A dominant entry in each row keeps the matrix well conditioned, and their order makes rows swap.
     matrices = c.draw((*batch, size, size), -1 / size, 1 / size, dtype=dtypes.FLOAT64)
     shift = np.roll(np.eye(size), 1, axis=1)

@@ -43,6 +43,7 @@ def binarizer(c: Draft) -> None:
 @declare_ml("FeatureVectorizer")
 def feature_vectorizer(c: Draft) -> None:
     rows = c.shape((3,), vectors=(), large=(211,))
+    c.require(len(rows) <= 1)
     widths = [2, 4, 1, 3, 2][: c.choose("inputs", [2, 1, 3, 4, 5])]
     c.feed("X", *(c.draw((*rows, width)) for width in widths))
     c.set("inputdimensions", widths)
@@ -63,6 +64,7 @@ def normalizer(c: Draft) -> None:
     c.option("norm", [None, "L1", "L2"], crossed=True)
     edge = c.edge("negative", "zero_row")
     x = c.draw(c.shape((3, 5), vector=(5,), large=(17, 61)), edge=edge)
+    c.require(x.ndim <= 2)
     x[0] *= edge != "zero_row"
     c.feed("X", x)
 
@@ -72,7 +74,8 @@ def scaler(c: Draft) -> None:
     count = c.choose("values", {"per_feature": 5, "one": 1})
     c.set("offset", c.draw((count,), dtype=FLOAT32))
     c.set("scale", c.draw((count,), 0.5, 3, dtype=FLOAT32))
-    c.tensor("X", c.shape((3, 5), vector=(5,), large=(211, 5)))
+    x = c.tensor("X", c.shape((3, 5), vector=(5,), large=(211, 5)))
+    c.require(x.ndim <= 2 or count == 1)  # the text speaks of the features of a matrix
 
 
 @declare_ml("OneHotEncoder")

@@ -1,4 +1,4 @@
-"""The predictors of ai.onnx.ml. Classifiers have three classes: the spec lacks the binary shorthand."""
+"""The predictors of ai.onnx.ml. The spec lacks the shorthand for two classes, so it is a form apart."""
 
 import math
 from typing import Any
@@ -14,6 +14,8 @@ from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array
 _FEATURES, _CLASSES, _TREES = 4, 3, 3
 _MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER")
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
+# With one score for two classes, runtimes agree only under the transform that converters write.
+_AGREED_TRANSFORMS = {"one_score": ["LOGISTIC"], "one_probability": ["NONE"]}
 # One lopsided tree: the true and the false child of inner nodes 0 to 3. Nodes 4 to 8 are leaves.
 _CHILDREN = ((1, 2), (4, 3), (5, 6), (7, 8))
 _INNER, _LEAVES = len(_CHILDREN), len(_CHILDREN) + 1
@@ -27,16 +29,16 @@ def _floats(c: Draft, name: str, count: int, low: float = -1, high: float = 1) -
     c.set(name, c.draw((count,), low, high, dtype=FLOAT32))
 
 
-def _labels(c: Draft, integers: str) -> None:
+def _labels(c: Draft, integers: str, count: int) -> None:
     dtype = c.choose("labels", [INT64, STRING])
     c.bind("Y", dtype)
-    c.set(integers if dtype is INT64 else "classlabels_strings", c.draw((_CLASSES,), dtype=dtype))
+    c.set(integers if dtype is INT64 else "classlabels_strings", c.draw((count,), dtype=dtype))
 
 
-def _post_transform(c: Draft, scores: int) -> str:
+def _post_transform(c: Draft, scores: int, form: str = "") -> str:
     """The spec names SOFTMAX_ZERO without defining it. With no score of zero, every reading is a softmax."""
     names = [name for name in POST_TRANSFORMS if scores > 1 or "SOFTMAX" not in name]
-    name = c.choose("post_transform", names)
+    name = c.choose("post_transform", _AGREED_TRANSFORMS.get(form, names))
     if name != "NONE":
         c.set("post_transform", POST_TRANSFORMS.index(name) if c.op == "TreeEnsemble" else name)
     return name
@@ -46,12 +48,13 @@ def _post_transform(c: Draft, scores: int) -> str:
 def linear_model(c: Draft) -> None:
     _examples(c)
     if c.op == "LinearClassifier":
-        count = _CLASSES
-        _labels(c, "classlabels_ints")
+        form = c.form("two_classes", "one_score")
+        count = {"": _CLASSES, "two_classes": 2, "one_score": 1}[form]
+        _labels(c, "classlabels_ints", max(count, 2))
         c.option("multi_class", [None, 1])
     else:
-        count = c.option("targets", [3, None])
-    probit = _post_transform(c, count) == "PROBIT"  # whose scores must be probabilities
+        form, count = "", c.option("targets", [3, None])
+    probit = _post_transform(c, count, form) == "PROBIT"  # whose scores must be probabilities
     _floats(c, "coefficients", count * _FEATURES, *((-0.03, 0.03) if probit else (-1, 1)))
     if probit or c.op == "LinearClassifier" or not c.flag("without_intercepts"):
         _floats(c, "intercepts", count, *((0.4, 0.6) if probit else (-1, 1)))
@@ -73,11 +76,12 @@ def support_vector_machine(c: Draft) -> None:
         if not c.option("one_class", [None, 1]):
             c.option("post_transform", [None, "LOGISTIC"])
     else:  # three classes make three pairs, so the scores have the shape that the spec gives them
-        _labels(c, "classlabels_ints")
-        c.set("vectors_per_class", [2, 3, 1])
-        _floats(c, "coefficients", (_CLASSES - 1) * vectors)
-        _floats(c, "rho", _CLASSES)
-        c.option("post_transform", [None, "SOFTMAX", "LOGISTIC"])
+        counts = [4, 2] if c.form("one_score") else [2, 3, 1]
+        _labels(c, "classlabels_ints", len(counts))
+        c.set("vectors_per_class", counts)
+        _floats(c, "coefficients", (len(counts) - 1) * vectors)
+        _floats(c, "rho", math.comb(len(counts), 2))
+        c.option("post_transform", [None, "SOFTMAX", "LOGISTIC"] if len(counts) > 2 else [None, "LOGISTIC"])
 
 
 def _branches(c: Draft, modes: tuple[str, ...]) -> tuple[list[str], Array, Array, Array | None]:
@@ -132,12 +136,14 @@ def tree_ensemble(c: Draft) -> None:
 def listed_tree_ensemble(c: Draft) -> None:
     modes, features, splits, missing = _branches(c, _MODES[:-1])
     if c.op == "TreeEnsembleClassifier":
-        role, targets = "class", _CLASSES
-        _labels(c, "classlabels_int64s")
+        form = c.form("two_classes", "one_score", "one_probability")
+        role, targets = "class", {"": _CLASSES, "two_classes": 2}.get(form, 1)
+        _labels(c, "classlabels_int64s", max(targets, 2))
     else:
+        form = ""
         role, targets = "target", c.option("n_targets", [3, 1])
         c.option("aggregate_function", [None, "AVERAGE", "MIN", "MAX"])
-    transform = _post_transform(c, targets)
+    transform = _post_transform(c, targets, form)
     as_tensors = c.version >= 3 and c.dtype is FLOAT64 and c.flag("as_tensors")
 
     def set_floats(name: str, values: Array) -> None:
@@ -159,6 +165,7 @@ def listed_tree_ensemble(c: Draft) -> None:
     c.set(f"{role}_treeids", trees)
     c.set(f"{role}_nodeids", leaves + _INNER)
     c.set(f"{role}_ids", voted_for)
-    set_floats(f"{role}_weights", _weights(c, len(trees), transform))
+    weights = _weights(c, len(trees), transform)
+    set_floats(f"{role}_weights", np.abs(weights) / 6 if form == "one_probability" else weights)
     if c.flag("with_base_values"):
         set_floats("base_values", _weights(c, targets, transform) / 2)

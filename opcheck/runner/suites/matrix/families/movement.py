@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -75,6 +75,8 @@ def reshape(c: Draft) -> None:
             rank6=(RANK6, [3, 2, 1, 6, 1, 2]),
             large=((3, 5, 71), [71, 15]),
         )
+    else:
+        shape = c.shape(shape)
     c.set("allowzero", 1 if form == "allowzero" else None)
     c.set("shape", target)
     c.tensor(0, shape, edge=payload_edge(c) if form == "explicit" else "")
@@ -116,6 +118,8 @@ def transpose(c: Draft) -> None:
         rank6=RANK6,
         large=(2, 19, 37),
         huge=(3, 149, 151),
+        layer=layer((4, 67, 7, 9), perm="channels_last"),
+        layer_heads=layer((1, 33, 4, 64), perm="before_last"),
     )
     axes = list(range(len(shape)))
     perms = {
@@ -149,6 +153,8 @@ def expand(c: Draft) -> None:
             large=((5, 1), [3, 5, 71]),
             huge=((149, 1), [3, 149, 151]),
         )
+    else:
+        form = c.shape(form)
     c.set("shape", form[1])
     c.tensor(0, form[0], edge=payload_edge(c))
 

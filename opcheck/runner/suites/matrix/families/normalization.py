@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opcheck.runner.suites.matrix import samples
-from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.families.movement import RANK6
 from opcheck.runner.suites.matrix.families.pooling import LONG, float16_edge, with_one
 from opcheck.runner.suites.matrix.registry import declare
@@ -41,7 +41,9 @@ def _image(c: Draft, edge: str, **more: Shape) -> Shape:
     shapes: dict[str, Shape] = {"empty": (0, 6, 3, 5), "large": (1, 6, 13, 17), "huge": (2, 6, 47, 53)}
     if c.version > 1:  # the first versions take images only
         shapes |= {"line": (2, 6, 7), "volume": (2, 6, 2, 3, 2), **more}
-    return c.shape((2, 6, 3, 5), **shapes)
+    shape = c.shape((2, 6, 3, 5), **shapes, layer=(4, 128, 7, 7))
+    c.require(c.version > 1 or len(shape) == 4)
+    return shape
 
 
 @declare("BatchNormalization")
@@ -89,22 +91,28 @@ def trailing_normalization(c: Draft) -> None:
     shape: Shape = (2, 2, LONG)
     if edge != "long":
         shape = c.shape(
-            (3, 4, 5), vector=(7,), empty=(0, 4, 5), rank6=RANK6, large=(3, 5, 71), huge=(3, 29, 263)
+            (3, 4, 5),
+            vector=(7,),
+            empty=(0, 4, 5),
+            rank6=RANK6,
+            large=(3, 5, 71),
+            huge=(3, 29, 263),
+            layer=layer((4, 9, 768), with_B=True),
         )
     axis = c.option("axis", [None, 0, 1, -2] if len(shape) > 1 else [None, 0])
     c.require(0 not in shape[axis:])
     c.option("epsilon", [None, 0.25])
-    layer = c.op == "LayerNormalization"
-    stash = c.option("stash_type", [None, dtypes.BFLOAT16 if layer else dtypes.FLOAT64])
+    centred = c.op == "LayerNormalization"
+    stash = c.option("stash_type", [None, dtypes.BFLOAT16 if centred else dtypes.FLOAT64])
     c.set("X", _data(c, shape, edge))
     options = {"normalized": shape[axis:], "last": shape[-1:], "single": (1,)}
-    options |= {"whole": shape} if layer else {}
+    options |= {"whole": shape} if centred else {}
     usual_stash = stash == dtypes.FLOAT32.code
     parameters = c.choose("scale_shape", options) if usual_stash else shape[axis:]
     if not usual_stash:
         c.bind(1, c.dtype)
     c.tensor(1, parameters, *((1e60, 4e60) if edge == "vast_scale" else (None, None)))
-    if layer:
+    if centred:
         if c.present("B"):
             c.tensor("B", parameters)
         c.bind("Mean", dtypes.BFLOAT16 if stash is dtypes.BFLOAT16 else dtypes.FLOAT32)
@@ -150,12 +158,16 @@ def local_response_normalization(c: Draft) -> None:
         one_channel=(2, 1, 3, 4),
         empty=(0, 6, 3, 4),
         large=(1, 19, 7, 9),
+        layer=layer((1, 96, 13, 13), size=5),
     )
     c.option("size", [3, 1, 2, 4, 5, 9])
     c.option("alpha", [None, 0.125])
     c.option("beta", [None, 0.5, 1.25])
     c.option("bias", [None, 2.5])
-    c.set(0, _data(c, shape, edge) if edge else c.draw(shape, -120, 120))  # so that the default alpha shows
+    # Large, so that the default alpha shows. A sum that slides over many channels gathers rounding errors,
+    # so there it stays small beside the bias.
+    reach = 120 if shape[1] < 32 else 30
+    c.set(0, _data(c, shape, edge) if edge else c.draw(shape, -reach, reach))
 
 
 @declare("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")

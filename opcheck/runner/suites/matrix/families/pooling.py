@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -40,7 +40,7 @@ class Geometry:
 
 def geometry(c: Draft, rank: int, *, strided: bool = False, padded: bool = False) -> Geometry:
     """Choose and set strides, dilations and padding. `strided` and `padded` rule out going without."""
-    kernels = {"usual": [3, 2, 2], "wide": [4, 5, 3], "point": [1, 1, 1]}
+    kernels = {"usual": [3, 2, 2, 2], "wide": [4, 5, 3, 2], "point": [1, 1, 1, 1]}
     name = c.choose("kernel", [*kernels, *(_COMMON_LAYERS if c.cell.is_lead or c.cell.is_latest else ())])
     if name in _COMMON_LAYERS:
         size, stride, pad = _COMMON_LAYERS[name]
@@ -50,10 +50,10 @@ def geometry(c: Draft, rank: int, *, strided: bool = False, padded: bool = False
         c.set("pads", slide.pads)
         return slide
     kernel = kernels[name][:rank]
-    strides = c.option("strides", {"uneven": [2, 3, 2][:rank]} if strided else _steps(rank, [2, 3, 2]))
-    dilations = c.option("dilations", _steps(rank, [2, 3, 1])) if max(kernel) > 1 else None
+    strides = c.option("strides", {"uneven": [2, 3, 2, 1][:rank]} if strided else _steps(rank, [2, 3, 2, 1]))
+    dilations = c.option("dilations", _steps(rank, [2, 3, 1, 1])) if max(kernel) > 1 else None
     paddings: dict[str, list[int] | str | None] = {} if padded else {"none": None}
-    paddings |= {"uneven": [2, 0, 1][:rank] + [1, 1, 0][:rank], "even": [1] * (2 * rank)}
+    paddings |= {"uneven": [2, 0, 1, 0][:rank] + [1, 1, 0, 1][:rank], "even": [1] * (2 * rank)}
     if c.has("auto_pad"):
         paddings |= {mode: mode for mode in ("SAME_UPPER", "SAME_LOWER", "VALID")}
     padding = c.choose("padding", paddings)
@@ -155,6 +155,8 @@ def pool(c: Draft) -> None:
         empty=(0, 3, 8, 13),
         large=(1, 3, 19, 23),
         huge=(1, 5, 67, 71),
+        layer=layer((4, 64, 8, 8), kernel="3_stride_2"),
+        layer_odd=layer((1, 131, 14, 14), kernel="2_stride_2"),
     )
     # Ties leave the index open, and so does column-major order across channels.
     if edge in ("", "negative") and c.optional_outputs() and c.option("storage_order", [None, 1]):
@@ -190,6 +192,7 @@ def global_pool(c: Draft) -> None:
             large=(3, 45, 5, 7),
             wide=(1, 3, 19, 23),
             huge=(1, 5, 67, 71),
+            layer=(4, 256, 7, 7),
         )
     values = _pooled_values(c, shape, edge, math.prod(shape[2:]))
     if c.op == "GlobalMaxPool" and values.size and not edge:

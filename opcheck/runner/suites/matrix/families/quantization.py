@@ -7,7 +7,7 @@ import numpy as np
 from opcheck.engine.ops.gguf import FORMATS
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.choices import typical_first
-from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.families.casts import saturation
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
@@ -15,6 +15,12 @@ from opcheck.spec import dtypes
 from opcheck.spec.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, UINT8, UINT32, Array, DType
 
 _E8M0 = dtypes.FLOAT8E8M0
+
+
+def _quantized_shape(c: Draft) -> Shape:
+    return c.shape(
+        (3, 4, 5), scalar=(), empty=(3, 0, 5), large=(3, 6, 71), layer=layer((4, 131, 7, 7), per="axis")
+    )
 
 
 def _granularity(c: Draft, shape: Shape, crossed: bool) -> tuple[Shape, int, int]:
@@ -74,7 +80,7 @@ def quantize_linear(c: Draft) -> None:
     c.bind("y", target)
     edge = c.edge("halfway", "saturating", *(["infinite"] if c.dtype.is_float else []))
     usual = target in (UINT8, INT8) and not edge
-    shape = c.shape((3, 4, 5), scalar=(), empty=(3, 0, 5), large=(3, 6, 71)) if usual else (3, 4, 5)
+    shape = _quantized_shape(c) if usual else c.shape((3, 4, 5))
     crossed = c.cell.is_lead and target is not UINT8
     scale_shape, axis, block = _granularity(c, shape, crossed) if not edge else ((), 0, 0)
     scale_type = (
@@ -141,7 +147,7 @@ def _quotients(c: Draft, target: DType, shape: Shape, edge: str, zero_point: flo
 @declare("DequantizeLinear")
 def dequantize_linear(c: Draft) -> None:
     edge = c.edge("extremes")
-    shape = c.shape((3, 4, 5), scalar=(), empty=(3, 0, 5), large=(3, 6, 71))
+    shape = _quantized_shape(c)
     scale_type = c.choose("scale", typical_first(c.allowed("x_scale")), crossed=True)
     c.bind("x_scale", scale_type)
     scale_shape, _, _ = _granularity(c, shape, not (c.cell.is_main or edge) and scale_type is FLOAT32)
@@ -203,6 +209,8 @@ def qlinear_matmul(c: Draft) -> None:
         batched=((2, 3, 4), (2, 4, 5)),
         broadcast=((2, 1, 3, 4), (3, 4, 5)),
         large=((17, 37), (37, 19)),
+        layer=((64, 256), (256, 128)),
+        layer_odd=layer(((17, 263), (263, 67)), per_column=True),
     )
     # The spec does not say whether a float8 result saturates.
     edge = c.edge("halfway", "saturating", "full_range") if c.dtype.is_integer else ""
@@ -221,25 +229,33 @@ def qlinear_matmul(c: Draft) -> None:
 
 @declare("QLinearConv")
 def qlinear_conv(c: Draft) -> None:
-    image, kernel = c.shape(
-        ((5, 6), (2, 3)), line=((9,), (3,)), volume=((4, 5, 5), (2, 2, 3)), large=((13, 17), (3, 3))
+    shape, kernel = c.shape(
+        ((2, 4, 5, 6), (2, 3)),
+        line=((2, 4, 9), (3,)),
+        volume=((2, 4, 4, 5, 5), (2, 2, 3)),
+        large=((2, 4, 13, 17), (3, 3)),
+        layer=layer(((1, 64, 14, 14), (3, 3)), with_B=True),
+        layer_odd=layer(((4, 67, 7, 7), (1, 1)), per_channel=True),
+        layer_depthwise=layer(((1, 144, 9, 9), (3, 3)), group=4, per_channel=True, with_B=True),
     )
-    edge, rank = c.edge("saturating", "full_range"), len(image)
-    groups = c.option("group", [None, 2, 4])
-    _quantized(c, "x", (2, 4, *image), (), edge)
-    _quantized(c, "w", (4, 4 // groups, *kernel), (), edge)
+    channels, rank = shape[1], len(kernel)
+    c.require(len(shape) == rank + 2)
+    edge = c.edge("saturating", "full_range")
+    groups = c.option("group", {"none": None, "2": 2, "4": channels})  # the last is depthwise
+    _quantized(c, "x", shape, (), edge)
+    _quantized(c, "w", (channels, channels // groups, *kernel), (), edge)
     if c.flag("per_channel"):
-        c.set("w_scale", np.array([3, 7, 5, 1]) / 16)
-        points = _zero_points(c, c.dtype_of("w"), (4,))
-        c.feed("w_zero_point", points if c.flag("distinct_zero_points") else points[:1].repeat(4))
+        c.set("w_scale", np.resize([3, 7, 5, 1], channels) / 16)
+        points = _zero_points(c, c.dtype_of("w"), (channels,))
+        c.feed("w_zero_point", points if c.flag("distinct_zero_points") else points[:1].repeat(channels))
     _requantized(c, edge)
     if c.present("B"):
-        c.tensor("B", (4,), -2000, 2000)
+        c.tensor("B", (channels,), -2000, 2000)
     auto_pad = c.option("auto_pad", [None, "SAME_UPPER", "SAME_LOWER", "VALID"])
     if auto_pad == "NOTSET":
-        c.option("pads", {"none": None, "uneven": [1, 0, 2][:rank] + [2, 1, 0][:rank]})
-        c.option("dilations", {"none": None, "uneven": [2, 1, 2][:rank]})
-    c.option("strides", {"none": None, "uneven": [2, 3, 1][:rank]})
+        c.option("pads", {"none": None, "uneven": [1, 0, 2, 0][:rank] + [2, 1, 0, 1][:rank]})
+        c.option("dilations", {"none": None, "uneven": [2, 1, 2, 1][:rank]})
+    c.option("strides", {"none": None, "uneven": [2, 3, 1, 1][:rank]})
     c.option("kernel_shape", {"none": None, "given": list(kernel)})
 
 

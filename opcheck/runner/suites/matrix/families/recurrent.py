@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.registry import declare
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -40,10 +40,18 @@ def recurrent(c: Draft) -> None:
     _activations(c, activations, count)
     plain = activations == "default"
     steps, batch, width, size = (
-        c.shape((3, 2, 4, 5), one_step=(1, 1, 1, 2), large=(4, 3, 19, 17), huge=(2, 9, 67, 69))
+        c.shape(
+            (3, 2, 4, 5),
+            one_step=(1, 1, 1, 2),
+            large=(4, 3, 19, 17),
+            huge=(2, 9, 67, 69),
+            layer=layer((3, 4, 64, 128), with_B=True),
+            layer_odd=layer((2, 5, 33, 131), direction="bidirectional"),
+        )
         if plain
-        else (2, 2, 4, 5)
+        else c.shape((2, 2, 4, 5))
     )
+    c.require(steps < 20)  # the bound on the error grows with each
     c.set("hidden_size", size)
     layout = c.option("layout", [None, 1])
     c.option("linear_before_reset", [None, 1])

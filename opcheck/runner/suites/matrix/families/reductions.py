@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opcheck.runner.suites.matrix import portable, samples
-from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.families.movement import RANK6, axis_option
 from opcheck.runner.suites.matrix.families.pooling import float16_edge, long_terms
 from opcheck.runner.suites.matrix.registry import declare
@@ -34,6 +34,7 @@ def _reduced_shape(c: Draft, edge: str) -> tuple[Shape, int]:
         # Each factor may cost a rounding, and a thousand of bfloat16's would leave a product open.
         large=(1, 3, 37) if (c.op, c.dtype) == ("ReduceProd", dtypes.BFLOAT16) else (3, 5, 71),
         huge=(3, 149, 151),
+        layer=layer((4, 7, 768), axes="last"),
     )
     if edge == "long":
         shape = LONG
@@ -302,6 +303,7 @@ def softmax(c: Draft) -> None:
         rank6=RANK6,
         large=(3, 5, 71),
         huge=(263, 257),
+        layer=layer((4, 17, 256), axis="last"),
     )
     shape = LONG if edge == "long" else shape
     axis_option(c, len(shape))

@@ -2,7 +2,7 @@
 
 import math
 
-from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 
@@ -42,7 +42,7 @@ def _whole_number_scaling(c: Draft) -> None:
         c.set("height_scale", height)
         c.set("width_scale", width)
     else:
-        c.set("scales", [1, 1, c.choose("outer_factor", [1, 2]), height, width][-len(shape) :])
+        c.set("scales", [1, 1, 1, c.choose("outer_factor", [1, 2]), height, width][-len(shape) :])
     c.tensor("X", shape, edge=edge)
 
 
@@ -132,7 +132,11 @@ def resize(c: Draft) -> None:
         c.tensor("X", (1, 2, 3, 5), edge=edge)
         return
     lead, image = c.shape(
-        ((2, 2), (6, 11)), matrix=((), (6, 11)), volume=((1, 2), (6, 9, 5)), large=((1, 2), (22, 29))
+        ((2, 2), (6, 11)),
+        matrix=((), (6, 11)),
+        volume=((1, 2), (6, 9, 5)),
+        large=((1, 2), (22, 29)),
+        layer=layer(((1, 67), (6, 7)), mode="linear"),
     )
     mode, coordinates = _interpolation(c), _coordinates(c)
     if coordinates == "tf_half_pixel_for_nn":  # whose formula shifts even an axis that keeps its size

@@ -72,8 +72,8 @@ def roi_align(c: Draft) -> None:
         starts = np.array([[1, 0], [3, 2], [0, 3]]) + (1 if shifted else 0.5)
         corners = np.hstack([starts, starts + np.array([width, height]) * ratio])
     c.tensor("X", (3, channels, *image), 0.25 if mode == "max" else None)
-    c.set("rois", corners[:regions] / scale)
-    c.set("batch_indices", [2, 0, 1][:regions])
+    c.set("rois", np.resize(corners, (regions, 4)) / scale)
+    c.set("batch_indices", np.resize([2, 0, 1], regions))
 
 
 @declare("MaxRoiPool")

@@ -40,6 +40,7 @@ def dft(c: Draft) -> None:
 @declare("STFT")
 def stft(c: Draft) -> None:
     batch, samples, length = c.shape((2, 23, 8), odd=(2, 23, 7), one_frame=(1, 8, 8), large=(1, 523, 64))
+    c.require(length <= samples)
     onesided = c.option("onesided", [None, 0], crossed=True)
     c.tensor("signal", (batch, samples, 2 if not onesided and c.flag("complex") else 1))
     c.option("frame_step", {"overlapping": length // 2 - 1, "apart": length + 1})

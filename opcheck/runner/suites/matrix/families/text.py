@@ -85,11 +85,12 @@ def string_split(c: Draft) -> None:
 @declare("StringNormalizer")
 def string_normalizer(c: Draft) -> None:
     rows = c.shape((), matrix=(1,))
+    c.require(rows in ((), (1,)))
     c.option("case_change_action", [None, "LOWER", "UPPER"])
     words = {"none": None, "some": ["monday", "The"], "all": list(_WORDS)}
     if c.option("stopwords", words):
         c.option("is_case_sensitive", [None, 1])
-    c.feed("X", samples.from_pool(c.rng, STRING, (*rows, len(_WORDS)), _WORDS))
+    c.feed("X", samples.from_pool(c.rng, STRING, (*rows, c.shape(len(_WORDS))), _WORDS))
 
 
 @declare("RegexFullMatch")

@@ -59,7 +59,7 @@ def gradient(c: Draft) -> None:
         _gradient_beside_another_type(c)
         return
     op = c.choose("through", ["Mul", "Add", "Div", "MatMul"])
-    a, b = c.draw((3, 4)), c.draw((4, 2) if op == "MatMul" else (4,), 1, 3)
+    a, b = c.draw((*c.shape((3,)), 4)), c.draw((4, 2) if op == "MatMul" else (4,), 1, 3)
     nodes = [make_node(op, ["a", "b"], ["joined"]), make_node("Mul", ["joined", "joined"], ["squared"])]
     c.before(*nodes, make_node("ReduceSum", ["squared"], ["loss"], keepdims=0), a=a, b=b)
     fixed = c.flag("with_zs")
