@@ -15,7 +15,7 @@ from opcheck.support.config import numbers_as_text, texts, words
 from opcheck.support.errors import UsageError
 from opcheck.support.ranges import parse_ranges
 
-KEYS = ("op", "version", "dtype", "input_dtype", "attributes")
+KEYS = ("op", "version", "dtype", "input_dtype", "attributes", "contains")
 GIVEN, DEFAULT = "*", "default"  # an attribute is set away from its default, or is not
 
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
@@ -30,9 +30,10 @@ class Conditions:
     dtypes: tuple[str, ...] = ()  # of any input or output
     input_dtypes: tuple[str, ...] = ()  # of the first input
     attributes: tuple[tuple[str, str], ...] = ()  # each name with a value, as `spelt` gives it
+    contains: tuple[str, ...] = ()  # operators among the nodes of a graph
 
     def __len__(self) -> int:
-        return sum(map(bool, (self.ops, self.versions, self.dtypes, self.input_dtypes))) + len(
+        return sum(map(bool, (self.ops, self.versions, self.dtypes, self.input_dtypes, self.contains))) + len(
             self.attributes
         )
 
@@ -40,7 +41,7 @@ class Conditions:
         return not self.ops or not _folded(self.ops).isdisjoint(_names(result.domain, result.op))
 
     def fit_types(self, result: Result) -> bool:
-        """All but the attributes, so the answer is the same for many cases."""
+        """All but the details, so the answer is the same for many cases."""
         return (
             self.fit_operator(result)
             and (not self.versions or any((result.version or -1) in each for each in _ranges(self.versions)))
@@ -48,7 +49,9 @@ class Conditions:
             and (not self.input_dtypes or result.dtype in self.input_dtypes)
         )
 
-    def fit_attributes(self, result: Result) -> bool:
+    def fit_details(self, result: Result) -> bool:
+        if self.contains and _folded(self.contains).isdisjoint(map(str.lower, result.graph_ops)):
+            return False
         return all(value in attribute_readings(result, name) for name, value in self.attributes)
 
     def as_table(self) -> dict[str, Any]:
@@ -59,13 +62,14 @@ class Conditions:
             "dtype": one_or_list(self.dtypes),
             "input_dtype": one_or_list(self.input_dtypes),
             "attributes": {name: json.loads(value) for name, value in self.attributes},
+            "contains": one_or_list(self.contains),
         }
         return {key: value for key, value in table.items() if value}
 
 
 def parse_conditions(fields: Mapping[str, Any], where: str) -> Conditions:
     """Operators are not looked up, since a file may serve a plugin or a release of onnx that is not here."""
-    ops, types = (words(key, fields.get(key, []), where) for key in ("op", "dtype"))
+    ops, types, inner = (words(key, fields.get(key, []), where) for key in ("op", "dtype", "contains"))
     first_types = texts("input_dtype", fields.get("input_dtype", []), where)
     versions = numbers_as_text("version", fields.get("version", []), where).replace(" ", "")
     attributes = fields.get("attributes", {})
@@ -73,7 +77,7 @@ def parse_conditions(fields: Mapping[str, Any], where: str) -> Conditions:
         raise UsageError(
             f'{where}: attributes is {attributes!r}, and must be a table such as {{ mode = "cubic" }}.'
         )
-    for key, value in zip(KEYS, (ops, versions, types, first_types, attributes), strict=True):
+    for key, value in zip(KEYS, (ops, versions, types, first_types, attributes, inner), strict=True):
         if key in fields and not value:
             raise UsageError(f"{where}: {key} names nothing. Leave it out to mean any.")
     try:
@@ -85,6 +89,7 @@ def parse_conditions(fields: Mapping[str, Any], where: str) -> Conditions:
             tuple(map(spell_dtype, types)),
             tuple(name for text in first_types for name in _first_types(text)),
             tuple(sorted((name, _wanted(name, value)) for name, value in attributes.items())),
+            tuple(inner),
         )
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from error

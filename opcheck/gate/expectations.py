@@ -74,7 +74,7 @@ class Expectations:
         globs = [place for glob in self._globs.fitting(name) for place in self._by_glob[glob]]
         places = [place for place in {*named, *globs} if self._fits_types(place, result)]
         places += self._nameless_for(result)
-        places = [place for place in places if self.entries[place[0]].conditions.fit_attributes(result)]
+        places = [place for place in places if self.entries[place[0]].conditions.fit_details(result)]
 
         def breadth(place: _Place) -> tuple[int, ...]:
             entry, case = self.entries[place[0]], place[1]

@@ -29,12 +29,20 @@ _Terms = Mapping[_Key, frozenset[Any]]  # each condition holds by any of its val
 _Feature = tuple[_Key, Any]
 
 _VERSION, _INPUT, _DTYPE, _GLOB = ((kind, "") for kind in ("version", "input_dtype", "dtype", "case"))
-_LISTS = (_VERSION, _INPUT, _DTYPE, _GLOB)
+_CONTAINS = ("contains", "")
+_LISTS = (_VERSION, _INPUT, _DTYPE, _CONTAINS)
 _PLAIN_NAME = re.compile(r"[\w.()]+", re.ASCII)
 _PLAIN_WORD = re.compile(r"[a-z][a-z0-9]*")
 _LONGEST_VALUE = 24  # characters; a longer attribute is data, and tells a reader nothing
 # What a name says is the weakest evidence of a cause.
-_WEIGHTS = {"version": 1.0, "input_dtype": 1.0, "dtype": 1.01, "attribute": 0.98, "case": 0.9}
+_WEIGHTS = {
+    "version": 1.0,
+    "input_dtype": 1.0,
+    "dtype": 1.01,
+    "attribute": 0.98,
+    "contains": 1.02,
+    "case": 0.9,
+}
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,7 @@ class Table:
         if result.version:
             yield _VERSION, result.version
         yield from ((_DTYPE, name) for name in result.dtypes)
+        yield from ((_CONTAINS, op) for op in dict.fromkeys(result.graph_ops) if _PLAIN_NAME.fullmatch(op))
         if result.dtype:
             yield _INPUT, result.dtype
         for name in filter(_PLAIN_NAME.fullmatch, self._attributes):
@@ -169,7 +178,7 @@ class _Target:
         return terms
 
     def _widened(self, terms: _Terms, order: Iterable[_Key]) -> _Terms:
-        for key in (key for key in order if key in terms and key != _GLOB):
+        for key in (key for key in order if key in terms):
             rest = self.table.fitting({k: values for k, values in terms.items() if k != key})
             masks = {value: rest & self.table.having(key, value) for value in self.table.values[key]}
             terms = {
@@ -221,7 +230,7 @@ def _rule(terms: _Terms, masks: Mapping[str, int], targets: Mapping[str, _Target
 
     attributes = tuple((name, min(values)) for (kind, name), values in terms.items() if kind == "attribute")
     versions = ",".join(map(str, used(_VERSION)))
-    conditions = Conditions(tuple(masks), versions, used(_DTYPE), used(_INPUT), attributes)
+    conditions = Conditions(tuple(masks), versions, used(_DTYPE), used(_INPUT), attributes, used(_CONTAINS))
     return Rule(used(_GLOB) or (ANY,), conditions, results)
 
 

@@ -154,3 +154,15 @@ def test_a_flaky_case_needs_both_outcomes_which_update_writes_and_keeps(path):
         entries = update(path, [*rows, outcome])
         assert len(entries) == len(rules) + 1
         assert [e.statuses for e in entries if e.case == last.case] == [("unsupported", "pass")]
+
+
+def test_graphs_are_told_apart_by_the_operators_that_they_contain(path):
+    graphs = list(product(("Abs", "Det", "Loop", "Neg"), repeat=3))
+    rows = [
+        Result(f"test_{n}", "(graph)", "numpy", "base", "pass", graph_ops=list(ops))
+        for n, ops in enumerate(graphs)
+    ]
+    [rule] = update(
+        path, [replace(r, status="unsupported") if {"Det", "Loop"} & {*r.graph_ops} else r for r in rows]
+    )
+    assert (rule.conditions.contains, rule.count) == (("Det", "Loop"), 56)
