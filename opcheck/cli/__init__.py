@@ -16,10 +16,10 @@ from opcheck.cli.streams import prepare_streams
 from opcheck.support.errors import UsageError
 
 # Each is a module of this package with a `command`, and is loaded when it is called.
-COMMANDS = ("run", "list", "show", "report", "diff", "merge", "export", "model", "bench", "cache")
+COMMANDS = ("run", "list", "show", "report", "diff", "merge", "export", "model", "fuzz", "bench", "cache")
 INTERRUPTED = 130
-_USING_CACHE = ("run", "list", "show", "report", "export", "model", "bench")
-_WITHOUT_ARGUMENTS = ("run", "list", "bench")
+_USING_CACHE = ("run", "list", "show", "report", "export", "model", "fuzz", "bench")
+_WITHOUT_ARGUMENTS = ("run", "list", "fuzz", "bench")
 _SETTINGS = {
     "help_option_names": ["--help", "-h"],
     "max_content_width": 110,

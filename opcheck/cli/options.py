@@ -104,8 +104,7 @@ cluster = option(
 )
 
 
-def ops(**more: Any) -> Decorator:
-    text = "Operators under test, in any letter case."
+def ops(text: str = "Operators under test, in any letter case.", **more: Any) -> Decorator:
     return option(
         "--ops", "-n", multiple=True, metavar="A,B", help=text, shell_complete=among(_operator_names), **more
     )
@@ -220,6 +219,9 @@ def timeout(seconds: float) -> Decorator:
     return setting("--timeout", type=float, default=seconds, metavar="SECONDS", help=text, callback=_positive)
 
 
+jobs = setting(
+    "--jobs", "-j", type=click.IntRange(1), metavar="N", help="Worker processes, by default one a core."
+)
 out = option("--out", type=FILE, help="The run file, by default in results/runs.")
 
 
@@ -237,6 +239,4 @@ class Running:
 
 
 def running(seconds: float) -> Decorator:
-    text = "Worker processes, by default one a core."
-    jobs = setting("--jobs", "-j", type=click.IntRange(1), metavar="N", help=text)
     return group("running", Running, jobs, timeout(seconds), out, python)

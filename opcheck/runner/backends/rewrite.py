@@ -80,7 +80,7 @@ def _breach(model: ModelProto) -> str:
     try:
         checker.check_model(model, full_check=True)
     except (checker.ValidationError, shape_inference.InferenceError) as error:
-        return str(error).strip()
+        return " ".join(str(error).partition("==> Context")[0].split())
     return ""
 
 

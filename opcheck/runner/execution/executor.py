@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Self
 
 from opcheck.records import Result, Variant
@@ -30,18 +31,25 @@ class Executor:
     """A context manager. All the processes that it starts end with it, as do their temporary files."""
 
     def __init__(
-        self, timeout: float = DEFAULT_TIMEOUT, options: BackendOptions | None = None, worker: int = 0
+        self,
+        timeout: float = DEFAULT_TIMEOUT,
+        options: BackendOptions | None = None,
+        worker: int = 0,
+        scratch: Path | None = None,
     ) -> None:
-        """`worker` is the number of the first, where other executors share the machine."""
+        """`worker` is the number of the first, where other executors share the machine.
+
+        One that lives in a worker is given `scratch`, a part of its parent's guarded folder.
+        """
+        self._scratch = scratch
         self._timeout, self._options, self._worker = timeout, options or BackendOptions(), worker
         self._hosts: dict[str, Host] = {}
         self._stack = ExitStack()
         self._claim_of = cache(claim_of)
 
     def __enter__(self) -> Self:
-        self._setup = Setup(
-            self._options, self._timeout, self._stack.enter_context(guarded_folder()), self._worker
-        )
+        scratch = self._scratch or self._stack.enter_context(guarded_folder())
+        self._setup = Setup(self._options, self._timeout, scratch, self._worker)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,6 +1,7 @@
 """The independent runtimes that can back the oracle's expected values."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.description import Description
@@ -15,8 +16,8 @@ WITNESSES = {"onnxruntime": "onnxruntime", "reference": "onnx"}
 class Witnesses(Executor):
     """Those that are installed."""
 
-    def __init__(self, timeout: float = 120) -> None:
-        super().__init__(timeout, BackendOptions(threads=1))
+    def __init__(self, timeout: float = 120, scratch: Path | None = None) -> None:
+        super().__init__(timeout, BackendOptions(threads=1), scratch=scratch)
         self._installed: dict[str, str] | None = None
 
     @property

@@ -1,0 +1,61 @@
+"""The operators, opsets and types that the fuzzer may draw for a backend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnx.defs import onnx_opset_version
+
+from opcheck.runner.backends.claim import Claim
+from opcheck.runner.execution.terms import claim_of, shipped_domains
+from opcheck.runner.suites.graphs.append import Operator
+from opcheck.runner.suites.matrix.families import declarations
+from opcheck.spec.domains import SHIPPED, is_onnx_domain, selecting_names
+from opcheck.spec.spelling import spell_ops
+from opcheck.support.errors import UsageError
+
+_EXPORTED_OPSETS = (11, 13, 17, 21)
+_OLDEST_OPSET = 7  # the first in which operands broadcast as in NumPy
+# With how often each starts a graph. Casts and quantisers bring the others.
+_TYPES = {"float32": 24.0, "float16": 5, "float64": 3, "bfloat16": 1, "int32": 2, "int64": 2, "bool": 1}
+_TYPES |= {"int8": 1, "uint8": 1, "int16": 0.2, "uint16": 0.2, "uint32": 0.2, "uint64": 0.2}
+
+
+@dataclass(frozen=True)
+class Scope:
+    operators: frozenset[Operator]
+    opsets: dict[int, float]  # each with how often it is drawn
+    first_types: dict[str, float]
+    types: frozenset[str] | None  # None is any
+
+
+def scope_of(backend: str, ops: Sequence[str] = ()) -> Scope:
+    """Within the claim of the backend's profile, and made of `ops` alone if any are given."""
+    claim, named = claim_of(backend), set(spell_ops(ops, (op for _, op in declarations())))
+    vendors = shipped_domains(backend)
+
+    def is_wanted(domain: str, op: str) -> bool:
+        if named:
+            return not named.isdisjoint(selecting_names(domain, op))
+        return domain in vendors if domain in SHIPPED else not domain or not is_onnx_domain(domain)
+
+    def is_claimed(*parts: Operator, opset: int | None = None, types: Sequence[str] = ()) -> bool:
+        return claim is None or not any(claim.beyond(parts, opset, types))
+
+    operators = frozenset(each for each in declarations() if is_wanted(*each) and is_claimed(each))
+    if is_claimed(("", "Constant")) and operators:
+        operators |= {("", "Constant")}
+    first_types = {name: weight for name, weight in _TYPES.items() if is_claimed(types=[name])}
+    scope = Scope(operators, _opsets(claim), first_types, claim.dtypes if claim else None)
+    for kind, left in {"operators": operators, "opsets": scope.opsets, "dtypes": first_types}.items():
+        if not left:
+            raise UsageError(f"the profile {backend} claims none of the {kind} that would be drawn.")
+    return scope
+
+
+def _opsets(claim: Claim | None) -> dict[int, float]:
+    """Mostly those that people export, and the latest that is claimed."""
+    every = range(_OLDEST_OPSET, onnx_opset_version() + 1)
+    claimed = [
+        n for n in every if not claim or claim.opsets is None or any(n in part for part in claim.opsets)
+    ]
+    return {n: 8 if n in _EXPORTED_OPSETS or n == claimed[-1] else 1 if n > 10 else 0.25 for n in claimed}
