@@ -80,8 +80,9 @@ def test_an_entry_point_serves_spawned_workers_and_the_python_api():
     write("site/acme-1.dist-info/METADATA", "Name: acme\nVersion: 1\n")
     write("site/acme-1.dist-info/entry_points.txt", "[opcheck.plugins]\nacme = acme_ops\n")
     site = str(Path("site").resolve())
-    [row] = run(*MATRIX, "--ops", "COM.ACME.gelu", PYTHONPATH=site, OPCHECK_START_METHOD="spawn")
-    assert (row["case"], row["status"]) == ("test_gelu_v1_com_acme_float32", "pass")
+    rows = run(*MATRIX, "--ops", "COM.ACME.gelu", PYTHONPATH=site, OPCHECK_START_METHOD="spawn")
+    statuses = {row["case"].removeprefix("test_gelu_v1_com_acme_float32"): row["status"] for row in rows}
+    assert statuses == {"": "pass", "_dynamic": "pass", "_rerun": "pass"}
     script = (
         "import numpy, onnx, opcheck.backend\n"
         "node = onnx.helper.make_node('Gelu', ['x'], ['y'], domain='com.acme')\n"
@@ -111,7 +112,8 @@ def test_the_cached_cases_follow_a_file_that_the_plugin_imports():
     for factor in (2, 3):
         write("ops/acme_factors.py", f"FACTOR = {factor}")
         options = ("--ops", "com.acme", "--backend", "numpy,py:runtime")
-        verdicts.append([row["status"] for row in run(*MATRIX, *options, OPCHECK_START_METHOD="spawn")])
+        rows = run(*MATRIX, *options, OPCHECK_START_METHOD="spawn")
+        verdicts.append([row["status"] for row in rows if row["case"].endswith("float32")])
     assert verdicts == [["pass", "pass"], ["pass", "fail"]]
 
 
