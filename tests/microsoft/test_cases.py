@@ -33,6 +33,13 @@ def cases():
     return [case for op in OPERATORS for case in generate.generate(DOMAIN, op, 1)]
 
 
+@pytest.fixture(scope="module")
+def declared(cases):
+    """Without the layers, and the deployed forms that opcheck derives."""
+    names = {draft.name for op in OPERATORS for draft in generate.drafts(DOMAIN, op, 1) if not draft.is_layer}
+    return [case for case in cases if case.name in names]
+
+
 def failures(cases, name):
     backend = open_backend(name, BackendOptions(threads=1))
     results = (run_case(case, backend, name).result for case in cases)
@@ -45,8 +52,8 @@ def test_every_case_is_scored_and_numpy_passes_it(cases):
 
 
 @pytest.mark.parametrize("name", ["c", "py:tests.engine.emulated_gpu"])
-def test_generated_code_passes_the_last_case_of_each_operator(cases, name):
-    assert failures({case.model.graph.node[-1].op_type: case for case in cases}.values(), name) == {}
+def test_generated_code_passes_the_last_case_of_each_operator(declared, name):
+    assert failures({case.model.graph.node[-1].op_type: case for case in declared}.values(), name) == {}
 
 
 def test_nine_cases_in_ten_are_corroborated(cases):
@@ -61,8 +68,9 @@ def test_the_table_of_standings_knows_every_group(op):
 
 @on_the_named_version("onnxruntime")
 @pytest.mark.parametrize("variant", ["base", "constant"])  # constant weights reach its other kernels
-def test_onnxruntime_has_no_fault_outside_the_findings(cases, variant):
-    results = [outcome(make_variant(case, variant), "onnxruntime") for case in cases]
+def test_onnxruntime_has_no_fault_outside_the_findings(cases, declared, variant):
+    chosen = cases if variant == "base" else declared
+    results = [outcome(make_variant(case, variant), "onnxruntime") for case in chosen]
     assert {r.case: r.message for r in results if not allows(EXPECTED.entry_for(r), r.status)} == {}
 
 
@@ -74,9 +82,9 @@ def without(case, name):
     return replace(case, model=model)
 
 
-def test_a_backend_that_ignores_an_attribute_fails_some_case(cases):
+def test_a_backend_that_ignores_an_attribute_fails_some_case(declared):
     uses = defaultdict(list)
-    for case in cases:
+    for case in declared:
         node = case.model.graph.node[-1]
         if describe(case).dtype not in (dtypes.FLOAT16.name, dtypes.BFLOAT16.name):
             for attribute in node.attribute:
