@@ -13,6 +13,7 @@ MATRIX = "matrix"
 NAMED = {  # the module that holds each one's `SOURCE`
     OFFICIAL: "official",
     MATRIX: "matrix.suite",
+    "graphs": "graphs.suite",
 }
 
 

@@ -109,6 +109,7 @@ class Builder:
         self.made: list[tuple[Choice, str]] = []
         self.topic = ""  # goes before the name of each choice, to tell apart those of two nodes
         self.storage: Origin = "stored"  # of the numbers and lists that `add` is given
+        self.open_sizes: set[str] = set()  # the inputs whose sizes the model leaves symbolic
         self.oracle = Stepwise()
         self._count = 0
 

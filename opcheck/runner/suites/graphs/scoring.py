@@ -28,9 +28,22 @@ def model_of(g: Builder, outputs: Sequence[Wire], name: str = "graph") -> ModelP
     graph.input.extend([info_of(wire) for wire in g.wires if wire.origin == "fed"])
     graph.initializer.extend([initializer_of(wire) for wire in g.wires if wire.origin == "stored"])
     graph.output.extend(map(info_of, outputs))
+    if g.open_sizes:
+        forget_sizes(model)
+        for info in graph.input:
+            for axis, dim in enumerate(info.type.tensor_type.shape.dim if info.name in g.open_sizes else ()):
+                dim.dim_param = f"{info.name}_{axis}"
     for domain, version in g.opsets.items():
         model.opset_import.add(domain=domain, version=version)
     return model
+
+
+def forget_sizes(model: ModelProto) -> None:
+    """Leaves only the ranks of the outputs, and of the subgraphs' inputs and outputs."""
+    bodies = [body for node in graphs.nested_nodes(model.graph.node) for body in graphs.subgraphs(node)]
+    for info in (*model.graph.output, *(info for body in bodies for info in (*body.input, *body.output))):
+        for dim in info.type.tensor_type.shape.dim:
+            dim.Clear()
 
 
 def data_set_of(g: Builder, outputs: Sequence[Wire]) -> DataSet:
