@@ -63,6 +63,7 @@ $(SCORES)/onnxruntime-web.jsonl: tools/runtimes/onnxruntime-web.txt | .runtimes/
 # Which generated cases a witness agrees with. OPS may name operators.
 standings: .venv/.installed-dev
 	$(BIN)/python -m tools.standings $(OPS)
+	$(if $(OPS),,$(BIN)/python -m tools.graph_standings)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

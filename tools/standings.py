@@ -38,11 +38,15 @@ def is_backed(witnesses: Witnesses, case: Case) -> bool:
     )
 
 
+def require_witnesses(witnesses: Witnesses) -> None:
+    if missing := WITNESSES.keys() - witnesses.installed:
+        sys.exit(f"the witness {missing.pop()} is not installed")
+
+
 def entry(operator: tuple[str, str]) -> dict[str, str]:
     drafts = [d for cell in cells(*operator) for d in plan.plan(declarations()[operator], cell, 0)]
     with Witnesses() as witnesses:
-        if missing := WITNESSES.keys() - witnesses.installed:
-            sys.exit(f"the witness {missing.pop()} is not installed")
+        require_witnesses(witnesses)
         agreed = standings.ask(partial(is_backed, witnesses), [(d, generate.case_of(d, 0)) for d in drafts])
     groups = sorted(set(map(standings.group_of, drafts)))
     return {

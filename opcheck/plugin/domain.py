@@ -1,7 +1,7 @@
 """A custom domain: registers an operator's schema, definition and declaration where ONNX's own are."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import get_args
 
 from onnx import defs
@@ -11,6 +11,8 @@ from opcheck.engine.registry import Function
 from opcheck.plugin.guards import checked_declaration, checked_definition
 from opcheck.plugin.schema import schema_of
 from opcheck.runner.oracle.families import share_family
+from opcheck.runner.suites.graphs.registry import FLOATS, RECIPES, Build, Recipe, register_recipe
+from opcheck.runner.suites.matrix.choices import label_of
 from opcheck.runner.suites.matrix.registry import Declaration, declare
 from opcheck.spec import schemas
 from opcheck.spec.domains import is_onnx_domain, qualified_name
@@ -80,6 +82,21 @@ class Domain:
             return function
 
         return register
+
+    def idiom(self, dtypes: Sequence[DType] = FLOATS, graphs: int = 12) -> Callable[[Build], Build]:
+        """Makes a function that builds a graph with these operators a recipe of the graphs suite.
+
+        The suite draws this many `graphs` from its choices, and adds near misses of each.
+        """
+
+        def add(build: Build) -> Build:
+            name = label_of(f"{self.name}_{build.__name__}")
+            if name in RECIPES:
+                raise PluginError(f"{self.name} already has an idiom named {build.__name__}")
+            register_recipe(Recipe("idiom", name, build, dtypes, graphs, near_misses=3, domain=self.name))
+            return build
+
+        return add
 
     def declare(self, *names: str) -> Callable[[Declaration], Declaration]:
         """Makes a function the description of these operators' valid inputs, for the matrix suite."""

@@ -37,7 +37,9 @@ class OnnxRuntimeBackend(kit.Backend):
         self._provider = _find_provider(provider)
         self._options = onnxruntime.SessionOptions()
         self._options.log_severity_level = _FATAL_ONLY
-        own = kit.settings_of(options, opt_level="all", threads=0, session={}, provider={})
+        own = kit.settings_of(
+            options, opt_level="all", threads=0, session={}, provider={}, disabled_optimizers=[]
+        )
         if own["opt_level"] not in _LEVELS:
             raise kit.UsageError(f"opt_level is {own['opt_level']!r}. Choose from {', '.join(_LEVELS)}.")
         level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[own["opt_level"]])
@@ -46,7 +48,9 @@ class OnnxRuntimeBackend(kit.Backend):
         for key, value in _entries(own["session"]).items():
             self._options.add_session_config_entry(key, value)
         self._provider_options = _entries(own["provider"])
+        self._disabled = list(own["disabled_optimizers"])
         if self._provider != _CPU:
+            self._disabled.append("ConstantFolding")  # which runs the CPU's kernels
             self._check_provider_starts()
             self._options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
             self._options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -75,8 +79,7 @@ class OnnxRuntimeBackend(kit.Backend):
             providers=[self._provider],
             provider_options=[self._provider_options],
             enable_fallback=False,
-            # Folding runs the CPU's kernels, whichever provider was asked for.
-            disabled_optimizers=[] if self._provider == _CPU else ["ConstantFolding"],
+            disabled_optimizers=self._disabled,
         )
 
     def _check_provider_starts(self) -> None:

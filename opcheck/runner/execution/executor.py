@@ -104,9 +104,12 @@ class Executor:
             import_module("opcheck.engine.registry").load_operators()
         return Pool(work, self._setup, jobs)
 
+    def _setup_of(self, backend: str) -> Setup:
+        return self._setup
+
     def _host(self, backend: str) -> Host:
         if backend not in self._hosts:
-            self._hosts[backend] = Host(backend, self._setup)
+            self._hosts[backend] = Host(backend, self._setup_of(backend))
             self._stack.callback(self._hosts[backend].close)
         return self._hosts[backend]
 

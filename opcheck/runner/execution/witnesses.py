@@ -1,11 +1,13 @@
 """The independent runtimes that can back the oracle's expected values."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.description import Description
 from opcheck.runner.execution.executor import Executor
+from opcheck.runner.execution.host import Setup
 from opcheck.support.errors import UsageError
 from opcheck.support.kit import BackendOptions
 
@@ -29,6 +31,11 @@ class Witnesses(Executor):
                 with suppress(UsageError):
                     self._installed[name] = self.versions(name)[package]
         return self._installed
+
+    def _setup_of(self, backend: str) -> Setup:
+        """A witness vouches for its kernels, so no rewrite may come between them and the case."""
+        settings = {"opt_level": "none"} if backend == "onnxruntime" else {}
+        return replace(self._setup, options=replace(self._options, settings=settings))
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {version}" for name, version in self.installed.items())

@@ -24,17 +24,18 @@ LOGIC = "Not And Or Where"
 RESHAPES = "Reshape Flatten Squeeze Unsqueeze Expand"
 CUTS = "Slice Concat Split Gather Pad Tile"
 PRODUCTS = "Conv ConvTranspose MatMul Gemm"
-POOLS = "MaxPool AveragePool GlobalAveragePool"
+POOLS = "MaxPool AveragePool LpPool GlobalAveragePool"
 NORMS = "BatchNormalization LayerNormalization InstanceNormalization Softmax LogSoftmax"
 REDUCTIONS = "ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL2 ArgMax"
 _OTHERS = (
     "Sum Floor Round Sign Cast Identity Dropout Transpose Shape Resize DepthToSpace SpaceToDepth ScatterND "
     "TopK CumSum QuantizeLinear DequantizeLinear"
 )
-REWRITTEN = " ".join(
-    [ARITHMETIC, POWERS, CLAMPS, ACTIVATIONS, COMPARISONS, LOGIC, RESHAPES, CUTS, PRODUCTS, POOLS, NORMS]
-    + [REDUCTIONS, _OTHERS]
+REWRITTEN = (
+    f"{ARITHMETIC} {POWERS} {CLAMPS} {ACTIVATIONS} {COMPARISONS} {LOGIC} {RESHAPES} {CUTS} {PRODUCTS} "
+    f"{POOLS} {NORMS} {REDUCTIONS} {_OTHERS}"
 ).split()
+_SELF_MERGING = "Transpose Cast Slice Pad Concat Gather Reshape Clip Unsqueeze"
 
 _AFFINE = f"{ARITHMETIC} BatchNormalization"
 
@@ -43,6 +44,8 @@ _AFFINITIES: list[tuple[tuple[str, ...], int]] = [
     # Two of a kind merge, or cancel.
     ((ARITHMETIC, ARITHMETIC), 36),
     ((CLAMPS, CLAMPS), 24),
+    (("Div", "Mul"), 72),
+    (("Relu", "Clip"), 48),
     ((f"{POWERS} Mul Div", f"{POWERS} Mul Div"), 4),
     ((RESHAPES, RESHAPES), 8),
     ((CUTS, CUTS), 6),
@@ -59,7 +62,7 @@ _AFFINITIES: list[tuple[tuple[str, ...], int]] = [
     ((_AFFINE, PRODUCTS), 16),
     (("Transpose", "MatMul Gemm"), 48),
     (("MatMul Gemm", "Transpose"), 24),
-    (("Pad", f"Conv ConvTranspose {POOLS} LpPool"), 40),
+    (("Pad", f"Conv ConvTranspose {POOLS}"), 48),
     ((f"{RESHAPES} Cast", "MatMul Gemm"), 5),
     ((_AFFINE, NORMS), 4),
     ((NORMS, _AFFINE), 4),
@@ -85,7 +88,7 @@ _AFFINITIES: list[tuple[tuple[str, ...], int]] = [
 _IMAGES: dict[str, Shape] = {"cube": (2, 4, 4, 4), "image": (1, 4, 5, 6), "line": (3, 3, 3)}
 _MATRICES: dict[str, Shape] = {"square": (4, 4), "matrix": (3, 5)}
 _SHAPES: dict[str, Shape] = {"cube": (3, 3, 3), "square": (4, 4), "image": (2, 3, 4, 5), "ones": (1, 3, 1, 4)}
-_OF_IMAGES = f"Conv ConvTranspose {POOLS} LpPool InstanceNormalization".split()
+_OF_IMAGES = f"Conv ConvTranspose {POOLS} InstanceNormalization".split()
 _OF_BLOCKS = ("Resize", "DepthToSpace", "SpaceToDepth")
 
 
@@ -102,28 +105,31 @@ def shape_for(g: Builder, *ops: str) -> Shape:
 
 def link(g: Builder, op: str, x: Wire) -> list[Wire]:
     """Appends one of ONNX's operators, whose choices go by its name."""
-    return _link(g, ("", op), x)
-
-
-def _link(g: Builder, operator: Operator, x: Wire) -> list[Wire]:
-    earlier = sum(node.op_type == operator[1] for node in g.nodes)
-    g.topic = f"{operator[1].lower()}{earlier + 1 if earlier else ''}"
-    made = append(g, operator, x, glue=operator[1] not in REWRITTEN)
+    earlier = sum(node.op_type == op for node in g.nodes)
+    g.topic = f"{op.lower()}{earlier + 1 if earlier else ''}"
+    made = append(g, ("", op), x)
     g.topic = ""
     return made
 
 
+def _plainly(g: Builder, operator: Operator, x: Wire | None) -> list[Wire]:
+    """With the declaration's defaults. Its other options are for the matrix suite to try."""
+    chooser, g.chooser = g.chooser, lambda choice: choice.labels[0]
+    made = append(g, operator, x, glue=True) if x else add_declared(g, *operator, None)
+    g.chooser = chooser
+    g.require(made)
+    return made
+
+
 def _chain(operators: tuple[Operator, ...], g: Builder) -> list[Wire]:
-    first, outputs = operators[0], list[Wire]()
-    if first[1] in REWRITTEN and not first[0]:
-        x, *outputs = _link(g, first, g.input(shape_for(g, *(op for _, op in operators))))
-    else:
-        made = add_declared(g, *first, None)
-        g.require(made)
-        x, *outputs = made
-    for operator in operators[1:]:
-        x, *more = _link(g, operator, x)
+    x, outputs = None, list[Wire]()
+    for domain, op in operators:
+        if domain or op not in REWRITTEN:
+            x, *more = _plainly(g, (domain, op), x)
+        else:
+            x, *more = link(g, op, x or g.input(shape_for(g, *(name for _, name in operators))))
         outputs += more
+    assert x
     return [x, *outputs]
 
 

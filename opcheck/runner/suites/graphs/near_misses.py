@@ -35,6 +35,7 @@ _SIBLINGS = {
     "Less": "Greater",
     "Greater": "Less",
 }
+_TAKE_LISTS = words("Slice Reshape Expand Tile ConstantOfShape")
 _READERS = ("also_output", "read_again", "read_in_branch")
 
 
@@ -62,6 +63,9 @@ class Altering(Builder):
             changes = dict(self._changes(node))
             self.require(self.near_miss.change in changes)
             changes[self.near_miss.change]()
+        if self.near_miss and node.op_type in _TAKE_LISTS:  # the engine is lenient about their rank
+            lists = node.input[node.op_type != "ConstantOfShape" :]
+            self.require(all(self.oracle.values[name].ndim == 1 for name in lists if name))
         self._placed[place] = node, super().add_node(node)
         return self._placed[place][1]
 

@@ -29,7 +29,7 @@ from opcheck.spec import dtypes
 _EXPORTED_OPSETS = (17, 13, 21, 11)
 _LONGEST_NAME = 200
 # How often a choice of each kind is left at its first option, before the others take turns.
-_PLAIN_SHARE = {"edge": 0.8, "type": 0.6, "crossed": 0.9}
+_PLAIN_SHARE = {"edge": 0.84, "type": 0.6, "crossed": 0.95}
 _TRIES = 4  # for a recipe's first graph, and then for every other one that it asks for
 
 
@@ -160,16 +160,16 @@ def _one_of(choose: Chooser, choice: Choice) -> str:
 
 def _require_numbers(g: Altering) -> None:
     """No node may leave its domain. Only a graph that is given NaN or infinity computes with them."""
-    computed = [wire for wire in g.wires if wire.origin == "computed"]
-    if any(wire.tensor.data.overflows or not _is_decided(wire) for wire in computed):
-        if all(_is_decided(wire) for wire in g.wires if wire.origin != "computed"):
-            raise UnfitDataError
+    if {wire.origin for wire in g.wires if not _is_decided(wire)} == {"computed"}:
+        raise UnfitDataError
 
 
 def _is_decided(wire: Wire) -> bool:
     error = wire.tensor.data.error
     finite = not wire.dtype.is_float or np.isfinite(wire.data).all()
-    return bool(finite and (error is None or error.max(initial=0) < np.inf))
+    return bool(
+        finite and not wire.tensor.data.overflows and (error is None or error.max(initial=0) < np.inf)
+    )
 
 
 def _name(stem: str, picks: Picks) -> str:

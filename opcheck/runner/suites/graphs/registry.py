@@ -41,13 +41,13 @@ def recipe(
     """Registers a function under its own name."""
 
     def add(build: Build) -> Build:
-        register(Recipe(family, build.__name__, build, dtypes, spellings, near_misses, since))
+        register_recipe(Recipe(family, build.__name__, build, dtypes, spellings, near_misses, since))
         return build
 
     return add
 
 
-def register(new: Recipe) -> None:
+def register_recipe(new: Recipe) -> None:
     if new.name in RECIPES:
         raise ValueError(f"{RECIPES[new.name].build.__module__} already has a recipe named {new.name}")
     RECIPES[new.name] = new

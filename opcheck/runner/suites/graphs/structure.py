@@ -112,7 +112,8 @@ def similar_constants(g: Builder) -> list[Wire]:
     kind = g.choose("differing_in", list(pairs))
     constants = [g.value(np.asarray(array)) for array in pairs[kind]]
     if kind == "sign_of_zero":
-        return [g.add("Greater", g.add("Div", x, c), x) for c in constants]
+        x = g.value(np.where(base > 2, np.inf, base).astype(base.dtype), "fed")
+        return [g.add("Greater", g.add("Div", x, c), 0) for c in constants]
     return [g.add("Neg", g.add("Sub", c, g.add("Cast", x, to=c.dtype))) for c in constants]
 
 

@@ -28,12 +28,12 @@ def _gelu(g: Builder, x: Wire) -> Wire:
     return _half_times(g, x, either_order(g, "Add", g.add("Erf", divided(g, x, sqrt(2))), 1))
 
 
-@recipe("idiom", 20, 5)
+@recipe("idiom", 20, 7)
 def gelu(g: Builder) -> Wire:
     return _gelu(g, _activated(g))
 
 
-@recipe("idiom", 18, 6)
+@recipe("idiom", 18, 9)
 def tanh_gelu(g: Builder) -> Wire:
     x, form = _activated(g), g.choose("cube", ["pow", "factored", "mul"])
     if form == "factored":
@@ -46,7 +46,7 @@ def tanh_gelu(g: Builder) -> Wire:
     return _half_times(g, x, either_order(g, "Add", g.add("Tanh", inner), 1))
 
 
-@recipe("idiom", 16, 3, since=21)
+@recipe("idiom", 16, 4, since=21)
 def bias_then_gelu(g: Builder) -> Wire:
     x = g.input(g.choose("on", {"tokens": TOKENS, "column": (2, 4, 1), "vector": (4,)}))
     biased = either_order(g, "Add", x, g.weight((4,)))
@@ -54,7 +54,7 @@ def bias_then_gelu(g: Builder) -> Wire:
     return _gelu(g, biased) if form == "written" else g.add("Gelu", biased, approximate=form)
 
 
-@recipe("idiom", 12, 4)
+@recipe("idiom", 12, 6)
 def swish(g: Builder) -> Wire:
     x, slope = _activated(g), g.choose("slope", [None, 1.703125, -0.5])
     inner = x if slope is None else either_order(g, "Mul", x, slope)
@@ -63,7 +63,7 @@ def swish(g: Builder) -> Wire:
     return g.add("Div", x, g.add("Add", g.add("Exp", g.add("Neg", inner)), 1))
 
 
-@recipe("idiom", 18, 5)
+@recipe("idiom", 18, 7)
 def hard_swish(g: Builder) -> Wire:
     x, clamp = _activated(g), g.choose("clamp", ["clip", "relu_min", "max_min", "hard_sigmoid"])
     if clamp == "hard_sigmoid":
@@ -81,14 +81,14 @@ def hard_swish(g: Builder) -> Wire:
     return either_order(g, "Mul", x, y) if order == "last" else y
 
 
-@recipe("idiom", 8, 4)
+@recipe("idiom", 8, 6)
 def mish(g: Builder) -> Wire:
     x = _activated(g)
     soft = g.add("Log", g.add("Add", g.add("Exp", x), 1)) if g.flag("written") else g.add("Softplus", x)
     return either_order(g, "Mul", x, g.add("Tanh", soft))
 
 
-@recipe("idiom", 20, 3)
+@recipe("idiom", 20, 4)
 def leaky_relu(g: Builder) -> Wire:
     x, slope = _activated(g), g.choose("slope", [0.25, 1.5, -0.5])
     form = g.choose("form", ["max", "where", "relus", "min_max", "softsign"])
@@ -103,7 +103,7 @@ def leaky_relu(g: Builder) -> Wire:
     return g.add("Add", g.add("Max", x, 0), g.add("Mul", g.add("Min", x, 0), slope))
 
 
-@recipe("idiom", 10, 3)
+@recipe("idiom", 10, 4)
 def gated_unit(g: Builder) -> Wire:
     x, axis = g.input(TOKENS, -4, 4), g.choose("axis", [-1, 1])
     if g.flag("two_products"):

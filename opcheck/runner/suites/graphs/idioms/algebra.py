@@ -85,7 +85,7 @@ def _evaluate(g: Builder, term: str, leaf: Callable[[str], Wire]) -> Wire:
 
 def _leaf(g: Builder, name: str) -> Wire:
     """Away from 0. One input may be smaller than the other, so that dropping a node loses a broadcast."""
-    shape = (3, 4) if name != "c" else ()
+    shape: tuple[int, ...] = (3, 4) if name != "c" else ()
     if name != "y":
         shape = g.seldom(f"{name}_shape", {"usual": shape} | broadcast_forms((3, 4)))
     if g.dtype is dtypes.BOOL:
@@ -134,7 +134,11 @@ def cast_chain(g: Builder) -> Wire:
 @recipe("idiom", 12, 0.5, dtypes=(dtypes.INT64,), since=21)
 def label_encoders(g: Builder) -> Wire:
     """Two lookups are one, in which the first's default goes through the second."""
-    kinds = {"int64s": [3, 1, 3, 7], "strings": ["c", "a", "c", "b"], "floats": [0.5, 2.0, 0.5, -1.0]}
+    kinds: dict[str, list[object]] = {
+        "int64s": [3, 1, 3, 7],
+        "strings": ["c", "a", "c", "b"],
+        "floats": [0.5, 2.0, 0.5, -1.0],
+    }
     middle = g.choose("through", list(kinds))
     values, default = kinds[middle], f"default_{middle[:-1]}"
     first = {f"values_{middle}": values, default: values[g.choose("default", {"known": 1, "unknown": 3})]}

@@ -39,13 +39,13 @@ def _attend(g: Builder, q: Wire, k: Wire, v: Wire) -> Wire:
     return g.add("MatMul", g.add("Softmax", _masked(g, scores), axis=g.choose("axis", [-1, 3])), v)
 
 
-@recipe("idiom", 24, 4)
+@recipe("idiom", 24, 6)
 def attention(g: Builder) -> Wire:
     shared = g.seldom("keys", {"own": _HEADS, "one_head": (2, 1, 4, 4), "one_batch": (1, 2, 4, 4)})
     return _attend(g, g.input(_HEADS, -1, 1), g.input(shared, -1, 1), g.input(shared))
 
 
-@recipe("idiom", 14, 3)
+@recipe("idiom", 14, 4)
 def attention_with_cache(g: Builder) -> list[Wire]:
     past, new, repeats = g.choose("past", [3, 0]), g.choose("new", [1, 2]), g.choose("repeats", [1, 2])
     presents = [g.add("Concat", *(g.input((2, 2, n, 4), -1, 1) for n in (past, new)), axis=-2) for _ in "kv"]
@@ -58,7 +58,7 @@ def attention_with_cache(g: Builder) -> list[Wire]:
     return [_attend(g, g.input((2, 2 * repeats, new, 4), -1, 1), k, v), *presents]
 
 
-@recipe("idiom", 8, 10, dtypes=(FLOAT32, FLOAT16))
+@recipe("idiom", 8, 15, dtypes=(FLOAT32, FLOAT16))
 def encoder_layer(g: Builder) -> Wire:
     """BERT's, from one normalisation to the residual after the attention."""
     x = layer_norm_node(g, g.input((2, 4, 8)))
@@ -77,7 +77,7 @@ def encoder_layer(g: Builder) -> Wire:
     return g.add("Add", dense(g, g.add("Reshape", heads, shape=[0, 0, 8]), 8), x)
 
 
-@recipe("idiom", 12, 4)
+@recipe("idiom", 12, 6)
 def rotary_embedding(g: Builder) -> Wire:
     x, interleaved = g.input(_HEADS), g.flag("interleaved")
     angles = g.draw((6, 2), -3, 3, FLOAT32).astype(np.float64)

@@ -19,7 +19,7 @@ from opcheck.spec.dtypes import FLOAT16, FLOAT32
 _BLOCKED = (1, 16, 4, 4)  # channels that fill the blocks of a vectorised layout
 
 
-@recipe("idiom", 50, 2)
+@recipe("idiom", 50, 3)
 def conv_block(g: Builder) -> Wire:
     x = g.input(g.choose("on", {"cube": (2, 4, 4, 4), "blocked": _BLOCKED, "line": (2, 4, 4)}))
     y = one_of(g, "layer", ["Conv", "ConvTranspose"], x)
@@ -29,7 +29,7 @@ def conv_block(g: Builder) -> Wire:
     return one_of(g, "activation", [*FUSED_ACTIVATIONS, "none"], y)
 
 
-@recipe("idiom", 36, 2, dtypes=(FLOAT32, FLOAT16))
+@recipe("idiom", 36, 3, dtypes=(FLOAT32, FLOAT16))
 def residual_block(g: Builder) -> Wire:
     x = g.input(g.choose("on", {"blocked": _BLOCKED, "cube": (2, 4, 4, 4)}))
     y = conv(g, x, x.shape[1], g.choose("kernel", [1, 3]))
@@ -51,7 +51,7 @@ _IN_BLOCKED_LAYOUT = (
 )
 
 
-@recipe("idiom", 130, 0.3, dtypes=(FLOAT32,))
+@recipe("idiom", 130, 0.45, dtypes=(FLOAT32,))
 def between_convolutions(g: Builder) -> Wire:
     """A runtime keeps a layout of its own from one convolution to the next, and pads channels to fit it."""
     channels = g.choose("channels", [16, 12, 4])
@@ -62,7 +62,7 @@ def between_convolutions(g: Builder) -> Wire:
     return conv(g, y, y.shape[1], group=g.choose("last", {"full": 1, "depthwise": y.shape[1]}))
 
 
-@recipe("idiom", 8, 3)
+@recipe("idiom", 8, 4)
 def squeeze_and_excite(g: Builder) -> Wire:
     x = conv(g, g.input(_BLOCKED), 16)
     pooled = g.add("ReduceMean", x, axes=[2, 3]) if g.flag("reduced") else g.add("GlobalAveragePool", x)
@@ -70,7 +70,7 @@ def squeeze_and_excite(g: Builder) -> Wire:
     return either_order(g, "Mul", x, g.add(g.choose("gate", ["Sigmoid", "HardSigmoid"]), gate))
 
 
-@recipe("idiom", 40, 2, dtypes=NUMBERS)
+@recipe("idiom", 40, 3, dtypes=NUMBERS)
 def dense_block(g: Builder) -> Wire:
     x = g.input(g.choose("on", {"matrix": (4, 4), "tokens": TOKENS, "vector": (4,), "row": (1, 4)}))
     flattened = x.rank == 3 and g.flag("flattened")
@@ -81,7 +81,7 @@ def dense_block(g: Builder) -> Wire:
     return one_of(g, "activation", ["none", *FUSED_ACTIVATIONS, "Selu", "Softplus", "ThresholdedRelu"], y)
 
 
-@recipe("idiom", 40, 3, dtypes=NUMBERS)
+@recipe("idiom", 40, 4, dtypes=NUMBERS)
 def scaled_product(g: Builder) -> Wire:
     shape = g.choose("on", {"cube": (3, 3, 3), "square": (3, 3), "heads": (3, 3, 3, 3)})
 
@@ -101,7 +101,7 @@ def scaled_product(g: Builder) -> Wire:
     return divided(g, y, 4) if y.dtype.is_float else g.add("Div", y, 4)
 
 
-@recipe("idiom", 24, 1)
+@recipe("idiom", 24, 1.5)
 def parallel_layers(g: Builder) -> list[Wire]:
     """Layers that read one value may be merged into a wider one, if they are alike."""
     op = g.choose("layer", ["Conv", "MatMul", "Gemm"])
@@ -114,7 +114,7 @@ def parallel_layers(g: Builder) -> list[Wire]:
     return [g.add(join, *results[:2], axis=1 if join == "Concat" else None), *results[2:]]
 
 
-@recipe("idiom", 16, 2)
+@recipe("idiom", 16, 3)
 def recurrent_cell(g: Builder) -> list[Wire]:
     x, hidden, cell = (g.input((2, 4), -1, 1) for _ in range(3))
     if g.flag("joined"):

@@ -81,7 +81,7 @@ def shuffle(g: Builder) -> Wire:
 
 @recipe("idiom", 70, 0.7, dtypes=ANY_TYPE)
 def taken_apart(g: Builder) -> list[Wire]:
-    """Cuts of one value are a Split, and joined again they are nothing, if they cover it once and in order."""
+    """Cuts of one value are a Split, and joined again are nothing, if they cover it once and in order."""
     x, axis = g.input((4, 4, 4)), axis_of(g, 3)
     spans = {
         "halves": [(0, 2), (2, 4)],

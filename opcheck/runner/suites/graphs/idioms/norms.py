@@ -48,12 +48,12 @@ def written_layer_norm(g: Builder, x: Wire, axes: list[int]) -> Wire:
     return g.add("Add", _scaled(g, _normalized(g, centred, again, axes), shape), g.weight(shape))
 
 
-@recipe("idiom", 24, 6)
+@recipe("idiom", 24, 9)
 def layer_norm(g: Builder) -> Wire:
     return written_layer_norm(g, g.input(TOKENS, -1, 3), _trailing(g))
 
 
-@recipe("idiom", 24, 5)
+@recipe("idiom", 24, 7)
 def rms_norm(g: Builder) -> Wire:
     x, axes = g.input(TOKENS), _trailing(g)
     x = g.add("Add", x, g.input(TOKENS)) if g.seldom("residual", {"no": False, "": True}) else x
@@ -68,7 +68,7 @@ def layer_norm_node(g: Builder, x: Wire) -> Wire:
     return g.add("LayerNormalization", x, g.weight(shape, 0.5, 2), g.weight(shape), axis=-1, epsilon=_EPSILON)
 
 
-@recipe("idiom", 30, 4, since=17)
+@recipe("idiom", 30, 6, since=17)
 def residual_then_layer_norm(g: Builder) -> list[Wire]:
     shape = g.seldom("on", {"tokens": TOKENS, "matrix": (4, 4), "heads": (2, 2, 4, 4)})
     x, skip = g.input(shape), g.input(g.seldom("skip", {"same": shape, "one_row": (*shape[:-2], 1, 4)}))
@@ -86,7 +86,7 @@ def residual_then_layer_norm(g: Builder) -> list[Wire]:
     )
 
 
-@recipe("idiom", 12, 5, since=13)
+@recipe("idiom", 12, 7, since=13)
 def embeddings_then_layer_norm(g: Builder) -> Wire:
     batch, length, width = TOKENS
     kind = g.choose("ids", [INT64, INT32])
@@ -105,7 +105,7 @@ def embeddings_then_layer_norm(g: Builder) -> Wire:
     return layer_norm_node(g, total)
 
 
-@recipe("idiom", 10, 4)
+@recipe("idiom", 10, 6)
 def group_norm(g: Builder) -> Wire:
     x, groups = g.input((2, 4, 4, 4)), g.choose("groups", [2, 4, 1])
     grouped = g.add("Reshape", x, shape=[0, groups, -1])
@@ -117,7 +117,7 @@ def group_norm(g: Builder) -> Wire:
     return g.add("Mul", y, g.add("Sigmoid", y)) if g.flag("swish") else y
 
 
-@recipe("idiom", 8, 4)
+@recipe("idiom", 8, 6)
 def unit_length(g: Builder) -> Wire:
     x, axes = g.input(TOKENS), g.choose("axes", [[-1], [1], [1, 2]])
     form = g.choose("norm", ["clipped", "floored", "shifted"])
@@ -128,7 +128,7 @@ def unit_length(g: Builder) -> Wire:
     return g.add("Div", x, g.add("Sqrt", g.add("Max" if form == "floored" else "Add", total, 4.0)))
 
 
-@recipe("idiom", 6, 4)
+@recipe("idiom", 6, 6)
 def mean_and_variance(g: Builder) -> Wire:
     x, axes = g.input((2, 4, 4, 4), -1, 3), g.choose("axes", [[2, 3], [1, 2, 3], [0, 2, 3]])
     centred = g.add("Sub", x, g.add("ReduceMean", x, axes=axes))
@@ -138,7 +138,7 @@ def mean_and_variance(g: Builder) -> Wire:
     return g.add("Div", centred, g.add("Sqrt", g.add("Add", variance, 0.25)))
 
 
-@recipe("idiom", 10, 4)
+@recipe("idiom", 10, 6)
 def softmax(g: Builder) -> Wire:
     x, axes = g.input(TOKENS), g.choose("axes", [[-1], [1], [0]])
     shifted = g.add("Sub", x, g.add("ReduceMax", x, axes=axes)) if g.flag("shifted") else x

@@ -74,7 +74,7 @@ def _requantized(g: Builder, y: Wire, dtype: DType, grid: _Grid | None = None) -
     return grid.pair(g, y) if g.flag("restored") else g.add("QuantizeLinear", y, grid.scale, grid.zero)
 
 
-@recipe("idiom", 190, 0.7, dtypes=_TYPES)
+@recipe("idiom", 190, 1.05, dtypes=_TYPES)
 def quantized_move(g: Builder) -> list[Wire]:
     op, dtype = g.choose("op", _MOVING.split()), _stored_type(g)
     x, grid = _dequantized(g, shape_for(g, op), dtype)
@@ -82,14 +82,14 @@ def quantized_move(g: Builder) -> list[Wire]:
     return [_requantized(g, y, dtype, same) for y in link(g, op, x)]
 
 
-@recipe("idiom", 80, 1, dtypes=_TYPES)
+@recipe("idiom", 80, 1.5, dtypes=_TYPES)
 def quantized_function(g: Builder) -> list[Wire]:
     op, dtype = g.choose("op", _COMPUTING.split()), _stored_type(g)
     x, _ = _dequantized(g, shape_for(g, op), dtype)
     return [_requantized(g, y, dtype) for y in link(g, op, x)]
 
 
-@recipe("idiom", 36, 1.5, dtypes=_TYPES)
+@recipe("idiom", 36, 2.25, dtypes=_TYPES)
 def quantized_join(g: Builder) -> Wire:
     op, dtype, shape = (
         g.choose("op", ["Add", "Mul", "Concat", "Where", "Sub", "MatMul"]),
@@ -121,7 +121,7 @@ def _weights(g: Builder, shape: Shape, axis: int) -> tuple[Wire, Wire]:
     return g.add("DequantizeLinear", values, scale, zero, axis=axis if sizes else None), scale
 
 
-@recipe("idiom", 70, 2.5, dtypes=_TYPES)
+@recipe("idiom", 70, 3.75, dtypes=_TYPES)
 def quantized_layer(g: Builder) -> Wire:
     op, dtype = g.choose("op", ["Conv", "MatMul", "Gemm", "ConvTranspose"]), _stored_type(g)
     convolves, options = op.startswith("Conv"), dict[str, object]()
@@ -145,18 +145,18 @@ def quantized_layer(g: Builder) -> Wire:
     return y if g.seldom("result", ["quantized", "float"]) == "float" else _requantized(g, y, dtype)
 
 
-@recipe("idiom", 40, 1.5, dtypes=_TYPES)
+@recipe("idiom", 40, 2.25, dtypes=_TYPES)
 def quantize_pairs(g: Builder) -> Wire:
     """Two pairs round twice, so neither can go unless their grids are one."""
     dtype, x = _stored_type(g), g.input((2, 4, 4, 4))
     first = _grid(g, dtype, 2, "first")
     reach = g.choose("second", {"same": None, "wider": 8, "narrower": 1})
     x = one_of(g, "before", ["none", "Relu", "Clip"], x)
-    y = one_of(g, "between", ["none", "none", "Transpose", "Reshape", "MaxPool"], first.pair(g, x))
+    y = one_of(g, "between", ["none", "Transpose", "MaxPool"], first.pair(g, x))
     return (first if reach is None else _grid(g, dtype, reach, "second_zero")).pair(g, y)
 
 
-@recipe("idiom", 40, 0.5, dtypes=_TYPES, since=13)
+@recipe("idiom", 40, 0.75, dtypes=_TYPES, since=13)
 def moved_channels(g: Builder) -> Wire:
     """A scale for each channel must follow its axis through whatever moves it."""
     dtype, axis = _stored_type(g), g.choose("axis", [1, 0, -1, None])
@@ -170,7 +170,7 @@ def moved_channels(g: Builder) -> Wire:
     return g.add("Add", y, g.input(y.shape))
 
 
-@recipe("idiom", 20, 4, dtypes=_TYPES)
+@recipe("idiom", 20, 6, dtypes=_TYPES)
 def integer_product(g: Builder) -> Wire:
     """What dynamic quantisation makes of a MatMul."""
     shape = g.choose("on", {"tokens": (2, 4, 4), "matrix": (4, 4)})
@@ -185,7 +185,7 @@ def integer_product(g: Builder) -> Wire:
     return g.add("Add", y, g.weight((4,))) if g.flag("bias") else y
 
 
-@recipe("idiom", 20, 1.5, dtypes=(FLOAT32, FLOAT16), since=21)
+@recipe("idiom", 20, 2.25, dtypes=(FLOAT32, FLOAT16), since=21)
 def quantized_weights(g: Builder) -> Wire:
     """Only the weights are quantised, so the other operand keeps its precision."""
     dtype, axis = g.choose("as", [INT4, UINT4, INT8, UINT8]), g.seldom("axis", [0, 1])

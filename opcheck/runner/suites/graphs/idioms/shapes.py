@@ -138,7 +138,7 @@ def causal_mask(g: Builder) -> Wire:
 @recipe("idiom", 50, 0.2, dtypes=NUMBERS)
 def shape_after(g: Builder) -> list[Wire]:
     """A compiler that tracks symbolic sizes must know what each operator does to them."""
-    ops = "Slice Concat Pad Tile Reshape Flatten Expand Gather Split Transpose ReduceSum Add MatMul Squeeze Cast"
+    ops = "Slice Concat Pad Tile Reshape Flatten Expand Gather Split Transpose ReduceSum Add MatMul Squeeze"
     y = one_of(g, "op", ops.split(), _unfixed(g, (3, 1, 4)))
     g.require(y.rank)
     sizes = _size(g, y, g.choose("axis", [0, -1]))

@@ -14,7 +14,7 @@ _FILLS = {
     "Sub": _ADDENDS,
     "Mul": (*_FACTORS, "zero"),
     "Div": _FACTORS,
-    "PRelu": ("positive", "half", "negative", "zero", "one"),
+    "PRelu": ("positive", "one", "half", "negative", "zero"),
 }
 _CAST_TARGETS = ["float32", "float16", "float64", "int32", "int64", "int8", "uint8", "bool"]
 

@@ -159,7 +159,7 @@ def pad(g: Builder, op: str, x: Wire) -> Wire:
         "first_axis": ([0], 1, 0),
     }
     axes, before, after = g.choose("pads", forms)
-    fill = g.choose("with", ["default", "zero", "value", "edge", "reflect"])
+    fill = g.choose("with", ["default", "zero", "value", "edge", "reflect"], "type")
     mode = fill if fill in ("edge", "reflect") else None
     # The spec decides neither a reflection wider than its axis, nor what a cropped axis reflects.
     g.require(not mode or (min(before, after) >= 0 and all(x.shape[a] > max(before, after) for a in axes)))

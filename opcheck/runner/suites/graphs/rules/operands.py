@@ -67,9 +67,13 @@ def filled(g: Builder, shape: Shape, dtype: DType, fill: str) -> Array:
 
 
 def operand(g: Builder, x: Wire, fills: Sequence[str], forms: dict[str, Shape] | None = None) -> Wire:
-    """A value that broadcasts against `x`."""
-    shape = g.choose("by", forms or broadcast_forms(x.shape))
-    return g.value(filled(g, shape, x.dtype, g.choose("of", offered(x.dtype, fills))), storage(g))
+    """A value that broadcasts against `x`. The second of `fills` is the one that changes nothing."""
+    forms, fills = forms or broadcast_forms(x.shape), offered(x.dtype, fills)
+    # In two steps, so that a lone 0 or 1, which most rules wait for, comes up often.
+    if g.flag("lone"):
+        forms = {label: shape for label, shape in forms.items() if set(shape) <= {1}}
+    fill = fills[1] if g.choose("neutral", {"no": False, "": True}, "type") else g.choose("of", fills)
+    return g.value(filled(g, g.choose("by", forms), x.dtype, fill), storage(g))
 
 
 def offered(dtype: DType, fills: Sequence[str]) -> list[str]:
