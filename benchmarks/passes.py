@@ -21,6 +21,7 @@ from opcheck.support.kit import BackendOptions
 from opcheck.support.text import words
 
 BACKEND = "onnxruntime"
+_GROUP = 8
 # Those of the CPU provider, from 1.20 on. A version ignores the names that it does not have.
 PASSES = words(
     "AttentionFusion BiasGeluFusion BiasSkipLayerNormFusion CastChainElimination CastElimination "
@@ -54,6 +55,17 @@ def passing(cases: Iterable[Case], python: str | None, **settings: object) -> li
         return [case for case in cases if executor.observe(case, BACKEND).result.status == "pass"]
 
 
+def exposing(cases: list[Case], python: str | None) -> Iterator[tuple[str, set[str]]]:
+    """Each exposed pass, with its cases. Disabling passes in groups first saves most of the runs."""
+    names = sorted(PASSES)
+    for start in range(0, len(names), _GROUP):
+        group = names[start : start + _GROUP]
+        suspects = passing(cases, python, disabled_optimizers=group)
+        for name in group:
+            if healed := passing(suspects, python, disabled_optimizers=[name]):
+                yield name, {case.name for case in healed}
+
+
 @click.command(help=__doc__)
 @click.option("--python", help="An interpreter that has another version of onnxruntime.")
 @click.option("--run", type=Path, help="A run of the suite on that version, to save running it again.")
@@ -62,8 +74,7 @@ def main(python: str | None, run: Path | None) -> None:
     results = read_run(run).results if run else run_suite(suite, python)
     wrong = [suite.load(result.case) for result in results if result.status in BUGS]
     rewritten = passing(wrong, python, opt_level="none")
-    healed = {name: passing(rewritten, python, disabled_optimizers=[name]) for name in sorted(PASSES)}
-    exposed = {name: {case.name for case in cases} for name, cases in healed.items() if cases}
+    exposed = dict(exposing(rewritten, python))
     # Two passes may both be needed for one fault, as when one only clears the way for the other.
     alone = 0
     for name, cases in exposed.items():

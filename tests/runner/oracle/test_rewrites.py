@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from onnx import parser
+
+from opcheck.runner.judge.compare import compare
+from opcheck.runner.oracle import expect
+
+F32 = np.float32
+X = np.random.default_rng(0).uniform(-1, 1, 64).astype(F32)
+
+
+def passes(signature, body, inputs, answer, rewrites=True):
+    model = parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> g {signature} {{ {body} }}')
+    data_set = expect(model, inputs, rewrites=rewrites)
+    return compare("y", answer, data_set.outputs[0], data_set.allowances[0]).passed
+
+
+@pytest.mark.parametrize(
+    ("body", "rewritten"),
+    [
+        ("s = Add(x, a) y = Add(s, b)", lambda x, a, b: x + (a + b)),
+        ("s = Add(x, a) y = Mul(s, b)", lambda x, a, b: x * b + a * b),
+    ],
+)
+def test_sums_may_be_regrouped_and_products_distributed_in_a_graph_alone(body, rewritten):
+    inputs = [X - 100, np.array(100, F32), np.array(0.3, F32)]
+    signature = "(float[64] x, float a, float b) => (float[64] y)"
+    assert passes(signature, body, inputs, rewritten(*inputs))
+    assert not passes(signature, body, inputs, rewritten(*inputs), rewrites=False)
+    assert not passes(signature, body, inputs, rewritten(*inputs) * F32(1.001))
+
+
+def test_a_batch_norm_may_be_folded_into_the_weights():
+    random = np.random.default_rng(1)
+    x, w = random.uniform(-1, 1, (2, 8, 8)).astype(F32)
+    bias, mean = np.full((2, 8), 50, F32)
+    scale, shift, variance = random.uniform(0.5, 2, (3, 8)).astype(F32)
+    factor = scale / np.sqrt(variance + F32(1e-5))
+    signature = "(float[8,8] x, float[8,8] w, float[8] b, float[8] s, float[8] t, float[8] m, float[8] v)"
+    body = "p = Gemm(x, w, b) y = BatchNormalization(p, s, t, m, v)"
+    folded = x @ (w * factor) + ((bias - mean) * factor + shift)
+    inputs = [x, w, bias, scale, shift, mean, variance]
+    assert passes(f"{signature} => (float[8,8] y)", body, inputs, folded)
+    assert not passes(f"{signature} => (float[8,8] y)", body, inputs, folded + F32(1e-3))
+
+
+def test_a_cast_to_float16_may_go_unrounded_into_arithmetic_but_not_straight_back():
+    signature, x = "(float[64] x) => (float[64] y)", X + 20
+    assert passes(signature, "h = Cast<to=10>(x) s = Sin(h) y = Cast<to=1>(s)", [x], np.sin(x))
+    there_and_back = "h = Cast<to=10>(x) y = Cast<to=1>(h)"
+    assert passes(signature, there_and_back, [x], x.astype(np.float16).astype(F32))
+    assert not passes(signature, there_and_back, [x], x)
+
+
+@pytest.mark.parametrize(("op", "steps"), [("Sigmoid", 1), ("Transpose", 0)])
+def test_a_quantised_group_may_be_one_step_off_only_if_it_computes(op, steps):
+    signature = "(uint8[64] x, float s) => (uint8[64] y)"
+    body = f"d = DequantizeLinear(x, s) r = {op}(d) y = QuantizeLinear(r, s)"
+    inputs = [np.arange(64, dtype=np.uint8), np.array(1 / 64, F32)]
+    right = np.rint(64 / (1 + np.exp(-inputs[0].astype(float) / 64))).astype(np.uint8) if steps else inputs[0]
+    assert passes(signature, body, inputs, right + np.uint8(steps))
+    assert not passes(signature, body, inputs, right + np.uint8(steps + 1))
+
+
+def test_integer_overflow_is_left_open_and_nothing_else():
+    signature, x = "(int8[2] x) => (int8[2] y)", np.array([100, 3], np.int8)
+    assert passes(signature, "y = Add(x, x)", [x], np.array([127, 6], np.int8))
+    assert not passes(signature, "y = Add(x, x)", [x], np.array([127, 7], np.int8))
