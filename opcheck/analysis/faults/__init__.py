@@ -68,7 +68,12 @@ def find_faults(results: Iterable[Result]) -> list[Fault]:
     """Worst first. Give the passes too, which show what is no trigger. Variants and suites may mix."""
     by_backend = grouped(results, lambda result: result.backend).values()
     faults = [fault for own in by_backend for fault in _of_backend(own)]
-    return sorted(faults, key=lambda fault: (fault.rank, -fault.count, fault.title, fault.id))
+    return sorted(faults, key=lambda fault: (fault.rank, -_at_its_worst(fault), fault.title, fault.id))
+
+
+def _at_its_worst(fault: Fault) -> int:
+    """A mild fault with one bad case should not lead the bad ones by its size."""
+    return sum(result.severity == fault.severity for result in fault.results)
 
 
 def _of_backend(results: list[Result]) -> Iterator[Fault]:

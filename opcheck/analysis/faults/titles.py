@@ -140,7 +140,9 @@ def _wrong_answer(pieces: list[Piece], shared: list[Feature]) -> str:
         shared = [each for each in shared if each.phrase != ("deployed=rerun",)]
     if symptom in ("blank", "wrapped"):  # which name the type
         shared = [f for f in shared if not "".join(f.phrase).endswith(("string", "int64"))]
-    return effect if severity == "tolerance" or symptom == "changed_input" else effect + _when(shared)
+    if severity == "tolerance" or symptom == "changed_input":
+        return effect
+    return effect + (_when(shared) or " in some cases" * bool(first.passes and not first.features))
 
 
 def _precision(types: list[str], narrower: str) -> str:

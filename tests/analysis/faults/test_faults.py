@@ -53,7 +53,9 @@ def test_a_fault_that_shows_in_some_cases_with_its_trigger_is_one():
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
 def test_a_fault_with_no_trigger_is_not_divided_by_chance(share):
     chance = random.Random(1)
-    assert titles(cases("Conv", lambda case: chance.random() < share and WRONG)) == ["Conv: wrong values"]
+    assert titles(cases("Conv", lambda case: chance.random() < share and WRONG)) == [
+        "Conv: wrong values in some cases"
+    ]
 
 
 def test_one_trigger_that_shows_in_two_ways_is_one_fault_of_the_worse_kind():
