@@ -133,7 +133,7 @@ def _general_mark(piece: Piece) -> str:
     if piece.sign.severity == "precision":
         if piece.symptom.startswith(NEAR):  # an approximation, of which each operator has its own
             return ""
-        return " ".join(sorted({"int" if "int" in (r.dtype or "") else r.dtype or "" for r in piece.results}))
+        return " ".join(sorted({(result.dtype or "").removeprefix("u") for result in piece.results}))
     if piece.sign.detail == "dtype":
         swaps = {result.message.partition(": dtype ")[2].partition(";")[0] for result in piece.results}
         return swaps.pop() if len(swaps) == 1 else ""

@@ -148,6 +148,7 @@ def _wrong_answer(pieces: list[Piece], shared: list[Feature]) -> str:
 def _precision(types: list[str], narrower: str) -> str:
     names = first_few(types, 3)
     if narrower in _DIGITS and all("int" in name for name in types):
+        names = names if all(name.endswith(("32", "64")) for name in types) else "integer"
         return f"{names} values past 2^{_DIGITS[narrower]} lose their low bits"
     return f"{names} results are only as accurate as {narrower}"
 

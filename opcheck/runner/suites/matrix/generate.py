@@ -49,7 +49,9 @@ def deployed_cases(
             case = maker.make(recipe) if seed else case
         except Exception as error:
             case = replace(case, data_sets=[], unmade=error_message(error))
-        yield list(dict.fromkeys(run.draft for run in recipe.runs)), case
+        sources = list(dict.fromkeys(run.draft for run in recipe.runs))
+        choices = [each for source in sources for each in _hidden_choices(source)] + recipe.choices
+        yield sources, replace(case, choices=list(dict.fromkeys(choices)))
 
 
 def drafts(domain: str, op: str, seed: int) -> Iterator[Draft]:

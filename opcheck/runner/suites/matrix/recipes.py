@@ -54,6 +54,19 @@ class Recipe:
     def name(self) -> str:
         return self.runs[0].draft.name_with(self.suffix)
 
+    @property
+    def choices(self) -> list[str]:
+        """What it adds to its draft's, for the reports to find triggers among."""
+        forms = {
+            "deployed=stored": self.stored,
+            "deployed=rerun": len(self.runs) > 1,
+            "deployed=dynamic": self.suffix.startswith("dynamic"),
+            f"shape={self.suffix.partition('_')[0]}": len(self.runs) == 1 and self.runs[0].resize,
+        }
+        return [name for name, holds in forms.items() if holds] + [f"deployed={self.suffix}"] * bool(
+            self.rewrite
+        )
+
     def storing(self, names: tuple[str, ...], suffix: str) -> "Recipe":
         return replace(self, stored=names, suffix="_".join(filter(None, (self.suffix, suffix))))
 

@@ -170,3 +170,9 @@ def test_layers_and_forms_change_no_other_case():
     assert all(np.array_equal(values, after[name]) for name, values in before.items())
     added = {name.removeprefix(cell.name): math.prod(after[name].shape) for name in after.keys() - before}
     assert added == {"_axis_1_layer": 1024, "_rare": 12, "_rare_axis_1": 12, "_rare_keepdims_0": 12}
+
+
+def test_a_deployed_case_states_its_form_for_the_reports():
+    stated = {(case.name.rpartition("_")[2], *case.choices) for case in generate.generate("", "Not", 0)}
+    assert {("rerun", "deployed=rerun"), ("dynamic", "deployed=rerun", "deployed=dynamic")} <= stated
+    assert any(len(each) == 2 and each[1] == f"shape={each[0]}" and each[0] > "rank6" for each in stated)
