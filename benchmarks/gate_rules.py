@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from msgspec import structs
 
 from opcheck.analysis.messages import short_message
-from opcheck.gate.check import check
+from opcheck.gate.check import check, matches, sizes
 from opcheck.gate.expectations import Expectations, allows, read_expectations
 from opcheck.gate.update import update_file
 from opcheck.records import Result, Run, is_verdict, read_run
@@ -57,8 +57,10 @@ def main(run: Run) -> int:
     skipped = (result for result in run.results if result.status == "skipped")
     begun = [structs.replace(result, status=status) for result in skipped for status in FAULTS]
     doubtful = [changed for changed in begun if not expectations.is_surprise(changed)]
-    doubtful += random.Random(0).sample(changes, WHOLE_CHECKS)
-    hidden += [changed for changed in doubtful if gate_passes_with(changed, run, expectations)]
+    full = {entry for entry, size in sizes(matches(run, expectations)).items() if size == entry.count}
+    hidden += [changed for changed in doubtful if expectations.entry_for(changed) not in full]
+    sample = random.Random(0).sample(changes, WHOLE_CHECKS) + doubtful[:WHOLE_CHECKS]
+    hidden += [changed for changed in sample if gate_passes_with(changed, run, expectations)]
     print(f"{len(changes) + len(begun):,} changes of one status, of which the gate misses {len(hidden):,}")
     return int(bool(hidden) or not is_stable or not check(run, expectations).passed)
 
