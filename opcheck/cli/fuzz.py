@@ -130,10 +130,8 @@ def _print_summary(plan: "Plan", outcome: "Outcome") -> None:
     lines.append(
         Text(f"{count(graphs, 'graph')} in {outcome.seconds:.0f} s ({pace}): {tally or 'none ended'}.")
     )
-    if total.unconfirmed:
-        lines.append(
-            Text(f"{count(total.unconfirmed, 'graph')} went wrong, but not in a fresh process.", "yellow")
-        )
+    doubts = {"not in a fresh process": total.unconfirmed, "by too little to be sure": total.borderline}
+    lines += [Text(f"{count(n, 'graph')} went wrong, but {how}.", "yellow") for how, n in doubts.items() if n]
     for cause in dict.fromkeys(outcome.lost):
         lines.append(Text(f"opcheck lost a batch of graphs: {one_line(cause, 600)}", "yellow"))
     found = f"{count(len(outcome.entries), 'distinct fault')} with --seed {plan.seed}."

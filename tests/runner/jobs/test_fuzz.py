@@ -9,7 +9,10 @@ import onnx
 import psutil
 import pytest
 
-from opcheck.runner.jobs.fuzz.batch import Batch, Target, fuzz_batch
+from opcheck.runner.cases.describe import describe
+from opcheck.runner.execution.answer import Answer
+from opcheck.runner.execution.observation import judged
+from opcheck.runner.jobs.fuzz.batch import Batch, Target, fuzz_batch, is_borderline
 from opcheck.runner.jobs.fuzz.campaign import Plan, fuzz
 from opcheck.runner.jobs.fuzz.draw import draw
 from opcheck.runner.jobs.fuzz.lessons import Lessons
@@ -17,7 +20,7 @@ from opcheck.runner.jobs.fuzz.scope import scope_of
 from opcheck.spec import graphs
 from opcheck.support.errors import UsageError
 from opcheck.support.kit import BackendOptions
-from tests.runner.planted_graphs import asked, planted
+from tests.runner.planted_graphs import asked, graph_case, planted
 from tests.runner.small_suites import opcheck, start_opcheck
 
 pytestmark = [
@@ -127,3 +130,15 @@ def test_ctrl_c_keeps_what_was_found_and_leaves_no_process():
     output = process.communicate(timeout=120)[0]
     assert (process.returncode, "1 distinct fault" in output, shelved()) == (130, True, [["Neg", "Tanh"]])
     assert not [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_a_combination_is_reported_only_if_it_is_clearly_wrong():
+    case = graph_case("g (float[3] x) => (float[3] y) { a = Tanh(x)  y = Add(a, a) }")
+    [data_set] = case.data_sets
+
+    def off_by(allowances):
+        outputs = [[(data_set.outputs[0] + allowances * data_set.allowances[0]).astype("float32")]]
+        return judged(case, describe(case), "base", "mine", Answer(outputs))
+
+    assert off_by(2).result.status == "fail"
+    assert (is_borderline(case, off_by(2)), is_borderline(case, off_by(5))) == (True, False)

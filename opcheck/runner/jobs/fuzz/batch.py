@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
 from opcheck.analysis.faults.signs import sign_of
 from opcheck.records import Result, is_verdict, shown_status
 from opcheck.runner.cases.case import Case
@@ -25,6 +27,7 @@ from opcheck.runner.execution.witnesses import Witnesses
 from opcheck.runner.jobs.fuzz.draw import Drawn, draw
 from opcheck.runner.jobs.fuzz.lessons import FaultKey, Lessons, Traits, links_of, name_of
 from opcheck.runner.jobs.fuzz.scope import Scope
+from opcheck.runner.judge.compare import judge
 from opcheck.runner.reduce.candidates import attempt
 from opcheck.runner.reduce.passes import fewer_nodes, shrinking, smaller_tensors
 from opcheck.runner.reduce.reducer import Reducer, reduce
@@ -32,6 +35,8 @@ from opcheck.statuses import BUGS, FAULTS, ShownStatus
 from opcheck.support.kit import BackendOptions
 
 NAME_PREFIX = "test_fuzz_"
+# The oracle adds errors as if they were independent, and a random graph may add one to itself.
+_MARGIN = 3
 GRACE = 5  # seconds after the end, in which a fault that was found may still be reduced
 
 
@@ -63,6 +68,7 @@ class Harvest:
     statuses: Counter[ShownStatus] = field(default_factory=Counter)  # of the graphs that were run
     nodes: int = 0  # in those graphs, apart from constants
     unconfirmed: int = 0  # graphs that went wrong, but not in a fresh process
+    borderline: int = 0  # graphs that were wrong by too little to report
     findings: list[Finding] = field(default_factory=list)
     lessons: Lessons = field(default_factory=Lessons)  # the new ones
 
@@ -70,6 +76,7 @@ class Harvest:
         self.statuses.update(other.statuses)
         self.nodes += other.nodes
         self.unconfirmed += other.unconfirmed
+        self.borderline += other.borderline
         self.findings += other.findings
         self.lessons.add(other.lessons)
 
@@ -107,6 +114,20 @@ def note_fault(lessons: Lessons, case: Case, result: Result) -> None:
     lessons.faults.add(fault_key(case, result))
     if links := links_of(case.model.graph.node):
         lessons.combinations.add(links)
+
+
+def is_borderline(case: Case, seen: Observation) -> bool:
+    """Whether several nodes together are wrong, but by no more than a few allowances."""
+    if seen.result.status != "fail" or seen.result.worst_ulp is None or case.kind != "graph":
+        return False
+    case = seen.case or case
+    wider = [
+        replace(
+            each, allowances=[_MARGIN * a if isinstance(a, np.ndarray) else a for a in each.allowances or ()]
+        )
+        for each in case.data_sets
+    ]
+    return all(judge(case, each, outputs).passed for each, outputs in zip(wider, seen.outputs, strict=False))
 
 
 class _Search:
@@ -179,25 +200,33 @@ class _Search:
         if fault_key(reducer.case, reducer.result) in self._known.faults:
             self._note(reducer.case, reducer.result)
             return
-        nodes_only = reducer.case, reducer.result
+        with_few_nodes = reducer.case, reducer.result
         if failure.status != "timeout":  # or each step would wait for it
             smaller_tensors(witnesses, reducer)
-        if self._keep(reducer.case, failure):
-            self._note(*nodes_only)
-        elif (
-            self._observe(case, fresh=True).result.status == failure.status
-        ):  # a step had damaged the process
-            small, _ = reduce(case, failure, self._executor, shrinking(None, witnesses), deadline=deadline)
-            self._keep(small, failure)
-        else:
+        small = reducer.case
+        if (finding := self._confirmed(small, failure)) is None:
+            if self._observe(case, fresh=True).result.status == failure.status:  # a step damaged the process
+                small, _ = reduce(
+                    case, failure, self._executor, shrinking(None, witnesses), deadline=deadline
+                )
+                finding = self._confirmed(small, failure)
+        elif is_borderline(small, finding.seen):  # it may have been plainer before it was cut
+            finding = self._confirmed(with_few_nodes[0], failure)
+        if finding is None:
             self._harvest.unconfirmed += 1
+        elif is_borderline(finding.case, finding.seen):
+            self._harvest.borderline += 1
+        else:
+            self._harvest.findings.append(finding)
+            self._note(finding.case, finding.seen.result)
+            self._note(*with_few_nodes)
 
     def _note(self, case: Case, result: Result) -> None:
         for lessons in self._learners:
             note_fault(lessons, case, result)
 
-    def _keep(self, case: Case, failure: Result) -> bool:
-        """Whether it goes wrong in a fresh process too."""
+    def _confirmed(self, case: Case, failure: Result) -> Finding | None:
+        """None unless it goes wrong in a fresh process too."""
         operators = [node.op_type.lower() for node in working(case.model.graph.node)]
         name = NAME_PREFIX + "_".join(
             [*(re.sub(r"[^a-z0-9]", "", op) for op in operators[:4]), case_digest(case)[:6]]
@@ -207,9 +236,7 @@ class _Search:
         )
         seen = self._observe(case, fresh=True)
         if seen.result.status != failure.status:
-            return False
+            return None
         if case.kind == "graph":
             seen = replace(seen, result=self._charger.charged(case, seen.result))
-        self._harvest.findings.append(Finding(case, replace(seen, sources=[])))
-        self._note(case, seen.result)
-        return True
+        return Finding(case, replace(seen, sources=[]))

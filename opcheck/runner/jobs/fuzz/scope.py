@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from onnx.defs import onnx_opset_version
 
 from opcheck.runner.backends.claim import Claim
-from opcheck.runner.execution.terms import claim_of, shipped_domains
+from opcheck.runner.execution.terms import claim_of
 from opcheck.runner.suites.graphs.append import Operator
 from opcheck.runner.suites.matrix.families import declarations
 from opcheck.spec.domains import SHIPPED, is_onnx_domain, selecting_names
@@ -14,7 +14,7 @@ from opcheck.spec.spelling import spell_ops
 from opcheck.support.errors import UsageError
 
 _EXPORTED_OPSETS = (11, 13, 17, 21)
-_OLDEST_OPSET = 7  # the first in which operands broadcast as in NumPy
+_OLDEST_OPSET = 11  # the builder's rules use negative axes and broadcasts that older ones lack
 # With how often each starts a graph. Casts and quantisers bring the others.
 _TYPES = {"float32": 24.0, "float16": 5, "float64": 3, "bfloat16": 1, "int32": 2, "int64": 2, "bool": 1}
 _TYPES |= {"int8": 1, "uint8": 1, "int16": 0.2, "uint16": 0.2, "uint32": 0.2, "uint64": 0.2}
@@ -31,12 +31,12 @@ class Scope:
 def scope_of(backend: str, ops: Sequence[str] = ()) -> Scope:
     """Within the claim of the backend's profile, and made of `ops` alone if any are given."""
     claim, named = claim_of(backend), set(spell_ops(ops, (op for _, op in declarations())))
-    vendors = shipped_domains(backend)
 
     def is_wanted(domain: str, op: str) -> bool:
         if named:
             return not named.isdisjoint(selecting_names(domain, op))
-        return domain in vendors if domain in SHIPPED else not domain or not is_onnx_domain(domain)
+        # No spec says which sizes a vendor's operator takes, so its errors on new ones would prove nothing.
+        return not domain or not (domain in SHIPPED or is_onnx_domain(domain))
 
     def is_claimed(*parts: Operator, opset: int | None = None, types: Sequence[str] = ()) -> bool:
         return claim is None or not any(claim.beyond(parts, opset, types))
@@ -58,4 +58,4 @@ def _opsets(claim: Claim | None) -> dict[int, float]:
     claimed = [
         n for n in every if not claim or claim.opsets is None or any(n in part for part in claim.opsets)
     ]
-    return {n: 8 if n in _EXPORTED_OPSETS or n == claimed[-1] else 1 if n > 10 else 0.25 for n in claimed}
+    return {n: 8 if n in _EXPORTED_OPSETS or n == claimed[-1] else 1 for n in claimed}
