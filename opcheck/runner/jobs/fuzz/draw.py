@@ -8,14 +8,21 @@ from functools import partial
 from random import Random
 from typing import TypeVar
 
+import numpy as np
+
 from opcheck.runner.cases.case import Case
 from opcheck.runner.jobs.fuzz.lessons import Lessons, Traits, links_of, traits_of
 from opcheck.runner.jobs.fuzz.scope import Scope
 from opcheck.runner.suites.graphs.append import Operator, append, consumers, require_tame
-from opcheck.runner.suites.graphs.builder import Builder, Wire, at_random
+from opcheck.runner.suites.graphs.builder import Wire, at_random
 from opcheck.runner.suites.graphs.declared import add_declared
+from opcheck.runner.suites.graphs.near_misses import Altering
+from opcheck.runner.suites.graphs.plan import require_numbers
+from opcheck.runner.suites.graphs.recipes import named_recipes
+from opcheck.runner.suites.graphs.registry import Recipe
 from opcheck.runner.suites.graphs.rules import RULES
-from opcheck.runner.suites.graphs.scoring import case_of, loose_ends
+from opcheck.runner.suites.graphs.scoring import data_set_of, loose_ends, model_of, scored
+from opcheck.runner.suites.graphs.settings import SETTINGS
 from opcheck.runner.suites.matrix.choices import InvalidCombinationError
 from opcheck.spec import dtypes, graphs
 from opcheck.spec.domains import qualified_name
@@ -33,6 +40,8 @@ _MOST_REWRITTEN = words(
 _JOINS = ("Add", "Add", "Mul", "Mul", "Sub", "Div", "Max", "Min", "Concat", "MatMul", "And", "Or")
 _RANKS = {0: 1, 1: 3, 2: 10, 3: 10, 4: 16, 5: 1}
 _SIZES = (1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 8)
+_FROM_RECIPE = 0.3
+_SETTINGS = {"plain": 20, "annotated": 2, "unknown_sizes": 2, "overridable": 1, "run_twice": 1}
 _AGAIN = 0.05  # how often a combination that is known to go wrong is drawn anyway: it may hide another fault
 
 
@@ -59,10 +68,14 @@ class _Growth:
         odds = partial(lessons.odds, "general")
         opset = _weighted(random, {n: weight * odds(f"opset {n}") for n, weight in scope.opsets.items()})
         dtype = _weighted(random, {name: weight * odds(name) for name, weight in scope.first_types.items()})
-        chooser, seed = at_random(random), random.getrandbits(32)
-        self._g = Builder(opset, dtypes.BY_NAME[dtype], chooser, seed, positive=random.random() < 0.15)
-        if random.random() < 0.15 and ("", "Constant") in scope.operators:
-            self._g.storage = "constant"
+        self._begin = partial(
+            _builder,
+            opset,
+            dtypes.BY_NAME[dtype],
+            random.getrandbits(32),
+            ("", "Constant") in scope.operators,
+        )
+        self._g = self._begin()
         self._traits: list[Traits] = []
         self._menus: dict[DType, dict[Operator, float]] = {}
         self._used: list[Operator] = []
@@ -71,23 +84,58 @@ class _Growth:
         self._avoided = lessons.combinations if random.random() > _AGAIN else set()
 
     def finished(self, name: str) -> Drawn:
-        g, random = self._g, self._random
-        size = round(random.triangular(2, MOST_NODES, 8))
-        latest = g.input(self._shape())
-        for _ in range(4 * size):
-            if sum(node.op_type != "Constant" for node in g.nodes) >= size:
-                break
-            with suppress(InvalidCombinationError), g.attempt():
-                made = self._step()(self._source(latest))
-                g.require(made)
-                self._vet()
-                latest = random.choice(made)
-        outputs = loose_ends(g)
+        random = self._random
+        outputs = self._follow_recipe() if random.random() < _FROM_RECIPE else []
+        g, first = self._g, len(self._g.wires)
+        if all(not wire.dtype.is_float or np.isfinite(wire.data).all() for wire in g.wires):
+            self._grow(outputs[0] if outputs else g.input(self._shape()))
+        loose = loose_ends(g)
+        outputs = [wire for wire in outputs if wire in loose or random.random() < 0.3]
+        outputs += [wire for wire in g.wires[first:] if wire in loose]
         inner = [wire for wire in g.wires if wire.origin == "computed" and wire not in outputs]
         if len(outputs) > 1 and random.random() < 0.1:  # which leaves nodes dead
             del outputs[random.randrange(len(outputs) - 1)]
         outputs += random.sample(inner, min(len(inner), random.choice((0, 0, 1, 2))))
-        return Drawn(case_of(g, name, outputs), self._traits)
+        g.require(outputs)
+        odds = partial(self._lessons.odds, "general")
+        setting = _weighted(random, {each: weight * odds(each) for each, weight in _SETTINGS.items()})
+        model = model_of(g, outputs, name)
+        case = scored(name, model, SETTINGS[setting](model, data_set_of(g, outputs)))
+        if setting == "plain":
+            return Drawn(case, self._traits)
+        # A backend that refuses a node in this setting may well run it in the plain one.
+        return Drawn(case, [Traits(f"{each.cell} {setting}", (), (setting,)) for each in self._traits])
+
+    def _follow_recipe(self) -> list[Wire]:
+        """Starts with an idiom or a structure of the graphs suite, as it is or with one thing changed."""
+        g, random = self._g, self._random
+        fitting = [
+            r for _, r in sorted(named_recipes().items()) if r.since <= g.opset and g.dtype in r.dtypes
+        ]
+        g.require(fitting)
+        [recipe] = random.choices(fitting, [each.spellings for each in fitting])
+        outputs = _built(recipe, g)
+        if random.random() < 0.5 and (misses := g.possible(outputs)):
+            g = self._g = self._begin()
+            g.near_miss = random.choice(misses)
+            outputs = _built(recipe, g)
+            g.near_miss = None
+        require_numbers(g)
+        g.require(sum(node.op_type != "Constant" for node in g.nodes) <= MOST_NODES)
+        self._vet()
+        return outputs
+
+    def _grow(self, latest: Wire) -> None:
+        g, size = self._g, round(self._random.triangular(2, MOST_NODES, 8))
+        for _ in range(4 * size):
+            if sum(node.op_type != "Constant" for node in g.nodes) >= size:
+                break
+            with suppress(InvalidCombinationError), g.attempt():
+                [source] = require_tame(g, [self._source(latest)])
+                made = self._step()(source)
+                g.require(made)
+                self._vet()
+                latest = self._random.choice(made)
 
     def _shape(self) -> tuple[int, ...]:
         random = self._random
@@ -160,7 +208,9 @@ class _Growth:
         """Takes on the nodes that were added last, unless they are out of scope or known to go wrong."""
         g, scope, lessons = self._g, self._scope, self._lessons
         added, wires = g.nodes[len(self._traits) :], {wire.name: wire for wire in g.wires}
-        g.require(all(graphs.operator_of(node) in scope.operators for node in graphs.nested_nodes(added)))
+        inside = graphs.nested_nodes([*added, *(node for function in g.functions for node in function.node)])
+        local = {(function.domain, function.name) for function in g.functions}
+        g.require(set(map(graphs.operator_of, inside)) - local <= scope.operators)
         g.require(scope.types is None or all(wire.dtype.name in scope.types for wire in g.wires))
         traits = [traits_of(node, g.opsets, wires) for node in added]
         for each in traits:
@@ -169,6 +219,19 @@ class _Growth:
             links = links_of(g.nodes)
             g.require(not any(combination <= links for combination in self._avoided))
         self._traits += traits
+
+
+def _builder(opset: int, dtype: DType, seed: int, has_constant: bool) -> Altering:
+    """The same for the same arguments, so that a recipe can be followed a second time."""
+    random = Random(seed)
+    g = Altering(opset, dtype, at_random(random), seed, random.random() < 0.15)
+    g.storage = "constant" if has_constant and random.random() < 0.15 else "stored"
+    return g
+
+
+def _built(recipe: Recipe, g: Altering) -> list[Wire]:
+    built = recipe.build(g)
+    return g.finish([built] if isinstance(built, Wire) else list(built))
 
 
 def _weighted(random: Random, weights: Mapping[T, float]) -> T:

@@ -135,7 +135,7 @@ def _build(sketch: Sketch, choose: Chooser, seed: int, positive: bool) -> _Made:
     g.storage = "constant" if setting == "constant_nodes" else "stored"
     built = recipe.build(g)
     outputs = g.finish([built] if isinstance(built, Wire) else list(built))
-    _require_numbers(g)
+    require_numbers(g)
 
     picks = {choice.name: label for choice, label in g.made if label != choice.labels[0]}
     if sketch.near_miss:
@@ -158,7 +158,7 @@ def _one_of(choose: Chooser, choice: Choice) -> str:
     return choose(choice) if len(choice.labels) > 1 else choice.labels[0]
 
 
-def _require_numbers(g: Altering) -> None:
+def require_numbers(g: Altering) -> None:
     """No node may leave its domain. Only a graph that is given NaN or infinity computes with them."""
     if {wire.origin for wire in g.wires if not _is_decided(wire)} == {"computed"}:
         raise UnfitDataError
