@@ -15,6 +15,8 @@ from opcheck.support.errors import UsageError
 
 _EXPORTED_OPSETS = (11, 13, 17, 21)
 _OLDEST_OPSET = 11  # the builder's rules use negative axes and broadcasts that older ones lack
+# Where the variance is 0, as it often is in a random graph, its text gives NaN and its function body 0.
+_UNSAFE = {("", "MeanVarianceNormalization")}
 # With how often each starts a graph. Casts and quantisers bring the others.
 _TYPES = {"float32": 24.0, "float16": 5, "float64": 3, "bfloat16": 1, "int32": 2, "int64": 2, "bool": 1}
 _TYPES |= {"int8": 1, "uint8": 1, "int16": 0.2, "uint16": 0.2, "uint32": 0.2, "uint64": 0.2}
@@ -42,13 +44,16 @@ def scope_of(backend: str, ops: Sequence[str] = ()) -> Scope:
         return claim is None or not any(claim.beyond(parts, opset, types))
 
     operators = frozenset(each for each in declarations() if is_wanted(*each) and is_claimed(each))
+    operators -= _UNSAFE
     if is_claimed(("", "Constant")) and operators:
         operators |= {("", "Constant")}
     first_types = {name: weight for name, weight in _TYPES.items() if is_claimed(types=[name])}
     scope = Scope(operators, _opsets(claim), first_types, claim.dtypes if claim else None)
     for kind, left in {"operators": operators, "opsets": scope.opsets, "dtypes": first_types}.items():
         if not left:
-            raise UsageError(f"the profile {backend} claims none of the {kind} that would be drawn.")
+            raise UsageError(
+                f"none of the {kind} that the fuzzer draws is left by --ops and what {backend} claims."
+            )
     return scope
 
 
