@@ -42,7 +42,8 @@ def start_dask(stack: ExitStack, count: int, ready: str, *words: str) -> None:
     """Starts that many, and waits until the log of each has the words `ready`."""
     command = [sys.executable, "-m", "dask", *words, *LOOPBACK, "--scheduler-file", "scheduler.json"]
     logs = [Path(f"{words[0]}-{n}.log") for n in range(count)]
-    processes = [subprocess.Popen(command, stderr=stack.enter_context(log.open("w"))) for log in logs]
+    files = [stack.enter_context(log.open("w")) for log in logs]
+    processes = [subprocess.Popen(command, stderr=file, start_new_session=True) for file in files]
     for process in processes:
         stack.callback(stack.enter_context(process).kill)
     for process, log in zip(processes, logs, strict=True):

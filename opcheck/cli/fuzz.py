@@ -32,6 +32,7 @@ _LINE_SECONDS = 10
 @options.jobs
 @options.timeout(seconds=20)
 @options.python
+@options.cluster
 def command(
     backends: list[str],
     out: Path,
@@ -42,6 +43,7 @@ def command(
     jobs: int | None,
     timeout: float,
     python: str | None,
+    cluster: str | None,
 ) -> None:
     """Run random graphs on a backend, and keep one small case for each fault."""
     from opcheck.support.machine import share_cores, threads_each, usable_cores
@@ -69,6 +71,7 @@ def command(
         seconds or (math.inf if graphs else _DEFAULT_SECONDS),
         graphs or math.inf,
         jobs,
+        cluster,
     )
     print(f"Fuzzing with --seed {plan.seed}. Ctrl-C stops, and keeps what was found.", file=sys.stderr)
     with _progress() as show:

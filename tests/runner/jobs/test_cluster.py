@@ -18,6 +18,15 @@ pytest.importorskip("distributed")
 pytestmark = pytest.mark.usefixtures("workdir")
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+# Takes Abs for Identity.
+NEGATING = """
+import opcheck.backend
+
+def prepare(model, device):
+    for node in model.graph.node:
+        node.op_type = node.op_type.replace("Abs", "Identity")
+    return opcheck.backend.prepare(model)
+"""
 
 
 class Dask:
@@ -97,6 +106,19 @@ def test_an_odd_machine_is_refused_and_a_lost_cluster_leaves_a_run_to_resume(das
     gate.unlink()
     assert opcheck("run", "--resume", "run.jsonl", "-j1")[0] == 0
     assert len(verdicts("run.jsonl")[1]) == 6
+
+
+def test_the_fuzzer_finds_on_a_cluster_what_it_finds_here(dask):
+    Path("negating.py").write_text(NEGATING)
+    dask.add_workers("one")
+    words = ("fuzz", "-b", "py:negating", "--ops", "Abs,Neg", "--graphs", "6", "--seed", "1", "-j1")
+    for out, more in (("here", ()), ("there", ("--cluster", dask.file))):
+        code, output = opcheck(*words, "--out", out, *more)
+        assert code == 1, output
+    here, there = (
+        sorted(path.parent.name for path in Path(out).glob("*/repro.py")) for out in ("here", "there")
+    )
+    assert here == there != []
 
 
 def test_a_machine_with_another_opcheck_unpickles_nothing():

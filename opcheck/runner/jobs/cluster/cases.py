@@ -57,7 +57,7 @@ class _Dealer:
 
     def results(self) -> Iterator[list[Result]]:
         cluster, batches = self._cluster, self._batches()
-        while self._left or cluster.is_busy:
+        while self._left or cluster.busy:
             while self._left and cluster.has_room:
                 cluster.submit(next(batches))
             outcomes = cluster.finished()

@@ -85,8 +85,8 @@ class Cluster:
         return len(self._tasks) < _TASKS_PER_THREAD * self.threads
 
     @property
-    def is_busy(self) -> bool:
-        return any(task.batch != _OPEN_ONLY for task in self._tasks.values())
+    def busy(self) -> int:
+        return sum(task.batch != _OPEN_ONLY for task in self._tasks.values())
 
     def __enter__(self) -> Self:
         try:

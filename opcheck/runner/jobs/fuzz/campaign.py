@@ -13,6 +13,7 @@ from pathlib import Path
 from opcheck.engine.registry import load_operators
 from opcheck.runner.execution.executor import Executor
 from opcheck.runner.jobs.fuzz.batch import GRACE, Batch, Harvest, Target
+from opcheck.runner.jobs.fuzz.cluster_crew import ClusterCrew, crew_on
 from opcheck.runner.jobs.fuzz.crew import Crew, Lost
 from opcheck.runner.jobs.fuzz.lessons import Lessons
 from opcheck.runner.jobs.fuzz.shelf import Entry, Shelf
@@ -32,6 +33,7 @@ class Plan:
     seconds: float = math.inf
     graphs: float = math.inf
     jobs: int = 1
+    cluster: str | None = None  # a Dask scheduler, whose workers take the place of `jobs`
 
 
 @dataclass
@@ -48,14 +50,16 @@ class Outcome:
 def fuzz(plan: Plan, on_progress: Callable[[Outcome], None] = lambda _: None) -> Outcome:
     """After Ctrl-C, returns what had been found. Raises `UsageError`."""
     target, shelf = plan.target, Shelf(plan.out)
-    with Executor(target.timeout, target.options) as executor:
-        executor.versions(target.backend)  # so that one which cannot run leaves no folder behind
+    if not plan.cluster:
+        with Executor(target.timeout, target.options) as executor:
+            executor.versions(target.backend)  # so that one which cannot run leaves no folder behind
     with Executor(target.timeout, target.options) as executor:
         known = shelf.open(executor, target.backend, plan.jobs)
     load_operators()  # once here, and not in each process that is forked
     campaign = _Campaign(plan, shelf, known)
     try:
-        with Crew(target, plan.jobs) as crew:
+        with crew_on(plan.cluster, target) if plan.cluster else Crew(target, plan.jobs) as crew:
+            campaign.begin()
             while campaign.step(crew):
                 on_progress(campaign.outcome)
     except KeyboardInterrupt:
@@ -80,7 +84,11 @@ class _Campaign:
         self._unpooled: dict[int, Lessons] = {}
         self._unshelved: dict[int, Harvest] = {}
 
-    def step(self, crew: Crew) -> bool:
+    def begin(self) -> None:
+        """The wait for a cluster's workers is no part of the time."""
+        self._started = time.monotonic()
+
+    def step(self, crew: Crew | ClusterCrew) -> bool:
         """False once it is over."""
         plan = self._plan
         self.outcome.seconds = time.monotonic() - self._started

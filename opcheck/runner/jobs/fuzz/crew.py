@@ -9,7 +9,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Self
 
-from opcheck.runner.jobs.fuzz.batch import Batch, Harvest, Target, fuzz_batch, open_runners
+from opcheck.runner.jobs.fuzz.batch import Batch, Harvest, Runners, Target, fuzz_batch, open_runners
 from opcheck.support import processes
 from opcheck.support.errors import UsageError
 from opcheck.support.kit import describe_exit
@@ -99,11 +99,17 @@ def _serve(target: Target, number: int, parent: Connection, scratch: Path) -> No
     with open_runners(target, number, scratch) as runners, suppress(EOFError, ConnectionError):
         while True:
             batch = parent.recv()
-            reply: Harvest | Lost | UsageError
             try:
-                reply = fuzz_batch(batch, runners)
+                parent.send(harvest_of(batch, runners))
             except UsageError as error:
-                reply = error
-            except Exception:
-                reply = Lost(traceback.format_exc(limit=-3).strip())
-            parent.send(reply)
+                parent.send(error)
+
+
+def harvest_of(batch: Batch, runners: Runners) -> Harvest | Lost:
+    """Raises `UsageError`."""
+    try:
+        return fuzz_batch(batch, runners)
+    except UsageError:
+        raise
+    except Exception:
+        return Lost(traceback.format_exc(limit=-3).strip())
