@@ -33,7 +33,7 @@ def case_named(name):
 
 def test_each_command_names_a_case():
     names = [name for _, name in OF_ONNXRUNTIME] + OF_REFERENCE
-    assert len(names) == FINDINGS.count("opcheck show") > 0
+    assert len(names) == FINDINGS.partition("## Other runtimes")[0].count("opcheck show") > 0
     assert all(case_named(name).data_sets for name in names)
 
 
