@@ -126,7 +126,7 @@ class _Growth:
         return outputs
 
     def _grow(self, latest: Wire) -> None:
-        g, size = self._g, round(self._random.triangular(2, MOST_NODES, 8))
+        g, size = self._g, round(self._random.triangular(2, MOST_NODES, 2))
         for _ in range(4 * size):
             if sum(node.op_type != "Constant" for node in g.nodes) >= size:
                 break
