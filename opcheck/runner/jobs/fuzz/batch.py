@@ -202,6 +202,8 @@ class _Search:
             return
         with_few_nodes = reducer.case, reducer.result
         if failure.status != "timeout":  # or each step would wait for it
+            if reducer.case.kind == "node":
+                fewer_nodes(witnesses, reducer)  # for its data sets and outputs
             smaller_tensors(witnesses, reducer)
         small = reducer.case
         if (finding := self._confirmed(small, failure)) is None:
