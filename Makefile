@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --ops LSTM,MaxPool
 
-.PHONY: run test gate status scoreboard standings lint wheel chromium
+.PHONY: run test gate status scoreboard standings lint wheel chromium firefox
 
 run: .venv/.installed
 	$(BIN)/opcheck run $(ARGS)
@@ -17,7 +17,7 @@ RUNTIMES ?= $(LIGHT_RUNTIMES) tvm iree
 # For tinygrad, whose bfloat16 needs a recent one.
 export CLANG ?= $(lastword clang $(sort $(wildcard /usr/bin/clang-[1-9][0-9])))
 
-test: .venv/.installed-dev chromium $(WHEELS) $(LIGHT_RUNTIMES:%=.runtimes/%/.installed)
+test: .venv/.installed-dev chromium firefox $(WHEELS) $(LIGHT_RUNTIMES:%=.runtimes/%/.installed)
 	$(BIN)/pytest -q -n auto
 
 # The engine against its known failures. The CUDA source is compiled, and run on the CPU under the tests' shim.
@@ -80,6 +80,12 @@ chromium: .venv/.installed-dev
 	{ [ "$$(id -u)" = 0 ] && apt-get update -qq && \
 	  DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends chromium fonts-dejavu-core; } || \
 	$(BIN)/playwright install chromium
+
+# They run in Firefox too where there is one, and say so where there is none.
+firefox: chromium
+	-command -v firefox || command -v firefox-esr || \
+	{ [ "$$(id -u)" = 0 ] && apt-get update -qq && \
+	  DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends firefox-esr; }
 
 # Only their cases are read, so one build serves every machine.
 .wheels/onnx-%.whl: | $(BIN)/python

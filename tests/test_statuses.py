@@ -6,7 +6,7 @@ from opcheck.statuses import MEANINGS, Status
 
 
 def test_each_status_of_a_run_file_has_a_row():
-    assert MEANINGS.keys() == {*get_args(Status), "unloaded"}
+    assert MEANINGS.keys() == {*get_args(Status), "unloaded", "eased"}
 
 
 def test_each_status_has_a_look_that_the_dashboard_can_draw():

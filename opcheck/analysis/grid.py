@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from opcheck.analysis.scores import is_scored, proves_cell
-from opcheck.records import Result, shown_status
+from opcheck.analysis.grades import GRADES, NODE, GradedSheet
 from opcheck.spec import dtypes, schemas
 from opcheck.spec.domains import is_onnx_domain
+from opcheck.statuses import COUNTED
 
 DTYPE_NAMES = [dtype.name for dtype in dtypes.ALL]
 
@@ -54,15 +54,11 @@ def cells() -> set[tuple[str, int, str]]:
     }
 
 
-def cell_coverage(results: Iterable[Result]) -> tuple[int, int]:
-    """How many of the spec's cells pass all their cases, and how many have any."""
-    verdicts = {
-        (r.op, r.version, r.dtype, shown_status(r) == "pass")
-        for r in results
-        if is_scored(r) and proves_cell(r)
-    }
-    tested = {verdict[:3] for verdict in verdicts} & cells()
-    return sum((*cell, False) not in verdicts for cell in tested), len(tested)
+def proven_cells(sheet: GradedSheet) -> int:
+    """How many of the spec's cells have cases, and pass them all."""
+    judged = [key for key in sheet.cells if key[3] == NODE and GRADES[key[4]].status in COUNTED]
+    tested = cells().intersection(key[:3] for key in judged)
+    return len(tested.difference(key[:3] for key in judged if GRADES[key[4]].status != "pass"))
 
 
 def sorted_dtypes(names: Iterable[str]) -> list[str]:

@@ -94,13 +94,13 @@ class Score:
 
 
 def is_scored(result: Result) -> bool:
-    return _part(result) == "scored" and not is_unloaded(result)
+    return score_part(result) == "scored" and not is_unloaded(result)
 
 
-def _part(result: Result) -> str:
+def score_part(result: Result) -> str:
     if not is_onnx_domain(result.domain):
-        return "custom"
-    return "self" if result.standing == "self-only" else "scored"
+        return "custom-domain"
+    return "self-only" if result.standing == "self-only" else "scored"
 
 
 def proves_cell(result: Result) -> bool:
@@ -113,8 +113,8 @@ def tally(results: Iterable[Result]) -> Tally:
 
 
 def score(results: Iterable[Result]) -> Score:
-    parts = grouped(results, _part)
-    return Score(*(tally(parts.get(name, ())) for name in ("scored", "self", "custom")))
+    parts = grouped(results, score_part)
+    return Score(*(tally(parts.get(name, ())) for name in ("scored", "self-only", "custom-domain")))
 
 
 def partial_reason(run: Run) -> str:

@@ -1,19 +1,33 @@
-"""Scores over time, from the whole runs among the stored ones."""
+"""Scores over time, and what each run broke and fixed, from the whole runs among the stored ones."""
 
-import json
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
-from opcheck.analysis.scores import Tally, grouped, is_scored, score
+import msgspec
+
+from opcheck.analysis.diff import compare
+from opcheck.analysis.scores import Tally, grouped, is_scored, operator_name, score
 from opcheck.analysis.sheets import Series, Sheet, is_whole, series_of
-from opcheck.records import Header, Result, read_run
+from opcheck.records import Header, Result, Run, read_run
 from opcheck.runs.store import OnDamage, StoredRun
 from opcheck.statuses import ShownStatus
 from opcheck.support.cache import cached_bytes, source_digest
 from opcheck.support.errors import UsageError
+from opcheck.support.text import plain
 
 MAX_POINTS = 50  # for each series
+
+
+@dataclass(frozen=True)
+class Step:
+    """How a run differs from the one before it, as `opcheck diff` would say. Names are printable."""
+
+    broke: list[tuple[str, str]]  # operator and case
+    fixed: list[tuple[str, str]]
+    otherwise: int  # other changes, such as another kind of failure or a new case
 
 
 @dataclass(frozen=True)
@@ -21,6 +35,7 @@ class Point:
     header: Header
     tally: Tally
     operators: int  # that have a scored case
+    step: Step | None = None
 
     @property
     def share(self) -> float:
@@ -28,48 +43,70 @@ class Point:
 
 
 History = dict[Series, list[Point]]  # oldest first
+_Figures = tuple[dict[ShownStatus, int], int, Step | None]
+_Reader = Callable[[StoredRun, Series], Run]
 
 
 def load_history(runs: list[StoredRun], sheets: list[Sheet], on_damage: OnDamage) -> History:
     """Partial runs are left out: their numbers would read as a drop or a leap."""
-    wanted: dict[Series, list[StoredRun]] = {}
-    for run in filter(is_whole, runs):
-        for series in series_of(run.header):
-            wanted.setdefault(series, []).append(run)
+    whole = list(filter(is_whole, runs))
+    left = Counter(series for run in whole for series in series_of(run.header))
+    read = _reader(sheets)
     history: History = {}
-    damaged: set[Path] = set()
-    for (backend, variant, suite), own in wanted.items():
-        shown = [s for s in sheets if (s.backend, s.variant) == (backend, variant) and not s.partial]
-        for run in own[-MAX_POINTS:]:
-            if sheet := next((sheet for sheet in shown if sheet.header is run.header), None):
-                figures = _figures(sheet.results)
-            else:
-                try:
-                    figures = _stored_figures(run).get(f"{variant} {backend}", ({}, 0))
-                except UsageError as error:
-                    if run.path not in damaged:
-                        on_damage(error)
-                    damaged.add(run.path)
-                    continue
-            counts, operators = figures
+    previous: dict[Series, StoredRun] = {}
+    for run in whole:  # in order of time, so that few are in memory at once
+        left.subtract(series_of(run.header))
+        try:
+            wanted = (series for series in series_of(run.header) if left[series] < MAX_POINTS)
+            figures = {series: _stored_figures(previous.get(series), run, series, read) for series in wanted}
+        except UsageError as error:
+            on_damage(error)
+            continue
+        for series, (counts, operators, step) in figures.items():
             if (tally := Tally(Counter(counts))).total:
-                history.setdefault((backend, variant, suite), []).append(Point(run.header, tally, operators))
+                history.setdefault(series, []).append(Point(run.header, tally, operators, step))
+                previous[series] = run
     return history
 
 
-def _figures(results: list[Result]) -> tuple[dict[ShownStatus, int], int]:
-    """The scored cases by status, and how many operators they test."""
-    return score(results).scored.counts, len({(r.domain, r.op) for r in results if is_scored(r)})
+def _reader(sheets: list[Sheet]) -> _Reader:
+    """Gives one series of a run, and reads no file whose results are at hand."""
+    shown = {(id(s.header), s.backend, s.variant): s for s in sheets if not s.partial}
+
+    @lru_cache(maxsize=2)
+    def parts(path: Path) -> dict[tuple[str, str], list[Result]]:
+        run = read_run(path)
+        return grouped(run.results if run.complete else [], lambda result: (result.backend, result.variant))
+
+    def read(run: StoredRun, series: Series) -> Run:
+        backend, variant, _ = series
+        sheet = shown.get((id(run.header), backend, variant))
+        results = sheet.results if sheet else parts(run.path).get((backend, variant), [])
+        return Run(replace(run.header, backends=[backend], variants=[variant]), results, True)
+
+    return read
 
 
-def _stored_figures(stored: StoredRun) -> dict[str, tuple[dict[ShownStatus, int], int]]:
+def _stored_figures(before: StoredRun | None, run: StoredRun, series: Series, read: _Reader) -> _Figures:
     """Kept in the cache, so that a long history is read only once."""
 
-    def read() -> bytes:
-        run = read_run(stored.path)
-        parts = grouped(run.results if run.complete else [], lambda r: f"{r.variant} {r.backend}")
-        return json.dumps({name: _figures(results) for name, results in parts.items()}).encode()
+    def compute() -> bytes:
+        old, new = before and read(before, series), read(run, series)
+        operators = len({(r.domain, r.op) for r in new.results if is_scored(r)})
+        return msgspec.json.encode((score(new.results).scored.counts, operators, old and _step(old, new)))
 
-    stat = stored.path.stat()
-    key = ascii((source_digest(), stored.path.resolve(), stat.st_size, stat.st_mtime_ns))
-    return json.loads(cached_bytes("trend", key, read))
+    files = [(p.resolve(), p.stat().st_size, p.stat().st_mtime_ns) for p in (run.path, (before or run).path)]
+    stored = cached_bytes("trend", ascii((source_digest(), series, files)), compute)
+    return msgspec.json.decode(stored, type=_Figures)
+
+
+def _step(old: Run, new: Run) -> Step | None:
+    try:
+        diff = compare(old, new)
+    except UsageError:  # they have no case in common
+        return None
+    broke, fixed = (
+        [(plain(operator_name(change.result)), plain(change.result.case)) for change in changes]
+        for changes in (diff.of_kind("regression"), diff.of_kind("fix"))
+    )
+    return Step(broke, fixed, len(diff.changes) - len(broke) - len(fixed))

@@ -11,7 +11,7 @@ from opcheck.support.files import write_text
 
 def write_diff(diff: Diff, form: str, out: Path | None, every: bool) -> None:
     if form == "html" and out:
-        from opcheck.report.site.html import write_diff_page
+        from opcheck.report.site.diff_page import write_diff_page
 
         write_diff_page(diff, out)
     elif form != "text" or out:

@@ -2,6 +2,8 @@
 
 import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,11 +47,22 @@ class ReportOptions:
         return self.out / name if self.out and (self.needs_folder or self.out.is_dir()) else self.out
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """The results live to the end, and scanning them again and again would double the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@_without_collector()
 def report(options: ReportOptions) -> None:
     _check(options)
     runs = find_runs(options.runs, _leave_out)
     sheets, runs = load_sheets(runs, _leave_out, every_partial=bool(options.runs))
-    gc.freeze()  # the results live to the end, and scanning them again and again would double the time
     if options.runs and (older := len(runs) - len({id(sheet.header) for sheet in sheets})):
         _tell(f"Shown only in trends, since a newer run covers the same ground: {count(older, 'run')}.")
     if options.needs_folder:

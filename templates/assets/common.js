@@ -1,4 +1,4 @@
-// What every page needs: the theme, state kept in the URL, keys, and a builder of elements.
+// What every page needs: the theme, state kept in the address, keys, and a builder of elements.
 "use strict";
 
 const opcheck = { data: {}, build: document.currentScript.dataset.build };
@@ -13,15 +13,16 @@ const state = {
   set(changes) {
     const url = new URL(location);
     url.search = state.query(changes);
-    history.replaceState(null, "", url);
+    history.replaceState(history.state, "", url);
   },
 };
 
 /** An element. Children that are strings become text nodes, so results can never turn into markup. */
 function h(selector, attributes, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag);
-  if (classes.length) element.className = classes.join(" ");
+  const isDrawn = tag.startsWith("svg:");
+  const element = isDrawn ? document.createElementNS("http://www.w3.org/2000/svg", tag.slice(4)) : document.createElement(tag);
+  if (classes.length) element.setAttribute("class", classes.join(" "));
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (typeof value === "function") element.addEventListener(name, value);
     else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
@@ -30,29 +31,29 @@ function h(selector, attributes, ...children) {
   return element;
 }
 
-/** A test that text holds every word of the query. A comma separates alternatives. */
-function searchFor(query) {
-  const choices = query.toLowerCase().split(",").map((choice) => choice.split(/\s+/).filter(Boolean));
-  const wanted = choices.filter((words) => words.length);
-  return (text) => !wanted.length || wanted.some((words) => words.every((word) => text.toLowerCase().includes(word)));
-}
+const number = new Intl.NumberFormat("en-US").format;
+const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+const unique = (values) => [...new Set(values)];
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+const all = (selector, parent = document) => [...parent.querySelectorAll(selector)];
 
-function storedTheme(choice) {
+/** Reads from a storage, after writing if given a value. Where it is switched off, nothing outlives the page. */
+function stored(storage, key, value) {
   try {
-    if (choice) localStorage.setItem("opcheck-theme", choice);
-    return localStorage.getItem("opcheck-theme");
+    if (value) window[storage].setItem(key, value);
+    return window[storage].getItem(key);
   } catch {
-    return choice; // storage is switched off, so the choice lasts for this page
+    return value ?? null;
   }
 }
 
-document.documentElement.style.colorScheme = storedTheme() ?? "";
+document.documentElement.style.colorScheme = stored("localStorage", "opcheck-theme") ?? "";
 
 document.addEventListener("click", async ({ target }) => {
   if (target.matches("#theme")) {
     const root = document.documentElement.style;
     const dark = root.colorScheme ? root.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-    root.colorScheme = storedTheme(dark ? "light" : "dark");
+    root.colorScheme = stored("localStorage", "opcheck-theme", dark ? "light" : "dark");
   } else if (target.matches(".copy")) {
     getSelection().selectAllChildren(target.previousElementSibling);
     const copied = await navigator.clipboard?.writeText(target.previousElementSibling.textContent).then(() => true, () => false);
@@ -63,6 +64,7 @@ document.addEventListener("click", async ({ target }) => {
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && !event.target.matches("input") && document.querySelector("#search")) {
     event.preventDefault();
+    document.querySelector("#search").focus();
     document.querySelector("#search").select();
   }
 });

@@ -1,57 +1,51 @@
-// Failures in groups, by cause or by dtype, the largest first.
+// A backend's faults, worst first; its failing cases; and the dtypes that block it.
 "use strict";
 
-const GROUPINGS = { cause: "By cause", dtype: "By dtype" };
-const grouping = state.get("by") === "dtype" ? "dtype" : "cause";
+const VIEWS = { fault: "Faults", case: "Cases", dtype: "Blocking dtypes" };
+const FILTERS = ["q", "status", "only", "blocked", "op"];
 
-/** The part of a group that the scope and the status filter keep, counted by operator. */
-function narrowed(group, id, scope) {
-  const counts = new Counts();
-  const operators = new Map();
-  for (const [sheet, op, statusIndex, amount, example] of group.places) {
-    const status = WORST_FIRST[statusIndex];
-    if (!scope.has(index.sheets[sheet]) || !statusMatches(state.get("status"), status)) continue;
-    counts.add(status, false, amount, true);
-    entry(operators, index.operators[op].name, () => ({ amount: 0, example })).amount += amount;
-  }
-  return { ...group, id, counts, operators: [...operators].sort((a, b) => b[1].amount - a[1].amount) };
+/** A total for each status and severity. Each narrows the list to what it counts. */
+function totals(results) {
+  const counts = Counts.of(results);
+  const total = (grade) => {
+    const name = grade.severity || (grade.status === "fail" ? "unrated" : grade.status);
+    const isCurrent = state.get("status") === name;
+    const amount = counts.count((other) => other === grade);
+    const aside = name === "unrated" && counts.present.some(({ severity }) => severity) ? " of no stated severity" : "";
+    const label = grade.severity ? grade.afterCount : grade.words[amount === 1 ? 0 : 1] + aside;
+    return h(`a.figure.s-${grade.look}`, { href: `?${state.query({ status: isCurrent ? "" : name })}`, "aria-current": isCurrent && "true" }, h("b", null, number(amount)), " ", label);
+  };
+  return results.length > 0 && h("div.figures", null, counts.present.map(total));
 }
 
-function groupItem(group, largest) {
-  const names = group.operators.map(([name]) => name);
-  const filter = grouping === "cause" ? { cause: group.id } : { uses: group.name, status: state.get("status") || "problem" };
-  const operator = ([op, { amount, example }]) =>
-    h("a.chip", { href: link("operator", { op, ...filter }) + "#cases", title: `such as ${example}` }, op, h("b", null, number(amount)));
-  const title =
-    grouping === "cause"
-      ? [h("span.what", null, statusLabel(group.status), h("span.muted", null, phases[group.phase])), h("span.cause", null, group.text)]
-      : [h("span.what", null, h("b", null, group.name ?? "no tensor dtype"), h("span.muted", null, group.counts.words))];
-  const size = h("span.size", null, h("b", null, number(group.counts.total)), h("span", { style: `width: ${(100 * group.counts.total) / largest}%` }, group.counts.bar()));
-  const where = names.slice(0, 8).join(", ") + (names.length > 8 ? ` and ${names.length - 8} more` : "");
-  const summary = h("summary", null, size, h("span.about", null, title, h("span.meta", null, where)));
-  return h("details.item.group", null, summary, h("div.chips", null, group.operators.map(operator)));
+function blockingDtypes(picked, { blocked }) {
+  const rows = [...blocked].map(([dtype, own]) => [dtype, picked.filter((result) => own.has(result))]).filter(([, own]) => own.length);
+  if (!rows.length) return [empty(`No dtype blocks any of the ${casesCount(picked)} that fail here.`)];
+  const row = ([dtype, own]) =>
+    h("a.item.fault.blocker", { href: `?${state.query({ by: "case", blocked: dtype })}` },
+      h("code", null, dtype),
+      h("span.what", null, h("span.name", null, `blocks ${casesCount(own)}`), " ", h("span.meta", null, fewNames(unique(own.map((result) => result.op.name)), 8))));
+  const about = "A dtype blocks a case if the backend refuses it everywhere, or refuses it in the case's operator and takes other dtypes there.";
+  return [h("p.about", null, about), h("div.list", null, rows.sort((a, b) => b[1].length - a[1].length).map(row))];
 }
 
 async function failures() {
-  const scope = currentScope();
-  const matches = searchFor(state.get("q"));
-  const groups = (await load(`failures-${scope.backend}`))[`${grouping}s`]
-    .map((group, id) => narrowed(group, id, scope))
-    .filter((group) => group.counts.total && matches([group.text, group.name, ...group.operators.map(([name]) => name)].join(" ")))
-    .sort((a, b) => b.counts.total - a.counts.total);
-  if (!groups.length) return [partialNotice(scope), h("p.card.empty", null, "No failure matches.")];
-  const lead =
-    grouping === "cause"
-      ? `${count(sum(groups.map((group) => group.counts.total)), "result")} did not pass, for ${count(groups.length, "cause")}.`
-      : "A case counts against each dtype that blocks it, and otherwise against the dtype of its first input.";
-  return [partialNotice(scope), h("p.muted", null, lead), pagedList(groups, (group) => groupItem(group, groups[0].counts.total))];
+  const nothing = neverRan();
+  if (nothing) return [nothing];
+  const backend = state.get("backend");
+  const data = await loadFailures(backend);
+  const { picked, ofAnyStatus, reason } = pickFailures(data.results, data, backend);
+  const faults = unique(picked.map((result) => result.fault)).filter((fault) => fault.isOwn).length;
+  const lead = picked.length > 0 && h("span.muted", { role: "status" }, `${casesCount(picked)} did not pass on ${backend} in ${scopeName(scopeOfAddress())}, with ${count(faults, "fault")}.`);
+  const filters = Object.fromEntries([...SCOPE, ...FILTERS].map((name) => [name, state.get(name)]));
+  const lists = { fault: () => faultList(picked, filters, 100), case: () => caseList(picked), dtype: () => blockingDtypes(picked, data) };
+  return [partialNotice(), totals(ofAnyStatus), h("p.chips", null, lead, failureChips()), reason ? empty(reason) : lists[view]()];
 }
 
-const page = new Page(failures);
-const statusChoices = STATUS_CHOICES.filter(([value]) => value !== "problem" && (!meanings[value] || statusGroups.problem.includes(value)));
-main.append(
-  h("h1", null, "Failures"),
-  h("div.toolbar.sticky", null, page.tabs(GROUPINGS, grouping), page.search("Search failures"), page.scopeControls(), page.select("status", "Status", statusChoices)),
+const page = new Page(failures, ["by", ...FILTERS], { by: Object.keys(VIEWS), only: Object.keys(SUBSETS) });
+const view = state.get("by") || "fault";
+page.start([
+  h("div.title", null, h("h1", null, "Faults"), page.tabs(VIEWS, view)),
+  h("div.toolbar", null, page.search("case, operator, dtype or message"), page.scopeControls(), page.statusControl(isFailureStatus)),
   page.body,
-);
-page.draw();
+]);

@@ -1,140 +1,115 @@
-// The matrices: operators against opsets, dtypes, backends or variants.
+// The page of operators, against opsets, dtypes, backends or variants.
 "use strict";
 
-const AXES = { opset: "By opset", dtype: "By dtype", backend: "By backend", variant: "By variant" };
-const axis = Object.hasOwn(AXES, state.get("by")) ? state.get("by") : "opset";
+const VIEWS = { opset: "By opset", dtype: "By dtype", backend: "By backend", variant: "By variant", ...(index.hasGraphs && { graph: "Graphs" }) };
+const AXES = { opset: opsetAxis, dtype: dtypeAxis, backend: backendAxis, variant: variantAxis };
+const having = (filter) => (counts) => counts.count((_, grade) => hasStatus(grade, filter)) > 0;
 const SHOW = {
-  all: ["All operators", () => true],
-  tested: ["Tested", (counts) => counts.total > 0],
-  problem: ["With any failure", (counts) => counts.passed < counts.total],
-  fail: ["With wrong answers", (counts) => counts.state === "fail"],
-  unsupported: ["With unsupported cases", (counts) => counts.shown.unsupported > 0],
-  pass: ["All passing", (counts) => counts.state === "pass"],
-  untested: ["Untested", (counts) => counts.total === 0],
+  all: ["everything", () => true],
+  tested: ["tested", (counts) => counts.total > 0],
+  problem: ["with any failure", having("problem")],
+  fail: ["with wrong answers", having("fail")],
+  broken: ["with errors or crashes", having("broken")],
+  unsupported: ["with unsupported cases", having("unsupported")],
+  pass: ["all passing", (counts) => counts.look === "pass"],
+  untested: ["untested", (counts) => counts.total === 0],
 };
+const OPSETS = Array.from({ length: LAST_OPSET }, (_, back) => String(LAST_OPSET - back));
 
-const FIRST_ROWS = 40;
-let laterRows = [];
-
-const cellsOf = (table, op) => entry(table, op, () => new Map());
-const counted = (cells, key) => entry(cells, key, () => new Counts());
-
-/** Counts by operator and column, from the results that prove a cell. */
-async function specCells(scope) {
-  const table = new Map();
-  for (const [op, version, dtype, sheet, selfOnly, status, amount] of await load(`cells-${scope.backend}`)) {
-    if (!scope.has(index.sheets[sheet])) continue;
-    const cells = cellsOf(table, index.operators[op]);
-    counted(cells, axis === "opset" ? version : dtypeColumn(dtype)).add(WORST_FIRST[status], selfOnly, amount);
+function wholeRow(cells) {
+  const whole = new Evidence();
+  for (const own of cells.values()) {
+    for (const [kind, counts] of own.parts) counts.amounts.forEach((amount, grade) => whole.add(kind, grade, amount));
   }
-  return table;
+  return whole;
 }
 
-async function opsetAxis(scope) {
-  const table = await specCells(scope);
-  const last = Math.max(...index.operators.flatMap((op) => op.versions.map((version) => version.last_opset)));
-  const gap = (op, span) => span > 0 && gridCell({ name: op.name, span });
-  const cell = (op, version) =>
-    gridCell({
-      counts: cellsOf(table, op).get(version.since),
-      allowed: !version.deprecated,
-      name: `${op.name}-${version.since}`,
-      href: link("operator", { op: op.name, version: version.since }),
-      text: String(version.since),
-      span: version.last_opset - version.since + 1,
-    });
-  return {
-    look: ".opsets",
-    columns: Array.from({ length: last }, (_, opset) => String(opset + 1)),
-    cells: (op) => [
-      gap(op, (op.versions[0]?.since ?? last + 1) - 1),
-      op.versions.map((version) => cell(op, version)),
-      gap(op, last - (op.versions.at(-1)?.last_opset ?? last)),
-    ],
+/** A mark for each kind of evidence with bugs that the row's cells do not show. */
+function rowMarks(op, axis, href) {
+  const cells = [...axis.table.of(op)];
+  const isHidden = (kind) => cells.some(([key, own]) => own.parts.get(kind)?.count((grade) => grade.bug) && (key === null || !own.shown(axis.kinds).kinds.includes(kind)));
+  return index.evidence.filter(isHidden).map((kind) => {
+    const [key, own] = axis.hasTotals === false ? cells.find(([, each]) => each.parts.get(kind)?.count((grade) => grade.bug)) : [null, wholeRow(axis.table.of(op))];
+    const bugs = new Counts();
+    own.merged([kind]).amounts.forEach((amount, grade) => grades[grade].bug && bugs.add(grade, amount));
+    const slot = axis.slots(op).find((each) => each.key === key);
+    const words = `${slot?.name ?? op.name}, in ${kind === NODE ? "its" : kind} cases: ${bugs.words}`;
+    return h(`a.mark.s-${bugs.look}`, { href: href({ ...slot?.filter, evidence: kind, status: "bug" }), "aria-label": words }, `${number(bugs.total)} ${kind === NODE ? "failing" : kind}`);
+  });
+}
+
+function operatorRow(op, axis) {
+  const href = (more) => link("operator", { op: op.name, ...axis.filter?.(op), ...more });
+  const slot = ({ key, name, isAllowed, filter, text, span }) => {
+    const shown = (axis.table.of(op).get(key) ?? new Evidence()).shown(axis.kinds);
+    if (!shown.counts.total && !isAllowed) return absentCell(name, span);
+    return h("td", { colspan: span }, cell(shown, name, (more) => href({ ...filter, ...more }), text));
   };
-}
-
-async function dtypeAxis(scope) {
-  const table = await specCells(scope);
-  const allowed = (op) => op.versions.flatMap((version) => version.dtypes);
-  const tested = [...table.values()].flatMap((cells) => [...cells.keys()]);
-  const columns = inDtypeOrder([...index.operators.flatMap(allowed), ...tested].filter(Boolean));
-  const cells = (op) => {
-    const inSpec = new Set(allowed(op));
-    const cell = (dtype) => ({ counts: cellsOf(table, op).get(dtype), allowed: inSpec.has(dtype), name: `${op.name} ${dtype}` });
-    const href = link("operator", { op: op.name });
-    return columns.map((dtype) => gridCell({ ...cell(dtype), href: `${href}&dtype=${dtype}` }));
-  };
-  return { look: ".dtypes", columns, cells };
-}
-
-function totals(op, keep) {
-  const counts = new Counts();
-  for (const [sheet, selfOnly, status, amount] of op.totals) {
-    if (keep(index.sheets[sheet])) counts.add(WORST_FIRST[status], selfOnly, amount);
-  }
-  return counts;
-}
-
-/** A column for each backend or variant, expanded cases included. */
-function sheetAxis(scope) {
-  const values = unique(index.sheets.filter((sheet) => scope.has(sheet, axis)).map((sheet) => sheet[axis]));
-  const name = (value) => (axis === "backend" ? index.backends[value] : value);
-  const cell = (op, value) => {
-    const counts = totals(op, (sheet) => sheet[axis] === value && scope.has(sheet, axis));
-    const href = link("operator", { op: op.name, [axis]: name(value) });
-    return gridCell({ counts, allowed: true, name: `${op.name}, ${name(value)}`, href, text: counts.total && counts.fraction });
-  };
-  return { look: ".sheets", columns: values.map(name), cells: (op) => values.map((value) => cell(op, value)) };
+  const { counts } = wholeRow(axis.table.of(op)).shown();
+  const total = axis.hasTotals !== false && h("td.total", null, counts.total > 0 && h("div", null, `${number(counts.passed)} of ${number(counts.total)}`, counts.bar()));
+  const name = h("th", { scope: "row" }, h("div", null, h("a", { href: link("operator", { op: op.name }) }, wrapping(op.name)), rowMarks(op, axis, href)));
+  return h("tr", null, name, axis.slots(op).map(slot), total);
 }
 
 async function matrix() {
-  const scope = currentScope();
-  const { look, columns, cells } = await ({ opset: opsetAxis, dtype: dtypeAxis }[axis] ?? sheetAxis)(scope);
-  const matches = searchFor(state.get("q"));
-  const wanted = (Object.hasOwn(SHOW, state.get("show")) ? SHOW[state.get("show")] : SHOW.all)[1];
-  const domains = new Map([["ai.onnx", []]]);
-  for (const op of index.operators) {
-    const counts = totals(op, (sheet) => scope.has(sheet, axis));
-    if (!matches(op.name) || !wanted(counts)) continue;
-    const name = h("th", { scope: "row" }, h("a", { href: link("operator", { op: op.name }), title: op.name, tabindex: -1 }, op.name));
-    const total = h("td.total", null, counts.total > 0 && h("div", null, counts.bar(), counts.fraction));
-    entry(domains, op.domain, () => []).push([op, () => h("tr", null, name, cells(op), total)]);
+  const [showLabel, isWanted] = SHOW[state.get("show") || "all"];
+  const nothing = view !== "backend" && neverRan();
+  if (nothing) return [nothing];
+  if (view === "graph") return graphGrid(isWanted);
+  const axis = await AXES[view]();
+  if (axis.problem) return [empty(axis.problem)];
+  const named = search(index.operators, state.get("q"), (op) => `${op.name}\n${op.domain === "ai.onnx" ? "" : op.domain}`, () => true);
+  if (!named.length) return [empty(`No operator's name holds “${state.get("q")}”.`)];
+  const hasRow = (op) => axis.table.of(op).size > 0 || (!axis.onlyTested && op.versions.length > 0);
+  const operators = named.filter((op) => hasRow(op) && isWanted(wholeRow(axis.table.of(op)).merged(index.evidence)));
+  if (!operators.length) {
+    const subject = state.get("q") ? `None of the operators that match “${state.get("q")}”` : "No operator";
+    return [empty(`${subject} ${axis.onlyTested ? "differs and " : ""}fits the filter “${showLabel}” in ${scopeName(scopeOfAddress())}.`)];
   }
-  const rows = [...domains].sort().flatMap(([domain, own]) => {
-    const title = own[0]?.[0].custom ? `${domain}, outside the ONNX scores` : domain;
-    const heading = () => h("tr.domain", null, h("th", { colspan: columns.length + 2 }, h("span", null, title)));
-    return [...(domain === "ai.onnx" ? [] : [heading]), ...own.map(([, row]) => row)];
+  const domains = [...groupBy(operators, (op) => op.domain)].sort(([a, [one]], [b, [other]]) => one.custom - other.custom || a.localeCompare(b));
+  const rows = domains.flatMap(([domain, own]) => {
+    const title = h("th", { colspan: axis.columns.length + 1 + (axis.hasTotals !== false) }, h("span", null, own[0].custom ? `${domain}, outside the ONNX scores` : domain));
+    return [...(domain === "ai.onnx" ? [] : [h("tr.domain", null, title)]), ...own.map((op) => operatorRow(op, axis))];
   });
-  if (!rows.length) return [h("p.card.empty", null, "No operator matches.")];
-  const shown = sum([...domains.values()].map((own) => own.length));
   const head = [
-    h("th.corner", null, count(shown, "operator")),
-    columns.map((column) => h("th", { scope: "col", title: column }, h("span", null, column))),
-    h("th.total", null, "cases that pass"),
+    h("th.corner", null, count(operators.length, "operator")),
+    axis.columns.map((column) => h("th", { scope: "col" }, h("span", null, wrapping(column)))),
+    axis.hasTotals !== false && h("th.total", null, "cases that pass"),
   ];
-  laterRows = rows.splice(FIRST_ROWS);
-  return [partialNotice(scope, axis), grid(head, rows.map((row) => row()), look), legend()];
+  return [partialNotice(axis.sheets), h("p.about", null, axis.about), grid(head, rows, axis.look)];
 }
 
-/** The rows below the first screen are added once that screen is painted. */
-async function addLaterRows(isCurrent) {
-  const scroller = document.querySelector(".scroller");
-  if (!scroller) return;
-  // Where the opsets do not all fit, start at the newest.
-  if (axis === "opset") scroller.scrollLeft = scroller.scrollWidth - scroller.clientWidth - scroller.querySelector(".total").offsetWidth;
-  await new Promise((resolve) => setTimeout(resolve, 50));
-  if (isCurrent()) scroller.querySelector("tbody").append(...laterRows.map((row) => row()));
-}
-
-const page = new Page(matrix, addLaterRows);
+const picksBackend = Boolean(state.get("backend"));
+const page = new Page(matrix, ["by", "q", "show", "dtype", "opset", "against"], { by: Object.keys(VIEWS), show: Object.keys(SHOW), opset: OPSETS });
+const view = state.get("by") || "opset";
 if (!state.get("show") && index.sheets.every((sheet) => sheet.partial)) {
   state.set({ show: "tested" }); // a selection of two operators should not hide among hundreds of empty rows
 }
-const showChoices = Object.entries(SHOW).map(([value, [label]]) => [value, label]);
-main.append(
-  h("h1.hidden", null, `Operators ${AXES[axis].toLowerCase()}`),
-  h("div.toolbar", null, page.tabs(AXES, axis), page.search("Search operators"), page.scopeControls(axis), page.select("show", "Operators to show", showChoices)),
+if (view === "variant") state.set({ variant: "" });
+if (view === "graph" && !picksBackend) state.set({ backend: index.sheets.find((sheet) => sheet.suite === "graphs")?.backend ?? state.get("backend") });
+if (view === "backend") {
+  const fitting = index.comparisons.filter((each) => ["suite", "variant"].every((name) => !state.get(name) || state.get(name) === each[name]));
+  const [widest] = fitting.sort((a, b) => b.rivals.length - a.rivals.length);
+  if (widest) state.set({ suite: widest.suite, variant: widest.variant });
+}
+
+const pairsOf = (values) => values.map((value) => [value, value]);
+const CONTROLS = {
+  opset: () => [page.scopeControls(), page.select("dtype", "Dtype", [["", "all dtypes"], ...pairsOf(CHOICES.dtype)])],
+  dtype: () => [page.scopeControls(), page.select("opset", "Opset", [["", "all opsets"], ...pairsOf(OPSETS)])],
+  backend: () => [
+    page.backendControl(),
+    page.select("against", "Against", [["", "all others"], ...pairsOf(index.backends)]),
+    page.scopeControl("suite", false),
+    page.scopeControl("variant", false),
+  ],
+  variant: () => [page.backendControl(), page.scopeControl("suite")],
+  graph: () => page.scopeControls(),
+};
+const showControl = page.select("show", "Show", Object.entries(SHOW).map(([value, [label]]) => [value === "all" ? "" : value, label]));
+if (state.get("show") === "all") showControl.querySelector("option").value = "all";
+page.start([
+  h("div.title", null, h("h1", null, "Operators"), page.tabs(VIEWS, view)),
+  h("div.toolbar", null, page.search("MaxPool Conv"), Object.hasOwn(CONTROLS, view) && CONTROLS[view](), showControl),
   page.body,
-);
-page.draw();
+]);

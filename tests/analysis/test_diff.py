@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from opcheck.analysis.diff import compare
-from opcheck.report.site.html import write_diff_page
+from opcheck.report.site.diff_page import write_diff_page
 from opcheck.report.text.diff import diff_json, diff_markdown, diff_text
 from opcheck.support.errors import UsageError
 from tests.made_runs import made_run, row

@@ -7,7 +7,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from opcheck import statuses
-from opcheck.records import shown_status
+from opcheck.analysis.grades import GRADES, Grade, result_grade
+from opcheck.report.site import words
 from opcheck.support import text
 
 _PACKAGE = Path(__file__).parents[2]
@@ -33,7 +34,9 @@ def _environment() -> Environment:
     environment.filters.update(
         count=text.count, number="{:,}".format, one_line=text.one_line, short_time=text.short_time
     )
-    environment.globals.update(statuses=statuses, shown_status=shown_status)
+    environment.globals.update(
+        statuses=statuses, words=words, GRADES=GRADES, Grade=Grade, result_grade=result_grade
+    )
     return environment
 
 
