@@ -61,6 +61,8 @@ def test_openvino_and_the_engine_both_pass_the_matrix_cases(op):
         for d in suite.index
         if d.dtype in ("float32", "int32") and not any(part in d.name for part in UNSAFE)
     ]
+    # With symbolic sizes, OpenVINO raises for embedding bags that have per-sample weights.
+    safe = [d for d in safe if not ("per_sample_weights" in d.name and "_dynamic" in d.name)]
     assert problems("openvino", suite, safe) == {}
 
 
