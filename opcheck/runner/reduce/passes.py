@@ -58,20 +58,22 @@ def _oracle_agrees(reducer: Reducer) -> bool:
 def _guard(witnesses: Witnesses, reducer: Reducer) -> Check:
     """For a candidate whose nodes get other values than they had."""
 
+    is_several = len(working(reducer.case.model.graph.node)) > 1
+    is_combination = is_several and not _has_wrong_node(reducer, reducer.case)
+
     def is_decided(candidate: Case) -> bool:
         return (
             (has_open_values(reducer.case) or not has_open_values(candidate))
             and witnesses.agree(candidate)
-            and (not _has_wrong_node(reducer, candidate) or _has_wrong_node(reducer, reducer.case))
+            and not (is_combination and _has_wrong_node(reducer, candidate))
         )
 
     return is_decided
 
 
 def _has_wrong_node(reducer: Reducer, case: Case) -> bool:
-    """Whether one of several nodes goes wrong alone. A fault of a combination must not turn into that."""
+    """Whether one of its nodes goes wrong alone. A fault of a combination must not turn into that."""
     anatomy = Anatomy(case)
-    several = working(anatomy.nodes)
-    parts = (attempt(anatomy.alone, anatomy.producer[writes(node)[0]]) for node in several)
+    parts = (attempt(anatomy.alone, anatomy.producer[writes(node)[0]]) for node in working(anatomy.nodes))
     results = (reducer.trial(part) for part in parts if part)
-    return len(several) > 1 and any(result and result.status in BUGS for result in results)
+    return any(result and result.status in (*BUGS, reducer.result.status) for result in results)

@@ -78,9 +78,9 @@ class Reducer:
         return kept
 
     def _is_same(self, candidate: Case, result: Result) -> bool:
-        """A wrong value must not turn into a NaN, nor a gross error into one of the last digits."""
+        """A wrong value must not turn into a NaN, nor an error into a far slighter one."""
         first, error = self._first_error, _relative_error(candidate, result)
-        if first < math.inf == error or (first > _GROSS and error < _GROSS / 10):
+        if first < math.inf == error or error < min(first, _GROSS) / 10:
             return False
         if result.status == "fail":
             return is_same_failure(self.result, result, _output_names(self.case) ^ _output_names(candidate))

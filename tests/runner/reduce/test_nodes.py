@@ -60,6 +60,15 @@ def test_nodes_between_the_two_that_matter_are_bypassed():
     assert operators(reduced(graph_case(text), fault)) == ["Sin", "Tanh"]
 
 
+def test_a_fault_of_two_nodes_does_not_turn_into_another_of_one():
+    text = "g (float[2, 3] x) => (float[3, 2] y) { a = Transpose(x)  y = Tanh(a) }"
+    fault = """
+    is_wide = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim] == [2, 3]
+    for n in pairs("Transpose", "Tanh") + each("Tanh") * is_wide: n.op_type = "Sin"
+    """
+    assert operators(reduced(graph_case(text), fault)) == ["Transpose", "Tanh"]
+
+
 def test_a_stored_shape_follows_the_axis_that_is_cut():
     text = "g (float[1, 5] x) => (float[5, 1] y) <int64[2] s = {5, 1}> { a = Reshape(x, s)  y = Neg(a) }"
     small = reduced(graph_case(text), 'for n in pairs("Reshape", "Neg"): n.op_type = "Identity"')

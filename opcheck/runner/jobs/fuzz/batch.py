@@ -197,6 +197,8 @@ class _Search:
         reducer = Reducer(case, failure, self._executor, deadline=deadline)
         if len(working(case.model.graph.node)) > 1:
             fewer_nodes(witnesses, reducer)
+        if failure.status == "unsupported" and reducer.case.kind == "node":
+            return
         if fault_key(reducer.case, reducer.result) in self._known.faults:
             self._note(reducer.case, reducer.result)
             return
