@@ -26,6 +26,7 @@ NOT_RUN = {
     r"|--python old/|first_divergence|\$\{\{|merge shards",
     "takes the whole matrix suite, or a large domain of it": r"^opcheck (run|export)(?!.*--ops).* matrix\b"
     r"|--ops (opcheck\.ngraph|com\.microsoft) ",
+    "generates the graphs suite": r"--suite graphs",
     "times large workloads": r"^opcheck bench(?!.*--size small)",
 }
 # Where a runtime that is not ours runs, some cases may well not pass.

@@ -20,6 +20,8 @@ from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array, DType
 from opcheck.support.text import words
 
+# A quotient rounds at the size of the whole grid if the zero point is added first.
+_OFFSET_ROUNDING = 256 * dtypes.FLOAT32.eps
 _SUMS = frozenset({"Add", "Sub", "Sum", "Mean", "Gemm", "Conv", "ConvTranspose"})
 _CASTS = ("Cast", "CastLike")
 _INTEGER_ARITHMETIC = _SUMS | words(
@@ -54,8 +56,10 @@ class RewritableTarget(OracleTarget):
         self._dequantized: dict[int, tuple[Tensor, bool]] = {}  # and whether arithmetic followed
 
     def apply(self, op: str, operands: Sequence[Any], params: Params, shape: Shape, dtype: DType) -> Bounded:
-        if op in ("add", "sub") and self.op in _SUMS:
+        if op in ("add", "sub") and (self.op in _SUMS or self.op == "DequantizeLinear"):
             self._pass.family = _regrouping(self._pass.family)
+        elif op == "rint" and self.op == "QuantizeLinear" and (x := operands[0]).error is not None:
+            operands = [replace(x, error=np.where(x.error > 0, x.error + _OFFSET_ROUNDING, x.error))]
         result = super().apply(op, operands, params, shape, dtype)
         if dtype.is_integer and self.op in _INTEGER_ARITHMETIC and 0 not in shape:
             undefined = _undefined(op, [x.value for x in operands], params, shape, dtype)

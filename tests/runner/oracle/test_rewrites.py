@@ -66,3 +66,10 @@ def test_integer_overflow_is_left_open_and_nothing_else():
     signature, x = "(int8[2] x) => (int8[2] y)", np.array([100, 3], np.int8)
     assert passes(signature, "y = Add(x, x)", [x], np.array([127, 6], np.int8))
     assert not passes(signature, "y = Add(x, x)", [x], np.array([127, 7], np.int8))
+
+
+def test_a_zero_point_may_be_scaled_apart_from_the_values():
+    signature, body = "(uint8[2] x, float s, uint8 z) => (float[2] y)", "y = DequantizeLinear(x, s, z)"
+    inputs = [np.array([128, 129], np.uint8), np.array(0.01, F32), np.array(128, np.uint8)]
+    assert passes(signature, body, inputs, np.array([1.2e-7, 0.01], F32))
+    assert not passes(signature, body, inputs, np.array([1e-5, 0.01], F32))

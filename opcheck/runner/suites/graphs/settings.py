@@ -85,6 +85,8 @@ def _symbolic_batch(model: ModelProto, data_set: DataSet) -> list[DataSet]:
         if has_batch:
             info.type.tensor_type.shape.dim[0].dim_param = "batch"
     data_sets = [data_set]
+    if arrays[0].ndim == 1:  # it may be a bias or a zero point, whose length is another operand's
+        return data_sets
     if any(node.op_type in _BOUND_TO_SIZES for node in graphs.nested_nodes(model.graph.node)):
         return data_sets
     for size in (batch + 1, *[1] * (batch > 1)):

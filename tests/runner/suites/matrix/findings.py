@@ -15,7 +15,8 @@ from opcheck.runner.execution.observation import run_case
 from opcheck.support.kit import BackendOptions
 
 DOCS = Path(__file__).parents[4] / "docs"
-FINDINGS = (DOCS / "findings.md").read_text(encoding="utf-8")
+PAGE = (DOCS / "findings.md").read_text(encoding="utf-8")
+FINDINGS, _, OF_GRAPHS = PAGE.partition("\n## Graphs\n")
 EXPECTED = read_expectations(DOCS.parent / "results/expected/onnxruntime-matrix.toml")
 
 
