@@ -16,6 +16,7 @@ function showMatches() {
     for (const label of all(`[data-count=${section.id}]`)) label.textContent = query.trim() ? `${number(found)} of ${number(total)}` : number(total);
   }
   Object.assign(document.querySelector("#no-hit"), { hidden: hits.size > 0, textContent: `“${query}” is in no listed change.` });
+  place.markDrawn();
 }
 
 function showAddress() {

@@ -106,8 +106,7 @@ const CONTROLS = {
   variant: () => [page.backendControl(), page.scopeControl("suite")],
   graph: () => page.scopeControls(),
 };
-const showControl = page.select("show", "Show", Object.entries(SHOW).map(([value, [label]]) => [value === "all" ? "" : value, label]));
-if (state.get("show") === "all") showControl.querySelector("option").value = "all";
+const showControl = page.select("show", "Show", Object.entries(SHOW).map(([value, [label]]) => [value, label]));
 page.start([
   h("div.title", null, h("h1", null, "Operators"), page.tabs(VIEWS, view)),
   h("div.toolbar", null, page.search("MaxPool Conv"), Object.hasOwn(CONTROLS, view) && CONTROLS[view](), showControl),

@@ -82,7 +82,7 @@ class Page {
     clearTimeout(waiting);
     if (draw !== this.draws) return;
     this.show(parts);
-    if (place.isReady) document.documentElement.dataset.drawn = location.search;
+    place.markDrawn();
   }
 
   show(parts) {
@@ -90,7 +90,7 @@ class Page {
   }
 
   showAddress() {
-    for (const select of all("select")) select.value = state.get(select.name);
+    for (const select of all("select")) select.value = state.get(select.name) || select.options[0].value;
     for (const tab of all(".tabs a")) tab.search = state.query({ by: tab.dataset.by }, [...SCOPE, "q", "status", "show", "only"]);
     for (const page of all("nav a:not(:first-child)")) page.search = state.query({}, SCOPE);
   }

@@ -36,7 +36,12 @@ const place = {
       arrive?.();
     }
     place.isReady = true;
-    document.documentElement.dataset.drawn = location.search;
+    place.markDrawn();
+  },
+
+  /** Tells a program that drives the page which address it shows. */
+  markDrawn() {
+    if (place.isReady) document.documentElement.dataset.drawn = location.search;
   },
 };
 
