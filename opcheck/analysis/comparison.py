@@ -3,9 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
-from opcheck.analysis.grades import GRADES, SELF_ONLY, GradedSheet, tally_of
+from opcheck.analysis.grades import SELF_ONLY, GradedSheet, selector, tally_of
 from opcheck.analysis.scores import Tally, grouped
 from opcheck.analysis.sheets import Sheet
 from opcheck.runs.digests import content_changed
@@ -13,7 +14,7 @@ from opcheck.spec.domains import is_onnx_domain
 from opcheck.statuses import BUGS
 from opcheck.variant_table import variant_order
 
-_COUNTED = frozenset(number for number, grade in enumerate(GRADES) if grade.is_counted)
+_IS_COUNTED = selector(lambda grade: grade.is_counted)
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,11 @@ class Comparison:
 
     def ranking(self) -> list[Entry]:
         entries = []
+        shared = [name for name in self.cases if name in self.shared]  # in the rows' order, which is faster
         for member in self.members:
             sheet = member.sheet
-            grades = _scored_grades(member) if sheet.partial else map(self.grades[member].get, self.shared)
-            entries.append(Entry(sheet, Counter(grade for grade in grades if grade is not None), None))
+            grades = _scored_grades(member) if sheet.partial else map(self.grades[member].__getitem__, shared)
+            entries.append(Entry(sheet, Counter(grades), None))
         passes = [entry.tally.passed for entry in entries if not entry.sheet.partial]
         entries.sort(key=lambda e: (bool(e.sheet.partial), -e.tally.passed, e.tally.of(BUGS)))
         return [
@@ -76,9 +78,9 @@ def _compare(suite: str, variant: str, members: list[GradedSheet]) -> Comparison
     cases: dict[str, tuple[str, int]] = {}
     for member in by_age:
         names = [result.case for result in member.sheet.results]
-        grades[member] = {
-            n: grade for n, grade in zip(names, member.grades, strict=True) if grade in _COUNTED
-        }
+        grades[member] = dict(
+            compress(zip(names, member.grades, strict=True), member.grades.translate(_IS_COUNTED))
+        )
         for name in unlike[member]:
             grades[member].pop(name, None)
         if member is by_age[-1] or not grades[member].keys() <= cases.keys():
@@ -102,6 +104,6 @@ def _unlike(sheet: Sheet, newest: Sheet) -> list[str]:
     ]
 
 
-def _scored_grades(member: GradedSheet) -> list[int | None]:
+def _scored_grades(member: GradedSheet) -> list[int]:
     rows = zip(member.sheet.results, member.grades, member.evidence, strict=True)
     return [grade for r, grade, evidence in rows if evidence != SELF_ONLY and is_onnx_domain(r.domain)]

@@ -1,7 +1,7 @@
 """Each result's grade, which is its status and severity, and the kind of evidence that it is."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -45,6 +45,11 @@ def grade_number(status: ShownStatus, severity: str) -> int:
 def result_grade(result: Result) -> int:
     status = shown_status(result)
     return grade_number(status, result.severity) if result.severity else _PLACES[status, ""]
+
+
+def selector(wanted: Callable[[Grade], bool]) -> bytes:
+    """For `bytes.translate`, which then marks the wanted ones among a sheet's grades."""
+    return bytes(map(wanted, GRADES)).ljust(256, b"\0")
 
 
 def tally_of(grades: Iterable[tuple[int, int]]) -> Tally:

@@ -2,16 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 import msgspec
 
 from opcheck.analysis.diff import compare
-from opcheck.analysis.scores import Tally, grouped, is_scored, operator_name, score
+from opcheck.analysis.scores import Tally, grouped, is_scored, operator_name
 from opcheck.analysis.sheets import Series, Sheet, is_whole, series_of
-from opcheck.records import Header, Result, Run, read_run
+from opcheck.records import Header, Result, read_run
 from opcheck.runs.store import OnDamage, StoredRun
 from opcheck.statuses import ShownStatus
 from opcheck.support.cache import cached_bytes, source_digest
@@ -44,7 +44,7 @@ class Point:
 
 History = dict[Series, list[Point]]  # oldest first
 _Figures = tuple[dict[ShownStatus, int], int, Step | None]
-_Reader = Callable[[StoredRun, Series], Run]
+_Reader = Callable[[StoredRun, Series], Sheet]
 
 
 def load_history(runs: list[StoredRun], sheets: list[Sheet], on_damage: OnDamage) -> History:
@@ -78,11 +78,12 @@ def _reader(sheets: list[Sheet]) -> _Reader:
         run = read_run(path)
         return grouped(run.results if run.complete else [], lambda result: (result.backend, result.variant))
 
-    def read(run: StoredRun, series: Series) -> Run:
+    def read(run: StoredRun, series: Series) -> Sheet:
         backend, variant, _ = series
-        sheet = shown.get((id(run.header), backend, variant))
-        results = sheet.results if sheet else parts(run.path).get((backend, variant), [])
-        return Run(replace(run.header, backends=[backend], variants=[variant]), results, True)
+        if sheet := shown.get((id(run.header), backend, variant)):
+            return sheet
+        results = parts(run.path).get((backend, variant), [])
+        return Sheet(run.header, results, True, name=backend, backend=backend, variant=variant)
 
     return read
 
@@ -92,17 +93,18 @@ def _stored_figures(before: StoredRun | None, run: StoredRun, series: Series, re
 
     def compute() -> bytes:
         old, new = before and read(before, series), read(run, series)
-        operators = len({(r.domain, r.op) for r in new.results if is_scored(r)})
-        return msgspec.json.encode((score(new.results).scored.counts, operators, old and _step(old, new)))
+        operators: set[str] = set()
+        operators.update(r.op for r in new.results if r.op not in operators and is_scored(r))
+        return msgspec.json.encode((new.score.scored.counts, len(operators), old and _step(old, new)))
 
     files = [(p.resolve(), p.stat().st_size, p.stat().st_mtime_ns) for p in (run.path, (before or run).path)]
     stored = cached_bytes("trend", ascii((source_digest(), series, files)), compute)
     return msgspec.json.decode(stored, type=_Figures)
 
 
-def _step(old: Run, new: Run) -> Step | None:
+def _step(old: Sheet, new: Sheet) -> Step | None:
     try:
-        diff = compare(old, new)
+        diff = compare(old, new, backends=[(old.backend, new.backend)])
     except UsageError:  # they have no case in common
         return None
     broke, fixed = (

@@ -226,7 +226,7 @@ def test_on_a_phone_nothing_is_cut_off_and_no_number_wraps(tab):
     for address in ["index.html", "diff.html", *lists, *views]:
         assert tab.open(address).value("document.documentElement.scrollWidth") <= 390, address
         cut = tab.each(
-            ".cell, th, .total, .status, .name", "e.scrollWidth > e.clientWidth + 1 && e.textContent"
+            ".cell, th, .total, .status, .name", "e.clientWidth && e.scrollWidth > e.clientWidth + 1"
         )
         assert not any(cut), address
         assert all(tab.each(".chip b, .figure b, .size b", "e.offsetHeight < 30")), address

@@ -4,7 +4,7 @@ from itertools import compress
 from typing import Any
 
 from opcheck.analysis.faults import Fault
-from opcheck.analysis.grades import GRADES, GradedSheet, grade_number
+from opcheck.analysis.grades import GradedSheet, grade_number, selector
 from opcheck.analysis.scores import score_part
 from opcheck.analysis.status_lines import blocked_by_dtype
 from opcheck.records import Result
@@ -12,7 +12,7 @@ from opcheck.report.site.data.catalogue import BackendReport, Catalogue, block, 
 from opcheck.statuses import PROBLEMS
 from opcheck.support.text import plain
 
-_IS_FAILURE = bytes(grade.status in (*PROBLEMS, "unloaded") for grade in GRADES).ljust(256, b"\0")
+_IS_FAILURE = selector(lambda grade: grade.status in (*PROBLEMS, "unloaded"))
 
 
 def failures_data(catalogue: Catalogue, backend: BackendReport) -> dict[str, Any]:
