@@ -36,7 +36,8 @@ async function failures() {
   const data = await loadFailures(backend);
   const { picked, ofAnyStatus, reason } = pickFailures(data.results, data, backend);
   const faults = unique(picked.map((result) => result.fault)).filter((fault) => fault.isOwn).length;
-  const lead = picked.length > 0 && h("span.muted", { role: "status" }, `${casesCount(picked)} did not pass on ${backend} in ${scopeName(scopeOfAddress())}, with ${count(faults, "fault")}.`);
+  const narrowed = FILTERS.some(state.get) ? " within these filters" : "";
+  const lead = picked.length > 0 && h("span.muted", { role: "status" }, `${casesCount(picked)}${narrowed} did not pass on ${backend} in ${scopeName(scopeOfAddress())}, with ${count(faults, "fault")}.`);
   const filters = Object.fromEntries([...SCOPE, ...FILTERS].map((name) => [name, state.get(name)]));
   const lists = { fault: () => faultList(picked, filters, 100), case: () => caseList(picked), dtype: () => blockingDtypes(picked, data) };
   return [partialNotice(), totals(ofAnyStatus), h("p.chips", null, lead, failureChips()), reason ? empty(reason) : lists[view]()];

@@ -34,7 +34,9 @@ function rowMarks(op, axis, href) {
     own.merged([kind]).amounts.forEach((amount, grade) => grades[grade].bug && bugs.add(grade, amount));
     const slot = axis.slots(op).find((each) => each.key === key);
     const words = `${slot?.name ?? op.name}, in ${kind === NODE ? "its" : kind} cases: ${bugs.words}`;
-    return h(`a.mark.s-${bugs.look}`, { href: href({ ...slot?.filter, evidence: kind, status: "bug" }), "aria-label": words }, `${number(bugs.total)} ${kind === NODE ? "failing" : kind}`);
+    const { status } = bugs.present.find((grade) => grade.look === bugs.look); // the mark stands with the number that it counts
+    const text = `${number(bugs.count((grade) => grade.status === status))} ${kind === NODE ? "in no cell" : kind}`;
+    return h(`a.mark.s-${bugs.look}`, { href: href({ ...slot?.filter, evidence: kind, status }), "aria-label": words }, text);
   });
 }
 
