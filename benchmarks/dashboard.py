@@ -26,7 +26,7 @@ def write_copies(sources: list[Path], wanted: int, folder: Path) -> int:
             break
         names = {backend: f"{backend}-{number}" for backend in run.header.backends}
         header = replace(run.header, id=f"copy-{number}", backends=list(names.values()))
-        rows = [structs.replace(row, backend=names[row.backend]) for row in run.results]
+        rows = [structs.replace(row, backend=names[row.backend]) for row in run.results[: wanted - total]]
         write_run(Run(header, rows, True), folder / f"{header.id}.jsonl")
         total += len(rows)
     return total
@@ -35,7 +35,9 @@ def write_copies(sources: list[Path], wanted: int, folder: Path) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("runs", nargs="+", type=Path)
-    parser.add_argument("--results", type=int, default=600_000, help="at least this many")
+    parser.add_argument(
+        "--results", type=int, default=600_000, help="the last copy is cut short to give this many"
+    )
     parser.add_argument("--keep", type=Path, help="a new folder, to keep the copies and the site in")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

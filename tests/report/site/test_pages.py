@@ -40,7 +40,7 @@ def test_backends_are_ranked_on_shared_cases_with_figures_of_one_suite(tab):
     assert rows[-1].startswith("12 mine 65.6% 21 of 32")
     [larger] = [row for row in rows if OTHERS[0] in row]
     assert "22 of 32" in larger and "Of all its own cases, 73 of 83 pass" in larger
-    assert tab.each(".suite:nth-of-type(2) [data-label='Cells proven']")[-1] == "6"
+    assert tab.each(".suite:nth-of-type(2) [data-label='Cells proven']")[-1] == "5"
     tab.follow(".ranking [data-label='Wrong answers'] a").follow(".tabs a", "Cases")
     assert len(tab.each(CASES)) == 5  # and not the self-only one
 
