@@ -117,10 +117,10 @@ def _ranges(
 
 def mask_of(indices: Iterable[int], size: int) -> int:
     """Sets the bits at once, where setting them one by one would copy the integer each time."""
-    bits = bytearray(size // 8 + 1)
+    digits, one = bytearray(b"0") * (size + 1), ord("1")
     for index in indices:
-        bits[index >> 3] |= 1 << (index & 7)
-    return int.from_bytes(bits, "little")
+        digits[index] = one
+    return int(digits[::-1], 2)
 
 
 def members_of(cases: int, results: list[Result]) -> list[Result]:
@@ -143,7 +143,7 @@ def feature_table(
 
     def promise(feature: Feature) -> float:
         """Highest for what many failures have, and few passes."""
-        return sum(index < len(failed) for index in members[feature]) ** 2 / len(members[feature])
+        return sum(map(len(failed).__gt__, members[feature])) ** 2 / len(members[feature])
 
     varied = sorted((f for f in members if f.kind in ("attribute", "port")), key=promise, reverse=True)
     # That an attribute is given at all says most when the failures lack it, so those keep their own share.

@@ -98,7 +98,7 @@ def is_scored(result: Result) -> bool:
 
 
 def score_part(result: Result) -> str:
-    if not is_onnx_domain(result.domain):
+    if result.domain and not is_onnx_domain(result.domain):
         return "custom-domain"
     return "self-only" if result.standing == "self-only" else "scored"
 

@@ -71,7 +71,7 @@ def _operator_status(op: str, results: list[Result]) -> OperatorStatus:
             sentences.append((count(counts.total, "disputed case"),))
         elif counts.passed < counts.total or kind[1] == "self-only" or not tally(kinds[main]).claim.passed:
             sentences.append((f"{counts.fraction} {kind[1]} cases pass",))
-    whole = tally(results)
+    whole = tally(result for result in results if result.eased or result.status == "unclaimed")
     for status in ("eased", "unclaimed"):
         if whole.counts[status]:
             sentences.append((f"{count(whole.counts[status], 'case')} {MEANINGS[status].label}",))

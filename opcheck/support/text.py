@@ -14,7 +14,7 @@ _MARKUP = re.compile(
 
 def plain(text: str) -> str:
     """One line, with control characters spelled out."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return str(text) if text.isprintable() else _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def plain_lines(text: str) -> list[str]:
