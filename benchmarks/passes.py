@@ -83,6 +83,8 @@ def main(python: str | None, run: Path | None) -> None:
         print(f"{name:40}{len(cases):4}{len(own):4}  {min(own or cases, key=len)}")
     print(f"{len(wrong)} cases go wrong, and {len(rewritten)} of them are right without the optimiser.")
     print(f"{len(exposed)} passes are exposed, {alone} of them by a case that no other pass puts right.")
+    quick = {case.name for case in wrong if case.quick}
+    print(f"--quick exposes {sum(not quick.isdisjoint(cases) for cases in exposed.values())} of them.")
 
 
 if __name__ == "__main__":

@@ -213,6 +213,7 @@ class _Filters(msgspec.Struct):
     dtype: list[str] = []
     exclude_ops: list[str] = []
     opset: str = ""
+    quick: bool = False
 
 
 class _Selected(msgspec.Struct):

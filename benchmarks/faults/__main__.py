@@ -4,6 +4,7 @@ python -m benchmarks.faults [OPERATOR ...]
 """
 
 import sys
+from dataclasses import replace
 
 from benchmarks.faults import FAULTS, catches
 from benchmarks.mutants import print_rates
@@ -16,6 +17,8 @@ def main(ops: list[str]) -> None:
         suite = open_suite(name, {fault.op for fault in faults}, jobs=2)
         outcomes = [(fault, any(catches(suite, fault))) for fault in faults]
         print_rates(name, [(fault.kind, is_caught) for fault, is_caught in outcomes])
+    quick = replace(suite, index=[case for case in suite.index if case.quick])
+    print_rates("--quick", [(fault.kind, any(catches(quick, fault))) for fault in faults])
     for fault, is_caught in outcomes:
         if not is_caught:
             print("survives:", fault.name)

@@ -124,7 +124,8 @@ def partial_reason(run: Run) -> str:
     if header.shard:
         reasons.append(f"shard {header.shard}")
     for name, value in header.selection.items():
-        reasons.append(f"{name} {','.join(map(str, value)) if isinstance(value, list) else value}")
+        shown = ",".join(map(str, value)) if isinstance(value, list) else value
+        reasons.append(name if value is True else f"{name} {shown}")
     return "; ".join(reasons)
 
 

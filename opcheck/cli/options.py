@@ -146,6 +146,7 @@ class Cases:
     shard: str | None
     seed: int | None
     at_opset: int | None
+    quick: bool
 
     def choose(self, jobs: int | None = None, backends: Sequence[str] = ()) -> "Chosen":
         """With `backends`, a shipped domain's cases are generated only if one of them claims it."""
@@ -164,7 +165,7 @@ class Cases:
             domains = {domain for backend in backends for domain in shipped_domains(backend)}
         chosen = choose(
             self.suite,
-            replace(selection, at_opset=self.at_opset),
+            replace(selection, at_opset=self.at_opset, quick=self.quick),
             seed_for(self.suite, self.seed),
             jobs,
             domains,
@@ -192,6 +193,7 @@ cases = group(
     setting("-k", multiple=True, metavar="GLOB", help="A case's name, a glob, or a part of a name."),
     setting("--opset", metavar="RANGE", help="The model's opset: 13, 11-18 or 11-."),
     setting("--dtype", multiple=True, metavar="T,U", help="Cases with an input or output of these types."),
+    flag("--quick", help="A small, fixed part of a generated suite that finds most of its faults."),
     option("--shard", metavar="I/N", help="Part I of N, counted from 1."),
     seed,
     at_opset(configured=True),

@@ -185,6 +185,6 @@ def _overlap(a: Header, b: Header) -> bool:
 
 def _folded(selection: dict[str, Any]) -> dict[str, set[str]]:
     return {
-        name: {item.lower() for item in (value if isinstance(value, list) else [value])}
+        name: {str(item).lower() for item in (value if isinstance(value, list) else [value])}
         for name, value in selection.items()
     }

@@ -40,6 +40,7 @@ class Case:
     retypable: bool = True  # the oracle can give useful expected values in another float type
     unmade: str = ""  # why it has no data: a fault of opcheck or of a plugin, which a run reports
     choices: list[str] = field(default_factory=list)  # of a generated case: what its node does not show
+    quick: bool = False  # of a generated case: `--quick` runs it
 
     @property
     def expanded(self) -> bool:

@@ -42,6 +42,7 @@ def _describe_graph(case: Case) -> Description:
         standing=case.standing,
         graph_ops=working if case.kind == "graph" else [],
         choices=case.choices,
+        quick=case.quick,
         contains=tuple(sorted(set(operators))),
     )
 
@@ -66,6 +67,7 @@ def _describe_node(case: Case) -> Description:
         optional_inputs=_optional_present(schema.inputs, node.input) if schema else [],
         optional_outputs=_optional_present(schema.outputs, node.output) if schema else [],
         choices=case.choices,
+        quick=case.quick,
         expanded=case.expanded,
         digest=case_digest(case),
         standing=case.standing,

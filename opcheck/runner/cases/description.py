@@ -19,7 +19,7 @@ class BadCaseError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Description:
-    """What a case tests. Each field but `name` and `contains` is the field of `Result` of the same name."""
+    """What a case tests. Each of `RESULT_FIELDS` is the field of `Result` of the same name."""
 
     name: str
     op: str
@@ -37,13 +37,14 @@ class Description:
     digest: str = ""
     standing: Standing = "official"
     contains: tuple[tuple[str, str], ...] = ()  # domain and name of each operator that selects a graph
+    quick: bool = False
 
     def facts(self) -> dict[str, Any]:
         """As `list --json` and a manifest give them."""
         return {name: getattr(self, name) for name in ("name", *RESULT_FIELDS)}
 
 
-RESULT_FIELDS = [each.name for each in fields(Description) if each.name not in ("name", "contains")]
+RESULT_FIELDS = [f.name for f in fields(Description) if f.name not in ("name", "contains", "quick")]
 
 
 def kind_of(result: Result) -> Kind:

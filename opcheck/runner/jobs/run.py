@@ -75,6 +75,7 @@ class Plan:
             raise UsageError(
                 f"--nan-check and --profile look inside the engine: use {', '.join(ENGINE_TARGETS)}."
             )
+        chosen = replace(chosen, cases=sorted(chosen.cases, key=lambda case: not case.quick))
         left_out = {backend: chosen.left_out(shipped_domains(backend)) for backend in backends}
         earlier = options.resumed.results if options.resumed else []
         done = {(result.case, result.variant, result.backend) for result in earlier}

@@ -44,6 +44,7 @@ class Selection:
     shard: tuple[int, int] | None = None  # counted from 1
     at_opset: int | None = None  # a run records it in its variants, so it makes no run partial
     excluded: tuple[str, ...] = ()  # operators
+    quick: bool = False
     lines: tuple[_Line, ...] = field(default=(), compare=False)  # what `ops` and `cases` were read from
 
     def filters(self) -> dict[str, Any]:
@@ -51,7 +52,7 @@ class Selection:
         lists = {"ops": self.ops, "cases": self.cases, "k": self.patterns, "dtype": self.dtypes}
         lists["exclude_ops"] = self.excluded
         given: dict[str, Any] = {name: sorted(set(items)) for name, items in lists.items() if items}
-        return given | ({"opset": self.opset} if self.opset else {})
+        return given | {name: value for name in ("opset", "quick") if (value := getattr(self, name))}
 
 
 @dataclass(frozen=True)
@@ -108,8 +109,10 @@ def choose(
     the selection names.
     """
     source, ops = source_of(suite_spec), None
-    if seed is not None and not source.seeded:
+    if (seed is not None or selection.quick) and not source.seeded:
         seeded = " or ".join(name for name in NAMED if source_of(name).seeded)
+        if selection.quick:
+            raise UsageError(f"--quick is a part of --suite {seeded}; {suite_spec} has no such part.")
         raise UsageError(f"--seed draws data for --suite {seeded}; the cases of {suite_spec} are fixed.")
     if source.operator_of:
         needed = [*selection.ops, *(source.operator_of(name) or "" for name in selection.cases)]
@@ -188,6 +191,8 @@ def _filters(
             f"--dtype {','.join(selection.dtypes)}",
             lambda case: case.op == UNKNOWN_OP or not wanted.isdisjoint(case.dtypes),
         )
+    if selection.quick:
+        yield "--quick", lambda case: case.quick
 
 
 def _named_domains(ops: Collection[str]) -> set[str]:

@@ -12,10 +12,12 @@ from opcheck.runner.judge.sharpness import COMFORTABLE, undecided
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.suites.matrix import models, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
+from opcheck.runner.suites.matrix.coverage import covers
 from opcheck.runner.suites.matrix.deployed import plan_deployed
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families import declaration_of, declarations
 from opcheck.runner.suites.matrix.recipes import Built, Maker, Run
+from opcheck.runner.suites.quick import with_quick
 from opcheck.spec.checker import check_model
 from opcheck.spec.graphs import operator_of
 from opcheck.support.errors import error_message
@@ -27,21 +29,20 @@ def generate(domain: str, op: str, seed: int) -> list[Case]:
     """Every case of an operator, with its standing."""
     members = [(draft, case_of(draft, seed)) for draft in drafts(domain, op, seed)]
     backed = standings.corroborated_groups(domain, op, members)
-    made = [([draft], case) for draft, case in members]
+    made = [([draft], "", case) for draft, case in members]
     made += deployed_cases([draft for draft, _ in members], seed, members)
-    cases = {
-        case.name: replace(case, standing="corroborated")
-        if case.data_sets and backed.issuperset(map(standings.group_of, sources))
-        else case
-        for sources, case in made
-    }
-    return list(cases.values())
+    cases, covered = {}, {}
+    for sources, suffix, case in made:
+        if case.data_sets and backed.issuperset(map(standings.group_of, sources)):
+            case = replace(case, standing="corroborated")
+        cases[case.name], covered[case.name] = case, covers(case, sources[0], suffix)
+    return with_quick(list(cases.values()), list(covered.values()))
 
 
 def deployed_cases(
     drafts: list[Draft], seed: int, made: Iterable[standings.Member] = ()
-) -> Iterator[tuple[list[Draft], Case]]:
-    """The drafts' cases in deployed forms, each with those that it comes from. `made` saves work."""
+) -> Iterator[tuple[list[Draft], str, Case]]:
+    """The drafts' cases in deployed forms, each after its drafts and its form. `made` saves work."""
     maker = Maker(_sharpest, seed, {Run(draft): case for draft, case in made})
     planned = plan_deployed(drafts, Maker(_sharpest, 0, {}) if seed else maker)
     for recipe, case in planned:
@@ -51,7 +52,7 @@ def deployed_cases(
             case = replace(case, data_sets=[], unmade=error_message(error))
         sources = list(dict.fromkeys(run.draft for run in recipe.runs))
         choices = [each for source in sources for each in _hidden_choices(source)] + recipe.choices
-        yield sources, replace(case, choices=list(dict.fromkeys(choices)))
+        yield sources, recipe.suffix, replace(case, choices=list(dict.fromkeys(choices)))
 
 
 def drafts(domain: str, op: str, seed: int) -> Iterator[Draft]:

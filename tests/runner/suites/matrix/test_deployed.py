@@ -41,7 +41,7 @@ def deployed(domain, op, version=None, dtype=None, seed=0):
     cell = [c for c in cells if (c.dtype.name == dtype if dtype else c.is_lead)][-1]
     planned = sorted(plan.plan(declarations()[domain, op], cell, seed), key=lambda draft: len(draft.picks))
     drafts = [draft for draft in planned if draft.is_ordinary][: 3 if version is None else None]
-    return [case for _, case in generate.deployed_cases(drafts, seed)]
+    return [case for *_, case in generate.deployed_cases(drafts, seed)]
 
 
 @pytest.fixture(scope="module")

@@ -26,7 +26,7 @@ def case_named(name):
     drafts = {draft.name: draft for draft in plan.plan(declarations()[operator], cell, DEFAULT_SEED)}
     if name in drafts:
         return generate.case_of(drafts[name], DEFAULT_SEED)
-    deployed = {case.name: case for _, case in generate.deployed_cases(list(drafts.values()), DEFAULT_SEED)}
+    deployed = {case.name: case for *_, case in generate.deployed_cases(list(drafts.values()), DEFAULT_SEED)}
     assert name in deployed, f"the suite has no case {name}"
     return deployed[name]
 
