@@ -4,11 +4,12 @@ import heapq
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 from opcheck.runner.cases.case import Case
 
 # What a case covers, each with how ill the case suits it. Only the cases that suit it best count.
-Covers = Mapping[Hashable, int]
+Covers = Mapping[Any, int]
 
 
 def with_quick(cases: Sequence[Case], covers: Sequence[Covers], most: int | None = None) -> list[Case]:
