@@ -49,10 +49,7 @@ _AFFINITIES: list[tuple[tuple[str, ...], int]] = [
     ((f"{POWERS} Mul Div", f"{POWERS} Mul Div"), 4),
     ((RESHAPES, RESHAPES), 8),
     ((CUTS, CUTS), 6),
-    *(
-        ((op, op), 32)
-        for op in ["Transpose", "Cast", "Slice", "Pad", "Concat", "Gather", "Reshape", "Clip", "Unsqueeze"]
-    ),
+    *(((op, op), 32) for op in _SELF_MERGING.split()),
     ((REDUCTIONS, f"{REDUCTIONS} Reshape Squeeze Unsqueeze"), 2),
     ((f"{COMPARISONS} Not", f"{LOGIC} Cast"), 6),
     (("Softmax", "Log"), 6),

@@ -7,7 +7,6 @@ from onnx import IR_VERSION, ModelProto, checker, shape_inference
 
 from opcheck.runner.cases.case import Case, DataSet, Value
 from opcheck.runner.judge.sharpness import SCORED, Standard, undecided
-from opcheck.runner.oracle import expect
 from opcheck.runner.suites.graphs.builder import Builder, Wire, info_of, initializer_of
 from opcheck.runner.suites.matrix.choices import InvalidCombinationError
 from opcheck.spec import graphs
@@ -56,11 +55,6 @@ def case_of(g: Builder, name: str, outputs: Sequence[Wire] | None = None) -> Cas
     outputs = loose_ends(g) if outputs is None else outputs
     g.require(outputs)
     return scored(name, model_of(g, outputs, name), [data_set_of(g, outputs)])
-
-
-def case_of_model(name: str, model: ModelProto, *inputs: Sequence[Value]) -> Case:
-    """Any model as a graph case, with a data set for each list of inputs. Also raises as `expect` does."""
-    return scored(name, model, [expect(model, each, rewrites=True) for each in inputs])
 
 
 def scored(name: str, model: ModelProto, data_sets: list[DataSet], standard: Standard = SCORED) -> Case:
