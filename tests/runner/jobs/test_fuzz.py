@@ -3,12 +3,14 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
 import psutil
 import pytest
 
+from opcheck.analysis.faults import find_faults
 from opcheck.runner.cases.describe import describe
 from opcheck.runner.execution.answer import Answer
 from opcheck.runner.execution.observation import judged
@@ -17,6 +19,7 @@ from opcheck.runner.jobs.fuzz.campaign import Plan, fuzz
 from opcheck.runner.jobs.fuzz.draw import draw
 from opcheck.runner.jobs.fuzz.lessons import Lessons
 from opcheck.runner.jobs.fuzz.scope import scope_of
+from opcheck.runner.jobs.fuzz.shelf import Shelf
 from opcheck.spec import graphs
 from opcheck.support.errors import UsageError
 from opcheck.support.kit import BackendOptions
@@ -89,6 +92,28 @@ def test_a_second_run_keeps_what_is_there_and_adds_no_known_fault():
     before = contents("out")
     [again] = fuzz(Plan(target(FUSION), 2, Path("out"), graphs=12)).entries
     assert (again.folder, again.is_new, contents("out")) == (first.folder, False, before)
+
+
+def test_an_earlier_case_whose_node_is_now_refused_is_no_fault():
+    assert fuzzed('if "Sqrt" in ops: os.abort()', count=2, ops=["Sqrt"]).entries
+    assert not fuzzed('if "Sqrt" in ops: raise NotImplementedError', count=2, ops=["Sqrt"]).entries
+
+
+def test_a_reproducer_runs_the_backend_under_the_interpreter_that_was_fuzzed():
+    elsewhere = replace(target(FUSION, ["Neg", "Tanh"]), options=BackendOptions(python=sys.executable))
+    [entry] = fuzz(Plan(elsewhere, 1, Path("out"), graphs=4)).entries
+    assert f"Runtime = under({sys.executable!r}" in (entry.folder / "repro.py").read_text()
+
+
+def test_a_file_added_to_a_case_outlives_any_regrouping(monkeypatch):
+    harvest = fuzz_batch(Batch(target(FUSION, ["Neg", "Tanh"]), 1, range(4), Lessons(), 600))
+    shelf = Shelf(Path("out"))
+    shelf.add(harvest.findings)
+    (notes := shelf.entries[0].folder / "notes.txt").write_text("mine")
+    for grouping in (lambda _: [], find_faults, lambda _: []):
+        monkeypatch.setattr("opcheck.runner.jobs.fuzz.shelf.find_faults", grouping)
+        shelf.add([])
+    assert notes.read_text() == "mine"
 
 
 def test_a_batch_and_its_harvest_can_be_sent_to_another_machine():

@@ -49,7 +49,7 @@ class Outcome:
 
 def fuzz(plan: Plan, on_progress: Callable[[Outcome], None] = lambda _: None) -> Outcome:
     """After Ctrl-C, returns what had been found. Raises `UsageError`."""
-    target, shelf = plan.target, Shelf(plan.out)
+    target, shelf = plan.target, Shelf(plan.out, plan.target.options.python)
     if not plan.cluster:
         with Executor(target.timeout, target.options) as executor:
             executor.versions(target.backend)  # so that one which cannot run leaves no folder behind

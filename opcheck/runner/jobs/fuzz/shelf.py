@@ -9,7 +9,7 @@ from tempfile import TemporaryFile
 
 from opcheck.analysis.faults import Fault, find_faults
 from opcheck.records import Result, is_verdict
-from opcheck.runner.cases.description import UNKNOWN_OP
+from opcheck.runner.cases.description import UNKNOWN_OP, kind_of
 from opcheck.runner.cases.layout import MODEL
 from opcheck.runner.execution.anatomy import working
 from opcheck.runner.execution.executor import Executor
@@ -40,9 +40,9 @@ class _Item:
 class Shelf:
     """It changes nothing in the folder that it did not write itself, in this run."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, python: str | None = None) -> None:
         self.entries: list[Entry] = []  # worst first
-        self._folder = folder
+        self._folder, self._python = folder, python
         self._items: list[_Item] = []
         self._places: dict[str, Path] = {}  # by the name of a case
         self._written: dict[str, dict[Path, int]] = {}  # its files, as they were written
@@ -66,7 +66,7 @@ class Shelf:
                 (result for batch in batches for result in batch), key=lambda result: result.case
             )
         for result in results:
-            if result.status in FAULTS and is_verdict(result):
+            if result.status in FAULTS and is_verdict(result) and not _refuses_a_node(result):
                 note_fault(lessons, case := suite.load(result.case), result)
                 self._items.append(_Item(result, len(working(case.model.graph.node))))
                 self._places[result.case] = self._folder / result.case
@@ -92,8 +92,9 @@ class Shelf:
             kept.add(item.result.case)
             entries.append(Entry(fault, self._places[item.result.case], item.nodes, bool(item.finding)))
         for name in self._written.keys() - kept:
-            if self._written.pop(name) == _files(self._places[name]):
-                shutil.rmtree(self._places[name])
+            place = self._places.pop(name)  # one that the user has touched is theirs from now on
+            if self._written.pop(name) == _files(place):
+                shutil.rmtree(place)
         self.entries = entries
 
     def _write(self, finding: Finding) -> None:
@@ -101,8 +102,12 @@ class Shelf:
         if name not in self._places:
             places = (self._folder / (name + f"_{n}" * (n > 1)) for n in count(1))
             self._places[name] = next(place for place in places if not os.path.lexists(place))
-        write_repro(finding.case, finding.seen, self._places[name])
+        write_repro(finding.case, finding.seen, self._places[name], self._python)
         self._written[name] = _files(self._places[name])
+
+
+def _refuses_a_node(result: Result) -> bool:
+    return result.status == "unsupported" and (result.culprit is not None or kind_of(result) != "graph")
 
 
 def _files(folder: Path) -> dict[Path, int]:
