@@ -1,10 +1,11 @@
 """Joins the shards of a run."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from opcheck.records import Result, Run
+from opcheck.records import Header, Result, Run
 from opcheck.runs.store import new_run_id
 from opcheck.support.errors import UsageError
 
@@ -26,8 +27,7 @@ def merge(shards: list[Run]) -> Run:
     """The whole run. Raises `UsageError` for a missing, repeated, incomplete or mismatched shard."""
     by_number = _numbered(shards)
     first = by_number[1]
-    for shard in shards:
-        _check_agreement(first, shard)
+    _check_agreement(shards)
     results = _in_order(shards)
     time = min(shard.header.time for shard in shards)
     header = replace(
@@ -84,18 +84,27 @@ def _position(shard: Run) -> tuple[int, int]:
     return int(number), int(count)
 
 
-def _check_agreement(first: Run, shard: Run) -> None:
-    ours, theirs = first.header, shard.header
-    facts = [(name, getattr(ours, name), getattr(theirs, name)) for name in _MUST_AGREE]
+def _check_agreement(shards: list[Run]) -> None:
+    """Each fact is held against the first shard that states it."""
+    options = sorted({name for shard in shards for name in shard.header.options} - {"expect"})
+    stated: dict[str, tuple[Run, object]] = {}
+    for shard in shards:
+        for name, found in _facts(shard.header, options):
+            first, wanted = stated.setdefault(name, (shard, found))
+            if wanted != found:
+                raise UsageError(
+                    f"{shard.path} and {first.path} are shards of different runs: their {name} differs "
+                    f"({found} and {wanted}). Run every shard with the same options, code and packages."
+                )
+
+
+def _facts(header: Header, options: list[str]) -> Iterator[tuple[str, object]]:
+    yield from ((name.replace("_", " "), getattr(header, name)) for name in _MUST_AGREE)
     # A workflow pins Python loosely, and each machine has its own build.
-    packages = {name: version for name, version in ours.versions.items() if name != "python"}
-    facts += [(f"{name} version", v, theirs.versions.get(name, v)) for name, v in packages.items()]
-    for name, wanted, found in facts:
-        if wanted != found:
-            raise UsageError(
-                f"{shard.path} and {first.path} are shards of different runs: their {name.replace('_', ' ')} "
-                f"differs ({found} and {wanted}). Run every shard with the same options, code and packages."
-            )
+    yield from ((f"{name} version", version) for name, version in header.versions.items() if name != "python")
+    yield from ((f"digest of {name}", digest) for name, digest in header.digests.items())
+    if header.digests:  # a run of the first release records neither these nor its options
+        yield from ((f"--{n.replace('_', '-')}", header.options.get(n, "the default")) for n in options)
 
 
 def _union(tables: list[dict[str, str]]) -> dict[str, str]:

@@ -37,3 +37,28 @@ def test_a_missing_repeated_or_mismatched_shard_is_refused(others, message):
 def test_shards_may_come_from_unlike_builds_of_python():
     shards = [made_run(f"{n}:pass", shard=f"{n}/2", versions={"python": f"3.12.{n}"}) for n in (1, 2)]
     assert merge(shards).header.versions == {"python": "3.12.1; 3.12.2"}
+
+
+def shards_with(*headers):
+    return [made_run(f"{n}:pass", shard=f"{n}/{len(headers)}", **own) for n, own in enumerate(headers, 1)]
+
+
+CODE = {"digests": {"the code of py:a.py": "1"}}
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"digests": {"the code of py:a.py": "2"}}, "the code of py:a.py differs"),
+        (CODE | {"options": {"nan_check": True}}, "--nan-check differs"),
+        (CODE | {"profiles": {"numpy": {"opsets": 17}}}, "profiles differs"),
+    ],
+)
+def test_shards_of_other_code_options_or_profiles_are_refused(other, message):
+    with pytest.raises(UsageError, match=message):
+        merge(shards_with({}, CODE, other))
+
+
+def test_a_shard_may_lack_the_gate_or_be_of_a_release_that_records_no_code_and_options():
+    gated, ungated = (CODE | {"options": {"timeout": 5, **more}} for more in ({"expect": "known.toml"}, {}))
+    assert len(merge(shards_with({}, gated, ungated)).results) == 3
