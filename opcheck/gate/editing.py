@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import wrap
@@ -41,7 +41,8 @@ def rewritten(
             parts.append(_new_table(pending.popleft()))
         new = revised.get(block.entry, block.entry)
         if new is None:
-            parts.append(block.above)
+            # A rule is written again when one case changes, so what its comments say may still hold.
+            parts.append(block.above + ("".join(_comments(block.table)) if block.entry.count else ""))
         else:
             parts.append(block.above + (block.table if new == block.entry else _revised(block.table, new)))
     parts += [*map(_new_table, pending), ending]
@@ -77,6 +78,16 @@ def _cut_trailing_comments(text: str) -> tuple[str, str]:
     while not _is_toml("".join(lines[:end])):  # a multi-line string's last line may start with `#`
         end += 1
     return "".join(lines[:end]), "".join(lines[end:])[:-1]
+
+
+def _comments(table: str) -> Iterator[str]:
+    """Each as a line. A `#` starts one if the table means the same without the rest of its line."""
+    meaning, end = repr(tomllib.loads(table)), 0
+    for mark in re.finditer("#(?=(.*))", table):
+        without = table[: mark.start()] + table[mark.end(1) :]
+        if mark.start() >= end and _is_toml(without) and repr(tomllib.loads(without)) == meaning:
+            end = mark.end(1)
+            yield f"#{mark[1]}\n"
 
 
 def _is_toml(text: str) -> bool:

@@ -166,3 +166,12 @@ def test_graphs_are_told_apart_by_the_operators_that_they_contain(path):
         path, [replace(r, status="unsupported") if {"Det", "Loop"} & {*r.graph_ops} else r for r in rows]
     )
     assert (rule.conditions.contains, rule.count) == (("Det", "Loop"), 56)
+
+
+def test_comments_inside_a_rule_outlive_its_rewriting(path):
+    update(path, grid(usual))
+    notes = 'status = "fail"  # see #12\n# ask the kernel team\nlink = "https://example.org/#top"'
+    path.write_text(path.read_text().replace('status = "fail"', notes))
+    update(path, grid(lambda row: "pass" if (row.op, row.version) == ("Pad", 19) else usual(row)))
+    comments = [line for line in path.read_text().splitlines() if line.startswith("#")]
+    assert comments[1:] == ["# see #12", "# ask the kernel team"]
