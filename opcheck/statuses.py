@@ -33,6 +33,16 @@ MEANINGS: dict[ShownStatus, Meaning] = {
     "skipped": Meaning("skipped", False, "", "answer", "dim", "skipped"),
     "unloaded": Meaning("not loaded", False, "", "", "bold magenta", "skipped"),
 }
+_PLURALS = {"fail": "wrong answers", "crash": "crashes", "timeout": "timeouts", "error": "errors"}
+
+
+def plural(status: ShownStatus) -> str:
+    return _PLURALS.get(status, MEANINGS[status].label)
+
+
+def status_count(status: ShownStatus, number: int) -> str:
+    """Such as "1 crash" or "7 wrong answers"."""
+    return f"{number:,} {MEANINGS[status].label if number == 1 else plural(status)}"
 
 
 def _those(fits: Callable[[Meaning], object]) -> tuple[ShownStatus, ...]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from opcheck.records import Result, Run, is_unloaded, is_verdict, shown_status
 from opcheck.spec.domains import is_onnx_domain, qualified_name
-from opcheck.statuses import COUNTED, MEANINGS, ShownStatus
+from opcheck.statuses import COUNTED, MEANINGS, ShownStatus, status_count
 from opcheck.support.text import count, one_line
 
 Item = TypeVar("Item")
@@ -63,9 +63,9 @@ class Tally:
 
     @property
     def remainder(self) -> str:
-        """All that did not pass, such as "2 wrong answer, 5 unsupported"."""
+        """All that did not pass, such as "2 wrong answers, 5 unsupported"."""
         present = (status for status in MEANINGS if status != "pass" and self.counts[status])
-        return ", ".join(f"{self.counts[status]:,} {MEANINGS[status].label}" for status in present)
+        return ", ".join(status_count(status, self.counts[status]) for status in present)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
-from opcheck.records import Result
+from opcheck.records import Result, shown_status
+from opcheck.statuses import ShownStatus, status_count
 from opcheck.support.text import one_line
 
 _REDRAW_SECONDS = 0.1
@@ -20,7 +21,7 @@ class Tally:
 
     def __init__(self, total: int, earlier: Iterable[Result] = ()) -> None:
         self._total = total
-        self._statuses: Counter[str] = Counter()
+        self._statuses: Counter[ShownStatus] = Counter()
         self._wrong: Counter[str] = Counter()  # by operator
         self._count(earlier)
         self._start: tuple[float, int] | None = None  # from the first result, as opening a backend is slow
@@ -35,11 +36,11 @@ class Tally:
             self._start = now, self.done
 
     def text(self, now: float) -> str:
-        wrong = f"{self._wrong.total():,} wrong answer{'s' * (self._wrong.total() != 1)}"
+        wrong = status_count("fail", self._wrong.total())
         if self._wrong:
             most = [one_line(op) for op, _ in self._wrong.most_common(_NAMED_OPERATORS)]
             wrong += f" ({', '.join(most + ['...'] * (len(self._wrong) > len(most)))})"
-        others = [f"{n:,} {status}" for status, n in self._statuses.most_common() if status != "fail"]
+        others = [status_count(status, n) for status, n in self._statuses.most_common() if status != "fail"]
         return ", ".join([*self._time_left(now), wrong, *others])
 
     def _time_left(self, now: float) -> Iterator[str]:
@@ -51,7 +52,7 @@ class Tally:
 
     def _count(self, results: Iterable[Result]) -> None:
         for result in results:
-            self._statuses[result.status] += 1
+            self._statuses[shown_status(result)] += 1
             if result.status == "fail":
                 self._wrong[result.op] += 1
 

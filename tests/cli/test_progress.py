@@ -19,4 +19,4 @@ def test_the_time_left_goes_by_this_sittings_pace_once_the_backend_is_open():
 
 def test_wrong_answers_come_first_with_their_commonest_operators():
     earlier = rows(9, "pass") + rows(1, "fail", "Pad") + rows(3, "fail", "Conv") + rows(2, "crash", "If")
-    assert Tally(99, earlier).text(now=0) == "4 wrong answers (Conv, Pad), 9 pass, 2 crash"
+    assert Tally(99, earlier).text(now=0) == "4 wrong answers (Conv, Pad), 9 pass, 2 crashes"

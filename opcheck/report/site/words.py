@@ -5,7 +5,6 @@ from opcheck.statuses import BROKEN, BUGS, FATAL, MEANINGS, PROBLEMS, SEVERITIES
 from opcheck.support.text import plain
 from opcheck.variant_table import BASE, variant_flags
 
-_PLURALS = {"fail": "wrong answers", "crash": "crashes", "timeout": "timeouts", "error": "errors"}
 _UNRATED = "wrong answer of no stated severity"
 _SLIGHT = ("precision", "tolerance")
 
@@ -54,15 +53,6 @@ def variant_name(variant: str) -> str:
 
 def scope_name(suite: str, variant: str) -> str:
     return suite_name(suite) + ("" if variant == BASE else f" with {variant_name(variant)}")
-
-
-def plural(status: ShownStatus) -> str:
-    return _PLURALS.get(status, MEANINGS[status].label)
-
-
-def status_count(status: ShownStatus, number: int) -> str:
-    """Such as "1 crash" or "7 wrong answers"."""
-    return f"{number:,} {MEANINGS[status].label if number == 1 else plural(status)}"
 
 
 def grade_label(grade: Grade) -> str:

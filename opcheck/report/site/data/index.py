@@ -12,7 +12,7 @@ from opcheck.report.commands import run_options
 from opcheck.report.site import words
 from opcheck.report.site.data.catalogue import Catalogue
 from opcheck.spec.domains import is_onnx_domain
-from opcheck.statuses import BUGS, MEANINGS
+from opcheck.statuses import BUGS, MEANINGS, plural
 from opcheck.support.text import one_line, plain, shell_command
 
 
@@ -31,7 +31,7 @@ def index_data(catalogue: Catalogue, has_graphs: bool) -> dict[str, Any]:
             {
                 **grade._asdict(),
                 "label": words.grade_label(grade),
-                "words": [MEANINGS[grade.status].label, words.plural(grade.status)],
+                "words": [MEANINGS[grade.status].label, plural(grade.status)],
                 "afterCount": words.after_count(grade),
                 "look": words.look(grade),
                 "counted": grade.is_counted,
