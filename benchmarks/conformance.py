@@ -4,6 +4,7 @@ python benchmarks/conformance.py [--repeat N] [--targets c,cuda]
 """
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -12,6 +13,8 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import opcheck
 
 STOCK_TEST = """
 import onnx.backend.base
@@ -80,6 +83,7 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--targets", default="c", help="compiled targets to time cold and warm")
     arguments = parser.parse_args()
+    compileall.compile_dir(opcheck.__path__[0], quiet=1)  # as pip did for the stock runner
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         print("| work | stock runner | opcheck | times faster |\n|---|---|---|---|")
