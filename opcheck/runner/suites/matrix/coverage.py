@@ -8,7 +8,7 @@ from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.quick import Covers
 from opcheck.spec import dtypes
 
-_FORMS = re.compile("rerun|other_operands|dynamic|stored_shapes|stored_weights|rank|stated|blank")
+_FORMS = re.compile("rerun|other_operands|dynamic|stored_(?:shapes|weights|operands)|rank|stated|blank")
 # Runtimes often compute these in another type, so each is a family of its own.
 _NARROWED = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64, dtypes.INT32, dtypes.INT64, dtypes.UINT64)
 # The values that show that best come first.
@@ -25,7 +25,8 @@ def covers(case: Case, draft: Draft, suffix: str) -> Covers:
     found: dict[Hashable, int] = dict.fromkeys(_FORMS.findall(suffix), unusual)
     for name, label in picks.items():
         if name == "shape":
-            found |= {"large": unusual} if shape.startswith(("large", "layer")) else {}
+            if shape.startswith(("large", "layer")):
+                found[shape if draft.is_layer else "large"] = unusual
         elif name != "values":
             found[name, label] = found[version, name] = unusual + bool(edge) + 2 * bool(shape)
     if edge and edge not in _TELLING:
