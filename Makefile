@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --ops LSTM,MaxPool
+# The tests start thousands of interpreters, which would each compile what they import.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test gate status scoreboard standings lint wheel chromium firefox
 
