@@ -76,17 +76,12 @@ class Examiner:
         pairs = [(first, self._try(first.unit)) for first in waiting]
         # One of the failures may have spoilt this process too. Then a case that passed no longer does.
         spoilt = self._last_pass is not None and self._try(self._last_pass).went_wrong
-        spoilt = (
-            spoilt
-            or bool(self._damage)
-            or any(first.went_wrong and not second.went_wrong for first, second in pairs)
-        )
+        # One wrong answer of chance casts no doubt on hundreds of errors, each of which would cost a process.
+        doubted = self._damage | {f.result.status for f, s in pairs if f.went_wrong and not s.went_wrong}
         for position, (first, second) in enumerate(pairs):
-            if (
-                second.went_wrong
-                and second.earlier
-                and (spoilt or second.result.status != first.result.status)
-            ):
+            status = second.result.status
+            is_doubtful = spoilt or status in doubted or status != first.result.status
+            if second.went_wrong and second.earlier and is_doubtful:
                 pairs[position] = first, self._alone(first.unit)
         return self._decide(pairs)
 

@@ -54,6 +54,22 @@ def test_a_wrong_answer_that_only_one_case_gives_after_others_is_its_own():
     assert finished.results[2].flaky == "pass"
 
 
+def test_a_wrong_answer_of_chance_does_not_cost_each_error_a_process():
+    faulty_suite("good", "once", *["broken"] * 20)
+    finished = run(
+        backend("""
+        open(f"pid-{os.getpid()}", "w").close()
+        if name == "broken":
+            raise RuntimeError("no lowering")
+        if name == "once" and not os.path.exists("seen"):
+            open("seen", "w").close()
+            return [x]
+    """)
+    )
+    assert statuses(finished) == ["pass", "fail", *["error"] * 20]
+    assert len(list(Path().glob("pid-*"))) < 10
+
+
 def test_a_kernel_that_reads_memory_which_it_never_wrote_is_not_excused():
     faulty_suite("good", "good", "good")
     careless = backend("""
