@@ -89,7 +89,7 @@ def test_output_to_a_full_disk_is_one_message():
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("re", "report"), ("run --backend c,onn", "c,onnxruntime"), ("run --ops Abs,LS", "Abs,LSTM")],
+    [("re", "report"), ("run --backend c,ref", "c,reference"), ("run --ops Abs,LS", "Abs,LSTM")],
 )
 def test_the_shell_completes_commands_backends_and_operators(typed, offered):
     asking = {"COMP_WORDS": f"opcheck {typed}", "COMP_CWORD": str(len(typed.split()))}

@@ -64,6 +64,7 @@ def test_each_command_takes_the_keys_that_the_manual_gives_it():
         "export": selecting | variants,
         "show": one_case | {"suite": "matrix", "seed": 1},
         "model": one_case | {"jobs": 2},
+        "fuzz": one_case | {"jobs": 2},
         "merge": gate,
         "diff": {"build": "make"},
         "report": {},

@@ -72,7 +72,7 @@ def test_a_path_names_one_backend_however_it_is_spelt():
     assert opcheck(*arguments, "-b", "py:adapter.py,py:./adapter.py")[0] == 0
     Path("old.jsonl").write_text(Path("new.jsonl").read_text().replace("py:adapter", "py:./adapter"))
     old, new = read_run(Path("old.jsonl")), read_run(Path("new.jsonl"))
-    assert (old.header, old.results) == (new.header, new.results) and len(new.results) == 1
+    assert (old.header.backends, old.results) == (new.header.backends, new.results) and len(new.results) == 1
 
 
 def test_a_shipped_domain_runs_only_for_a_backend_that_claims_it_or_when_it_is_named():

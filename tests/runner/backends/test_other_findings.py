@@ -9,7 +9,8 @@ import pytest
 from tests.runner.backends.installed import ROOT, RUNTIMES, needs, python_of, variables_of
 from tests.runner.small_suites import opcheck
 
-SECTION = (ROOT / "docs/findings.md").read_text(encoding="utf-8").partition("## Other runtimes")[2]
+FINDINGS = (ROOT / "docs/findings.md").read_text(encoding="utf-8")
+SECTION = FINDINGS.partition("## Other runtimes")[2].partition("\n## ")[0]
 COMMANDS = re.findall(r"`opcheck show (\w+)(?: --suite (\w+))? --backend ([\w-]+)`", SECTION)
 
 

@@ -101,7 +101,8 @@ def through_the_layout(case):
 @settings(max_examples=100, derandomize=True, database=None, deadline=None)
 @given(cases())
 def test_a_case_comes_back_whole(round_trip, case):
-    assert FIELDS.keys() == {field.name for field in fields(Case) if field.default is not MISSING}
+    stored = {field.name for field in fields(Case) if field.default is not MISSING}
+    assert FIELDS.keys() == stored - {"quick"}  # which only a generated suite has
     assert exactly(round_trip(case)) == exactly(case)
 
 

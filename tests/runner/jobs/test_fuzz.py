@@ -147,7 +147,8 @@ def test_a_right_backend_exits_0_with_an_empty_folder():
 
 def test_ctrl_c_keeps_what_was_found_and_leaves_no_process():
     words = "--backend", planted(FUSION), "--ops", "Neg,Tanh", "--time", "inf", "--out", "out", "-j", 1
-    process = start_opcheck("fuzz", *words)
+    # A job in the background inherits an ignored SIGINT.
+    process = start_opcheck("fuzz", *words, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     while process.poll() is None and not any(Path().glob("out/*/repro.py")):
         time.sleep(0.05)
     children = psutil.Process(process.pid).children(recursive=True)

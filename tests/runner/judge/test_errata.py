@@ -19,7 +19,7 @@ from opcheck.runner.suites.selection import choose, parse_selection
 from opcheck.runner.variants import Skipped, make_variant
 from opcheck.runs import digests
 from opcheck.support.errors import UnsupportedError
-from opcheck.support.kit import BackendOptions
+from opcheck.support.kit import BackendOptions, Prepared
 from tests.runner.judge import errata_proofs
 
 WHEELS = sorted(map(str, (Path(__file__).parents[3] / ".wheels").glob("*.whl")))
@@ -53,7 +53,7 @@ class Answers:
         self.outputs = outputs
 
     def prepare(self, model):
-        return self
+        return Prepared(self.run)
 
     def run(self, inputs):
         if isinstance(self.outputs, Exception):
