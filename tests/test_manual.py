@@ -30,7 +30,7 @@ NOT_RUN = {
     "times large workloads": r"^opcheck bench(?!.*--size small)",
 }
 # Where a runtime that is not ours runs, some cases may well not pass.
-OTHER_RUNTIME = r"onnxruntime|reference|openvino|examples[./]"
+OTHER_RUNTIME = r"onnxruntime|reference|openvino|onnxslim|examples[./]"
 
 MODEL = """<ir_version: 10, opset_import: ["": 21]>
 g (int64[batch, length] input_ids) => (float[batch, length] y) <float[3] table = {1, -2, 3}> {

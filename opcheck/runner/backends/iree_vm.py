@@ -6,7 +6,7 @@ import re
 import signal
 import sys
 from functools import partial
-from importlib.metadata import version
+from importlib.metadata import distributions
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,8 @@ class IreeBackend(kit.Backend):
         return kit.Prepared(partial(_run, partial(context.invoke, main), self._config.device, model.graph))
 
     def versions(self) -> dict[str, str]:
-        return {name: version(name) for name in ("iree-base-compiler", "iree-base-runtime")}
+        names = "iree-base-compiler", "iree-base-runtime"  # a build tree has neither
+        return {name: found.version for name in names for found in distributions(name=name)}
 
 
 def _import(model: ModelProto) -> str:

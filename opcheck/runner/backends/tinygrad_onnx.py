@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -56,7 +56,7 @@ class TinygradBackend(kit.Backend):
             return kit.Prepared(partial(self._run, runner, model), release=on_failure.pop_all().close)
 
     def versions(self) -> dict[str, str]:
-        versions = {"tinygrad": version("tinygrad")}
+        versions = {found.name: found.version for found in distributions(name="tinygrad")}
         if self._clang:
             versions["clang"] = subprocess.check_output([self._clang, "-dumpversion"], text=True).strip()
         return versions
