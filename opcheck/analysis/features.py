@@ -123,8 +123,12 @@ def mask_of(indices: Iterable[int], size: int) -> int:
     return int(digits[::-1], 2)
 
 
+def places_of(mask: int) -> list[int]:
+    return [place for place, bit in enumerate(reversed(f"{mask:b}")) if bit == "1"]
+
+
 def members_of(cases: int, results: list[Result]) -> list[Result]:
-    return [result for result, bit in zip(results, reversed(f"{cases:b}"), strict=False) if bit == "1"]
+    return [results[place] for place in places_of(cases) if place < len(results)]
 
 
 def feature_table(

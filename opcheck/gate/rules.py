@@ -16,6 +16,7 @@ from itertools import product
 from operator import and_, or_
 from typing import Any
 
+from opcheck.analysis.features import mask_of, places_of
 from opcheck.analysis.scores import grouped, operator_name
 from opcheck.gate.conditions import Conditions, attribute_readings
 from opcheck.gate.entries import ANY
@@ -90,7 +91,8 @@ class Table:
         if key == _GLOB and (key, value) not in self._masks:
             text = value.strip("*")
             fits = str.__contains__ if value.endswith("*") else str.endswith
-            self._masks[key, value] = _mask(fits(name, text) for name in self._names)
+            fitting = (place for place, name in enumerate(self._names) if fits(name, text))
+            self._masks[key, value] = mask_of(fitting, len(self._names))
         return self._masks.get((key, value), 0)
 
     def fitting(self, terms: _Terms) -> int:
@@ -106,7 +108,10 @@ def find_rules(tables: Mapping[str, Table], chosen: Sequence[Result], across_ope
     """`tables` hold every result that matters. Some of `chosen` may be left to name."""
     own = {id(result) for result in chosen}
     ops = [op for op in sorted(set(map(operator_name, chosen))) if _PLAIN_NAME.fullmatch(op)]
-    targets = {op: _Target(tables[op], _mask(id(r) in own for r in tables[op].results)) for op in ops}
+    targets = {}
+    for op in ops:
+        rows = tables[op].results
+        targets[op] = _Target(tables[op], mask_of((k for k, r in enumerate(rows) if id(r) in own), len(rows)))
     candidates: dict[frozenset[tuple[_Key, frozenset[Any]]], list[str]] = {}
     for op, target in targets.items():
         for terms in target.candidates():
@@ -126,7 +131,7 @@ class _Target:
     def __init__(self, table: Table, wanted: int) -> None:
         table.index()
         self.table, self.wanted, self.unwanted = table, wanted, table.everything & ~wanted
-        uses = Counter(glob for place in _places(wanted) for glob in _globs(table.results[place].case))
+        uses = Counter(glob for place in places_of(wanted) for glob in _globs(table.results[place].case))
         self._globs = {glob for glob, number in uses.items() if number >= 2}
 
     def exactly(self, terms: _Terms) -> int:
@@ -138,7 +143,7 @@ class _Target:
         """Enough to fit every case that can be told from the unwanted ones, in more ways than one."""
         for by_name in (False, True):
             left = self.wanted
-            for place in _places(self.wanted):
+            for place in places_of(self.wanted):
                 if not left >> place & 1 or (terms := self._grown(place, left, by_name)) is None:
                     continue
                 yield terms
@@ -220,7 +225,7 @@ def _cover(pool: list[_Candidate], targets: Mapping[str, _Target]) -> list[_Cand
 
 def _rule(terms: _Terms, masks: Mapping[str, int], targets: Mapping[str, _Target]) -> Rule:
     """It lists only the values that its cases have, so that it claims nothing of others."""
-    results = [targets[op].table.results[place] for op, mask in masks.items() for place in _places(mask)]
+    results = [targets[op].table.results[place] for op, mask in masks.items() for place in places_of(mask)]
 
     def used(key: _Key) -> tuple[Any, ...]:
         values = sorted(terms.get(key, ()))
@@ -247,11 +252,3 @@ def _globs(name: str) -> list[str]:
             glob = "*_" + "_".join(words[start : start + length])
             found += [f"{glob}*", glob] if start + length == len(words) else [f"{glob}*"]
     return [glob for glob in dict.fromkeys(found) if as_pattern(glob) == escaped(glob) == glob]
-
-
-def _mask(bits: Iterable[bool]) -> int:
-    return int("".join("01"[bit] for bit in bits)[::-1] or "0", 2)
-
-
-def _places(mask: int) -> list[int]:
-    return [place for place, bit in enumerate(reversed(f"{mask:b}")) if bit == "1"]

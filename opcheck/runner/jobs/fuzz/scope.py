@@ -8,12 +8,12 @@ from onnx.defs import onnx_opset_version
 from opcheck.runner.backends.claim import Claim
 from opcheck.runner.execution.terms import claim_of
 from opcheck.runner.suites.graphs.append import Operator
+from opcheck.runner.suites.graphs.plan import EXPORTED_OPSETS
 from opcheck.runner.suites.matrix.families import declarations
 from opcheck.spec.domains import SHIPPED, is_onnx_domain, selecting_names
 from opcheck.spec.spelling import spell_ops
 from opcheck.support.errors import UsageError
 
-_EXPORTED_OPSETS = (11, 13, 17, 21)
 _OLDEST_OPSET = 11  # the builder's rules use negative axes and broadcasts that older ones lack
 # Where the variance is 0, as it often is in a random graph, its text gives NaN and its function body 0.
 _UNSAFE = {("", "MeanVarianceNormalization")}
@@ -63,4 +63,4 @@ def _opsets(claim: Claim | None) -> dict[int, float]:
     claimed = [
         n for n in every if not claim or claim.opsets is None or any(n in part for part in claim.opsets)
     ]
-    return {n: 8 if n in _EXPORTED_OPSETS or n == claimed[-1] else 1 for n in claimed}
+    return {n: 8 if n in EXPORTED_OPSETS or n == claimed[-1] else 1 for n in claimed}

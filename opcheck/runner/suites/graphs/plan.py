@@ -26,7 +26,7 @@ from opcheck.runner.suites.matrix.choices import Choice, Chooser, InvalidCombina
 from opcheck.runner.suites.suite import DEFAULT_SEED
 from opcheck.spec import dtypes
 
-_EXPORTED_OPSETS = (17, 13, 21, 11)
+EXPORTED_OPSETS = (17, 13, 21, 11)
 _LONGEST_NAME = 200
 # How often a choice of each kind is left at its first option, before the others take turns.
 _PLAIN_SHARE = {"edge": 0.84, "type": 0.6, "crossed": 0.95}
@@ -125,7 +125,7 @@ def _build(sketch: Sketch, choose: Chooser, seed: int, positive: bool) -> _Made:
     dtype = dtypes.BY_NAME[
         _one_of(choose, Choice("dtype", "type", tuple(each.name for each in recipe.dtypes)))
     ]
-    opsets = tuple(str(opset) for opset in _EXPORTED_OPSETS if opset >= recipe.since)
+    opsets = tuple(str(opset) for opset in EXPORTED_OPSETS if opset >= recipe.since)
     latest = not opsets or choose(Choice("latest", "crossed", ("no", "yes"))) == "yes"
     opset = "latest" if latest else _one_of(choose, Choice("opset", "option", opsets))
     number = min(KNOWN_OPSETS[""], defs.onnx_opset_version()) if latest else int(opset)
