@@ -132,3 +132,40 @@ def test_a_surprise_is_tried_again_in_a_fresh_process(expected, body, outcomes):
     counting = backend(f"with open('pids', 'a') as file: print(os.getpid(), file=file)\n{body}")
     [result] = run(counting, known=Expectations([Entry("*", (expected,))])).results
     assert (result.status, result.flaky) == outcomes and len(set(Path("pids").read_text().split())) == 2
+
+
+COUNTED = 'open(f"pid-{os.getpid()}", "w").close()\n'
+
+
+@pytest.mark.parametrize("wrong_on", [{1}, {1, 3}, {2}])
+def test_a_case_that_fails_by_chance_does_not_cost_each_wrong_answer_a_process(wrong_on):
+    """As a kernel does that reads memory which it never wrote."""
+    faulty_suite("good", "fickle", *["wrong"] * 30)
+    fickle = f"""
+if name == "fickle":
+    with open("tries", "a") as file:
+        file.write("x")
+    if os.path.getsize("tries") in {wrong_on}:
+        return [x]"""
+    finished = run(backend(COUNTED + fickle + WRONG))
+    assert statuses(finished) == ["pass", "fail" if 1 in wrong_on else "pass", *["fail"] * 30]
+    assert len(list(Path().glob("pid-*"))) < 10
+
+
+SPOILING = """
+if name == "spoil":
+    state.append(x)
+if state:
+    raise RuntimeError("lost the device")
+"""
+
+
+def test_a_failure_of_chance_does_not_hide_the_damage_that_follows():
+    faulty_suite("good", "once", "spoil", "good", "good")
+    finished = run(backend("if name == 'once':\n    return 1 / 0 if once('seen') else [-x]" + SPOILING))
+    assert statuses(finished) == ["pass", "error", "error", "pass", "pass"]
+
+
+def test_damage_is_found_where_no_case_has_passed():
+    faulty_suite("spoil", "good", "good", "good", "spoil")
+    assert statuses(run(backend(SPOILING))) == ["error", "pass", "pass", "pass", "error"]
