@@ -53,6 +53,7 @@ class Header:
     lookalikes: list[str] = field(default_factory=list)  # the suite's names that also fit another
     profiles: dict[str, dict[str, Any]] = field(default_factory=dict)  # by backend, as the config has them
     options: dict[str, Any] = field(default_factory=dict)  # others of `opcheck run`, if not the default
+    interpreters: dict[str, str] = field(default_factory=dict)  # of the backends that `--python` moved
     digests: dict[str, str] = field(default_factory=dict)  # of code that no version or commit stands for
     only: dict[str, dict[Variant, list[str]]] = field(default_factory=dict)  # a rerun's cases, by backend
     format: int = FORMAT

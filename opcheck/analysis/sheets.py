@@ -3,26 +3,47 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from opcheck.analysis.claims import broken_claims
 from opcheck.analysis.scores import Score, grouped, partial_reason, score
 from opcheck.records import Header, Result, Run, Variant, read_run
 from opcheck.runs.store import OnDamage, StoredRun
 from opcheck.support.errors import UsageError
+from opcheck.support.files import from_here
 from opcheck.variant_table import variant_flags, variant_order
 
-Series = tuple[str, Variant, str]  # backend, variant and suite
+
+class Series(NamedTuple):
+    """Runs that follow each other in a trend. Under two interpreters, a backend is two releases of it."""
+
+    backend: str
+    variant: Variant
+    suite: str
+    python: str
+
+    @staticmethod
+    def of(header: Header, backend: str, variant: Variant) -> "Series":
+        return Series(backend, variant, header.suite, header.interpreters.get(backend, ""))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sheet(Run):
-    name: str  # the backend; with the run's id where two sheets of one series are shown
+    name: str  # the backend, with its interpreter and its run's id where those tell two sheets apart
     backend: str
     variant: Variant
 
     @property
     def suite(self) -> str:
         return self.header.suite
+
+    @property
+    def title(self) -> str:
+        return self.name.removesuffix(f" (run {self.header.id})")
+
+    @property
+    def series(self) -> Series:
+        return Series.of(self.header, self.backend, self.variant)
 
     @property
     def flag(self) -> str:
@@ -46,7 +67,7 @@ def is_whole(run: StoredRun) -> bool:
 
 
 def series_of(header: Header) -> list[Series]:
-    return [(backend, variant, header.suite) for backend in header.backends for variant in header.variants]
+    return [Series.of(header, backend, variant) for backend in header.backends for variant in header.variants]
 
 
 def load_sheets(
@@ -83,9 +104,11 @@ def _shown(runs: list[StoredRun], every_partial: bool) -> dict[Series, list[Stor
 def _sheets(shown: dict[Series, list[StoredRun]], loaded: dict[Path, Run], newest: Path) -> list[Sheet]:
     parts = {path: grouped(run.results, lambda r: (r.backend, r.variant)) for path, run in loaded.items()}
     sheets = []
-    for (backend, variant, _), chosen in shown.items():
+    for (backend, variant, _, python), chosen in shown.items():
+        is_rivalled = any(other.backend == backend and other.python != python for other in shown)
+        title = f"{backend} under {_environment(python)}" if python and is_rivalled else backend
         for position, run in enumerate(chosen):
-            name = f"{backend} (run {run.header.id})" if position else backend
+            name = f"{title} (run {run.header.id})" if position else title
             complete = loaded[run.path].complete
             if results := parts[run.path].get((backend, variant)):
                 sheets.append(
@@ -97,6 +120,10 @@ def _sheets(shown: dict[Series, list[StoredRun]], loaded: dict[Path, Run], newes
         sheets,
         key=lambda s: (s.name, s.suite != "onnx", s.suite, variant_order(s.variant)),
     )
+
+
+def _environment(python: str) -> str:
+    return from_here(python).removeprefix("./").removesuffix("/bin/python")
 
 
 def by_backend(sheets: list[Sheet]) -> dict[str, list[Sheet]]:

@@ -79,7 +79,7 @@ def _reader(sheets: list[Sheet]) -> _Reader:
         return grouped(run.results if run.complete else [], lambda result: (result.backend, result.variant))
 
     def read(run: StoredRun, series: Series) -> Sheet:
-        backend, variant, _ = series
+        backend, variant = series.backend, series.variant
         if sheet := shown.get((id(run.header), backend, variant)):
             return sheet
         results = parts(run.path).get((backend, variant), [])

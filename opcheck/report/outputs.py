@@ -14,8 +14,6 @@ from opcheck.support.files import write_text
 from opcheck.support.own_files import is_faults_json, is_status_document, refuse_to_replace
 from opcheck.support.text import count, plain, shell_command
 
-GITHUB_COMMENT_LIMIT = 65536  # characters
-
 
 @dataclass(frozen=True)
 class ReportOptions:
@@ -108,7 +106,7 @@ def _check(options: ReportOptions) -> None:
 
 
 def _markdown(options: ReportOptions, sheets: list[Sheet]) -> None:
-    from opcheck.report.text.status_document import status_document
+    from opcheck.report.text.status_document import GITHUB_COMMENT_LIMIT, status_document
 
     # Without run files and absolute paths, which mean nothing to whoever reads the document.
     words = ["opcheck", "report", "--markdown", *["--brief"] * options.brief]

@@ -21,6 +21,10 @@ _MUST_AGREE = (
     "dirty",
     "profiles",
 )
+# Each machine has its own build of these, in a place of its own.
+PROGRAM = "the program of "  # starts the name of a digest
+_PYTHONS = ("python", "backend's python")
+_PATHS = {"expect", "python"}
 
 
 def merge(shards: list[Run]) -> Run:
@@ -36,6 +40,7 @@ def merge(shards: list[Run]) -> Run:
         time=time,
         shard=None,
         versions=_union([shard.header.versions for shard in shards]),
+        digests=_union([shard.header.digests for shard in shards]),
         hardware=_union([shard.header.hardware for shard in shards]),
     )
     return Run(header, results, complete=True)
@@ -86,7 +91,7 @@ def _position(shard: Run) -> tuple[int, int]:
 
 def _check_agreement(shards: list[Run]) -> None:
     """Each fact is held against the first shard that states it."""
-    options = sorted({name for shard in shards for name in shard.header.options} - {"expect"})
+    options = sorted({name for shard in shards for name in shard.header.options} - _PATHS)
     stated: dict[str, tuple[Run, object]] = {}
     for shard in shards:
         for name, found in _facts(shard.header, options):
@@ -100,9 +105,9 @@ def _check_agreement(shards: list[Run]) -> None:
 
 def _facts(header: Header, options: list[str]) -> Iterator[tuple[str, object]]:
     yield from ((name.replace("_", " "), getattr(header, name)) for name in _MUST_AGREE)
-    # A workflow pins Python loosely, and each machine has its own build.
-    yield from ((f"{name} version", version) for name, version in header.versions.items() if name != "python")
-    yield from ((f"digest of {name}", digest) for name, digest in header.digests.items())
+    yield from ((f"{n} version", it) for n, it in header.versions.items() if n.split(" (")[0] not in _PYTHONS)
+    yield from ((f"digest of {n}", it) for n, it in header.digests.items() if not n.startswith(PROGRAM))
+    yield "use of --python", sorted(header.interpreters)
     if header.digests:  # a run of the first release records neither these nor its options
         yield from ((f"--{n.replace('_', '-')}", header.options.get(n, "the default")) for n in options)
 

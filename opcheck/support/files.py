@@ -97,3 +97,9 @@ def lock_for(path: Path) -> AbstractContextManager[Any]:
     from filelock import FileLock
 
     return FileLock(Path(gettempdir(), f"opcheck-{sha256(bytes(path.resolve())).hexdigest()[:16]}.lock"))
+
+
+def from_here(path: str) -> str:
+    """As `./a/b` if it lies inside the working directory, so that it holds in another checkout."""
+    here = Path.cwd()
+    return f"./{Path(path).relative_to(here)}" if Path(path).is_relative_to(here) else path

@@ -171,3 +171,20 @@ def test_an_older_run_never_passes_for_a_damaged_newest_one(store):
     newest.write_text(newest.read_text().replace('"status"', "oops"))
     with pytest.raises(UsageError, match=r"run2\.jsonl, line 2"):
         report(ReportOptions([]))
+
+
+def test_two_releases_under_two_interpreters_stand_side_by_side(store, capsys):
+    for environment, status in (("old", "fail"), ("new", "pass")):
+        python = str(Path(environment, "bin", "python").absolute())
+        store([row("a", status, backend="onnxruntime")], interpreters={"onnxruntime": python})
+    terminal, document, overview, _ = everything(capsys)
+    assert "onnxruntime under old: 0 of 1" in terminal and "onnxruntime under new: 1 of 1" in terminal
+    assert "## onnxruntime under old" in document and "0.0% → 100" not in overview
+
+
+def test_a_brief_document_of_many_backends_fits_a_comment(store, capsys):
+    for backend in range(12):
+        store([row(f"case{n}", op=f"Op{n}", backend=f"npu{backend}") for n in range(200)])
+    report(ReportOptions([], markdown=True, brief=True))
+    written = capsys.readouterr()
+    assert "| Op199 |" + " 1/1 |" * 12 in written.out and "too long" not in written.err

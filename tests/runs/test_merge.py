@@ -1,5 +1,8 @@
+from contextlib import nullcontext
+
 import pytest
 
+from opcheck.runner.jobs.resume import code_digests
 from opcheck.runs.merge import merge
 from opcheck.support.errors import UsageError
 from tests.made_runs import made_run
@@ -50,6 +53,7 @@ CODE = {"digests": {"the code of py:a.py": "1"}}
     ("other", "message"),
     [
         ({"digests": {"the code of py:a.py": "2"}}, "the code of py:a.py differs"),
+        (CODE | {"interpreters": {"numpy": "/sdk/bin/python"}}, "use of --python differs"),
         (CODE | {"options": {"nan_check": True}}, "--nan-check differs"),
         (CODE | {"profiles": {"numpy": {"opsets": 17}}}, "profiles differs"),
     ],
@@ -62,3 +66,29 @@ def test_shards_of_other_code_options_or_profiles_are_refused(other, message):
 def test_a_shard_may_lack_the_gate_or_be_of_a_release_that_records_no_code_and_options():
     gated, ungated = (CODE | {"options": {"timeout": 5, **more}} for more in ({"expect": "known.toml"}, {}))
     assert len(merge(shards_with({}, gated, ungated)).results) == 3
+
+
+def test_each_machine_may_have_its_own_interpreter_in_a_place_of_its_own():
+    headers = [
+        CODE
+        | {
+            "options": {"python": path},
+            "interpreters": {"numpy": path},
+            "versions": {"backend's python": path},
+        }
+        for path in ("/one/python", "/other/python")
+    ]
+    assert len(merge(shards_with(*headers)).results) == 2
+
+
+@pytest.mark.parametrize(("varied", "merges"), [("node", True), ("server.js", False)])
+def test_each_machine_may_have_its_own_build_of_a_program_but_not_its_own_script(tmp_path, varied, merges):
+    headers = []
+    for content in ("one", "other"):
+        for name in ("node", "server.js"):
+            (tmp_path / name).write_text(content if name == varied else "")
+        headers.append(
+            {"digests": code_digests([f"serve:{tmp_path}/node {tmp_path}/server.js"], dirty=False)}
+        )
+    with nullcontext() if merges else pytest.raises(UsageError, match="the code of serve"):
+        merge(shards_with(*headers))

@@ -58,7 +58,7 @@ def _progress(catalogue: Catalogue) -> list[Progress]:
             sizes = Counter(fault for fault in backend.faults if rows for r in fault.results if id(r) in rows)
             broke = [(f, GRADES[grade_number(f.status, f.severity)], size) for f, size in sizes.items()]
             fixed = sorted(grouped(step.fixed, lambda pair: pair[0]).items(), key=lambda item: -len(item[1]))
-            points = catalogue.history[sheet.backend, sheet.variant, sheet.suite]
+            points = catalogue.history[sheet.series]
             found.append(Progress(sheet, points, step, broke, dict(fixed)))
     return found
 

@@ -45,7 +45,7 @@ def write_scoreboard(sheets: list[Sheet], history: History, folder: Path) -> lis
         for name, is_ours in _RECOGNISERS.items():
             refuse_to_replace(place / name, is_ours, "a scoreboard file")
         earlier = _entries(place / "trend.json")
-        added = list(map(_trend_entry, history.get((sheet.backend, sheet.variant, sheet.suite), [])))
+        added = list(map(_trend_entry, history.get(sheet.series, [])))
         kept = [entry for entry in earlier if not any(entry.items() <= new.items() for new in added)]
         files[place / "report.json"] = json.dumps(_report(sheet), indent=2) + "\n"
         files[place / "trend.json"] = json.dumps(sorted(kept + added, key=_time), indent=2) + "\n"

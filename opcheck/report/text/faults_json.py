@@ -46,6 +46,7 @@ def _sheet(sheet: Sheet) -> dict[str, Any]:
     return {
         "id": sheet.header.id,
         "backend": sheet.backend,
+        "python": sheet.series.python or None,
         "variant": sheet.variant,
         "suite": sheet.suite,
         "partial": sheet.partial or None,

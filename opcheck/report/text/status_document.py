@@ -1,10 +1,10 @@
 """The status document: scores, operators, faults, unsupported dtypes, and the lists of cases."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from opcheck.analysis.faults import find_faults
 from opcheck.analysis.features import Code, Phrase
-from opcheck.analysis.scores import damage_lines, grouped, operator_name
+from opcheck.analysis.scores import damage_lines, grouped, operator_name, tally
 from opcheck.analysis.sheets import Sheet, by_backend, results_of
 from opcheck.analysis.status_lines import blocked_by_dtype, describe, operator_statuses, outcome_of
 from opcheck.records import Header, Result
@@ -24,18 +24,25 @@ from opcheck.variant_table import variant_flags, variant_order
 TITLE = "# ONNX operator status"
 MAX_BUGS = 20
 MAX_GAPS = 10
+MAX_BUGS_IN_SUMMARY = 5
+GITHUB_COMMENT_LIMIT = 65536  # characters
 # Past this many cases, as in the matrix suite, each operator's list is cut to its share of them.
 MAX_LISTED = 5000
 
 
 def status_document(sheets: list[Sheet], *, command: str = "", brief: bool = False) -> str:
-    """`brief` leaves out the names of cases."""
-    blocks = [TITLE, _scores(sheets)]
-    if command:
-        blocks.append(f"Made by {markdown_code(command)}.")
-    for name, own in by_backend(sheets).items():
-        blocks += [f"## {markdown(name)}", *_backend(own, brief)]
-    return "\n\n".join(blocks) + "\n"
+    """`brief` leaves out the names of cases. If several backends are too long even so, it sums each up."""
+    head = [TITLE, _scores(sheets), *([f"Made by {markdown_code(command)}."] if command else [])]
+    backends = by_backend(sheets)
+
+    def document(section: Callable[[list[Sheet]], Iterable[str]], *ending: str) -> str:
+        parts = (block for name, own in backends.items() for block in (f"## {markdown(name)}", *section(own)))
+        return "\n\n".join([*head, *parts, *ending]) + "\n"
+
+    whole = document(lambda own: _backend(own, brief))
+    if brief and len(backends) > 1 and len(whole) > GITHUB_COMMENT_LIMIT:
+        return document(_summary, *_side_by_side(backends))
+    return whole
 
 
 def _scores(sheets: list[Sheet]) -> str:
@@ -64,22 +71,47 @@ def _scores(sheets: list[Sheet]) -> str:
     return markdown_table(header, cells)
 
 
-def _backend(sheets: list[Sheet], brief: bool) -> Iterator[str]:
-    results = results_of(sheets)
-    statuses = operator_statuses(results)
+def _side_by_side(backends: dict[str, list[Sheet]]) -> Iterator[str]:
+    columns = [
+        grouped(results_of([sheet for sheet in own if sheet.variant == "base"] or own), operator_name)
+        for own in backends.values()
+    ]
+    operators = sorted({op for column in columns for op in column})
+    tallies = {op: [tally(column.get(op, ())) for column in columns] for op in operators}
+    rows = [
+        [markdown(op), *(f"{each.passed}/{each.total}" if each.total else "" for each in row)]
+        for op, row in tallies.items()
+    ]
+    yield "## Operators"
+    yield "Cases passed. Variants count only for a backend that ran nothing else."
+    yield markdown_table(["operator", *(f"{markdown(name)}:" for name in backends)], rows)
+
+
+def _summary(sheets: list[Sheet]) -> Iterator[str]:
+    yield from _circumstances(sheets)
+    yield from _faults(sheets, MAX_BUGS_IN_SUMMARY, 0)
+
+
+def _circumstances(sheets: list[Sheet]) -> Iterator[str]:
     yield _bullets(dict.fromkeys(_provenance(sheet.header) for sheet in sheets))
     if partial := "; ".join(dict.fromkeys(sheet.partial for sheet in sheets if sheet.partial)):
         yield f"These results are partial ({markdown(partial)}), and say nothing of the other cases."
-    yield from map(markdown, damage_lines(results))
+    yield from map(markdown, damage_lines(results_of(sheets)))
     for sheet in sheets:
         where = f"Suite {sheet.suite} {sheet.flag}".rstrip()
         yield from (f"**{markdown(f'{where}: {line}')}**" for line in sheet.broken_claims)
+
+
+def _backend(sheets: list[Sheet], brief: bool) -> Iterator[str]:
+    results = results_of(sheets)
+    statuses = operator_statuses(results)
+    yield from _circumstances(sheets)
     custom = {operator_name(result) for result in results if not is_onnx_domain(result.domain)}
     for title, wanted in (("Operators", False), ("Operators of other domains", True)):
         if own := [status for status in statuses if (status.op in custom) == wanted]:
             yield f"### {title}"
             yield _bullets(f"{markdown(status.op)}: {_phrase(status.line)}" for status in own)
-    yield from _faults(sheets, results)
+    yield from _faults(sheets, MAX_BUGS, MAX_GAPS)
     if blocked := blocked_by_dtype(results, statuses):
         yield "### Unsupported dtypes"
         yield "Refused everywhere, or by the operators named, in some or all of their versions."
@@ -88,12 +120,12 @@ def _backend(sheets: list[Sheet], brief: bool) -> Iterator[str]:
         yield from _case_lists(results)
 
 
-def _faults(sheets: list[Sheet], results: list[Result]) -> Iterator[str]:
-    faults = find_faults(results)
+def _faults(sheets: list[Sheet], most_bugs: int, most_gaps: int) -> Iterator[str]:
+    faults = find_faults(results_of(sheets))
     bugs = [fault for fault in faults if fault.status in BUGS]
     gaps = [fault for fault in faults if fault.status == "unsupported"]
     headers = {id(r): sheet.header for sheet in sheets for r in sheet.results if r.status != "pass"}
-    for title, own, limit in (("Faults, worst first", bugs, MAX_BUGS), ("What is missing", gaps, MAX_GAPS)):
+    for title, own, limit in (("Faults, worst first", bugs, most_bugs), ("What is missing", gaps, most_gaps)):
         rows = [
             [
                 markdown(fault.label),
@@ -106,7 +138,7 @@ def _faults(sheets: list[Sheet], results: list[Result]) -> Iterator[str]:
         if rows:
             yield f"### {title}"
             yield markdown_table(["kind", "results:", "fault", "smallest case"], rows)
-        if rest := own[limit:]:
+        if rows and (rest := own[limit:]):
             yield f"And {len(rest):,} more, with {count(sum(fault.count for fault in rest), 'result')}."
 
 

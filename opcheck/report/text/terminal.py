@@ -10,7 +10,7 @@ from opcheck.analysis.faults import Fault, find_faults
 from opcheck.analysis.graph_counts import graph_lines
 from opcheck.analysis.messages import gist
 from opcheck.analysis.scores import (
-    column_name,
+    column_title,
     damage_lines,
     grouped,
     operator_name,
@@ -18,6 +18,7 @@ from opcheck.analysis.scores import (
     score,
     tally,
 )
+from opcheck.analysis.sheets import Sheet
 from opcheck.records import Header, Result, Run
 from opcheck.report.commands import reproduce_command
 from opcheck.statuses import BUGS, MEANINGS, PROBLEMS, ShownStatus
@@ -37,13 +38,14 @@ def print_summary(*runs: Run) -> None:
     for run in runs:
         columns = grouped(run.results, lambda r: (r.backend, r.variant != "base", r.variant))
         for _, results in sorted(columns.items()):
-            title = plain(column_name(results[0]))
+            name = run.title if isinstance(run, Sheet) else results[0].backend
+            title = plain(column_title(name, results[0].variant))
             if run.header.suite != "onnx":
                 title += f" on {plain(run.header.suite)}"
             details += [Text(title, "bold underline"), *_operators(results), Text()]
             details += [Text(f"{line}\n") for line in graph_lines(results)]
             details += [*_non_finite(results), *_profile(results)]
-            ran.setdefault((results[0].backend, run.header.id), []).append((run.header, results))
+            ran.setdefault((name, run.header.id), []).append((run.header, results))
             scores += _score(title, results, partial_reason(run))
         scores += [Text(line, "bold red") for line in broken_claims(run.results, run.header)]
         scores += [Text(line, "yellow") for line in damage_lines(run.results)]

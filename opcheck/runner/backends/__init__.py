@@ -124,13 +124,15 @@ def local_files(spec: str) -> tuple[Path, list[Path], str] | None:
     return entry.load().local_files(argument) if entry.takes and not entry.default else None
 
 
-def code_files(spec: str) -> list[Path]:
-    """The user's files that make up a backend, wherever they lie."""
+def code_files(spec: str) -> tuple[list[Path], list[Path]]:
+    """The user's sources that make up a backend, wherever they lie, and the program that it starts."""
     entry, argument = resolve(spec)
-    if entry.is_command:
-        program, *scripts = programs.named_files(argument)
-        return [path for path in map(Path, [shutil.which(program) or program, *scripts]) if path.is_file()]
-    return local[1] if (local := local_files(spec)) else []
+    if not entry.is_command:
+        return local[1] if (local := local_files(spec)) else [], []
+    program, *scripts = programs.named_files(argument)
+    files = [path for path in map(Path, [shutil.which(program) or program, *scripts]) if path.is_file()]
+    sources = [path for path in files if path.suffix in programs.SCRIPTS]
+    return sources, [path for path in files if path not in sources]
 
 
 def profile_of(spec: str) -> Profile | None:
@@ -162,6 +164,12 @@ def options_for(spec: str, shared: BackendOptions) -> BackendOptions:
     if profile := profile_of(spec):
         return replace(shared, settings=profile.options, python=profile.python or shared.python)
     return shared
+
+
+def follows_python(spec: str) -> bool:
+    """Whether `--python` moves it, which it does not where a profile names an interpreter."""
+    profile = profile_of(spec)
+    return resolve(spec)[0].takes_python and not (profile and profile.python)
 
 
 def open_backend(spec: str, options: BackendOptions) -> Backend:

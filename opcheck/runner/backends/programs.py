@@ -12,6 +12,7 @@ from opcheck.support import kit
 
 # How a wrapper script reports that the program it started died of a fault.
 FAULT_EXITS = {128 + s: s for s in (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)}
+SCRIPTS = (".py", ".js", ".mjs", ".sh")
 
 
 def words_of(line: str, backend: str) -> list[str]:
@@ -44,7 +45,7 @@ def find_interpreter(path: str) -> str:
 def named_files(line: str) -> list[str]:
     """The program, and the scripts among its arguments."""
     program, *words = words_of(line, line)
-    return [program, *(word for word in words if word.endswith((".py", ".js", ".mjs", ".sh")))]
+    return [program, *(word for word in words if word.endswith(SCRIPTS))]
 
 
 def local_files(argument: str) -> tuple[Path, list[Path], str] | None:

@@ -1,8 +1,8 @@
 """Makes sure that a failure or a surprise is the case's own, and not the work of chance or of earlier cases.
 
 A fresh process for each failure would cost more than the rest of a run. So failures wait, and many are run
-again in one fresh process, last first: whatever spoilt a case before now comes after it. Each gets a process
-of its own only once the backend is shown to damage its process, which a case that fails by chance does not show.
+again in one fresh process, last first: whatever spoilt a case before now comes after it. Each gets a
+process of its own only once damage is shown, and a case that fails by chance shows none.
 """
 
 import time

@@ -10,6 +10,7 @@ from typing import Any
 from opcheck.records import Header, Run, Variant, is_being_written
 from opcheck.runner.backends import code_files
 from opcheck.runner.suites.suite import MODEL_PREFIX
+from opcheck.runs.merge import PROGRAM
 from opcheck.support.cache import source_digest
 from opcheck.support.errors import UsageError
 from opcheck.support.files import is_stream
@@ -17,7 +18,7 @@ from opcheck.support.git import uncommitted_changes
 from opcheck.support.text import shell_command
 
 # A requeued job lands on another machine. Any other field of the header must be as it was.
-_MAY_DIFFER = ("id", "time", "hardware", "lookalikes")
+_MAY_DIFFER = ("id", "time", "hardware", "lookalikes", "interpreters")  # the last follows from `options`
 _CALLED = {
     "suite_digest": "the suite",
     "dirty": "whether there are uncommitted changes",
@@ -71,8 +72,9 @@ def code_digests(backends: Iterable[str], dirty: bool) -> dict[str, str]:
     if dirty:
         digests["the uncommitted changes"] = sha256(os.fsencode(uncommitted_changes())).hexdigest()[:16]
     for backend in backends:
-        if files := code_files(backend):
-            digests[f"the code of {backend}"] = sha256(b"".join(sorted(map(_digest, files)))).hexdigest()[:16]
+        for title, files in zip(("the code of ", PROGRAM), code_files(backend), strict=True):
+            if files:
+                digests[title + backend] = sha256(b"".join(sorted(map(_digest, files)))).hexdigest()[:16]
     return digests
 
 

@@ -16,7 +16,7 @@ import onnx
 
 from opcheck import __version__
 from opcheck.records import Header, Result, Run, RunWriter, Variant, strict_json
-from opcheck.runner.backends import ENGINE_TARGETS, profile_of, resolve
+from opcheck.runner.backends import ENGINE_TARGETS, follows_python, profile_of, resolve
 from opcheck.runner.execution.executor import DEFAULT_TIMEOUT, Executor
 from opcheck.runner.execution.terms import shipped_domains
 from opcheck.runner.execution.worker import Known, Work
@@ -170,7 +170,7 @@ def _header(plan: Plan) -> Header:
     chosen, backends, rerun = plan.chosen, plan.work.backends, plan.options.rerun
     now = datetime.now(UTC)
     commit, dirty = checkout_state()
-    shard = chosen.selection.shard
+    shard, python = chosen.selection.shard, plan.options.python
     versions = {"opcheck": __version__, "python": platform.python_version()}
     versions |= {package.__name__: package.__version__ for package in (onnx, np, ml_dtypes)}
     versions |= {"witnesses": chosen.suite.witnesses} if chosen.suite.witnesses else {}
@@ -192,6 +192,7 @@ def _header(plan: Plan) -> Header:
         lookalikes=lookalikes([case.name for case in chosen.suite.index]),
         profiles={name: _as_json(profile.table) for name in backends if (profile := profile_of(name))},
         options=plan.options.recorded(),
+        interpreters={name: python for name in backends if python and follows_python(name)},
         digests=code_digests(backends, dirty),
         only=rerun.only if rerun else {},
     )

@@ -59,6 +59,7 @@ def test_a_backend_gets_the_same_verdicts_as_under_our_own_interpreter():
         results = sorted(read_run(Path("run.jsonl")).results, key=lambda result: result.case)
         rows.append([(r.case, r.status, r.phase, r.message, r.damage, r.stderr[:10]) for r in results])
     assert rows[0] == rows[1] and len(rows[0]) == len(faults) + 2
+    assert read_run(Path("run.jsonl")).header.interpreters == {"py:faulty": sys.executable}
 
 
 @pytest.mark.parametrize("output", ["object()", "{'a': 1.5}", "(-inputs[0]).astype('>f4')", "-inputs[0]"])

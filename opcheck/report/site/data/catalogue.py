@@ -51,7 +51,7 @@ class Catalogue:
         return self._statuses[key]
 
     def latest_step(self, sheet: Sheet) -> Step | None:
-        points = self.history.get((sheet.backend, sheet.variant, sheet.suite))
+        points = self.history.get(sheet.series)
         return points[-1].step if points and points[-1].header is sheet.header else None
 
     def settings(self, r: Result) -> tuple[str, ...]:
