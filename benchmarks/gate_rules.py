@@ -15,9 +15,10 @@ from msgspec import structs
 from opcheck.analysis.messages import short_message
 from opcheck.gate.check import check, matches, sizes
 from opcheck.gate.expectations import Expectations, allows, read_expectations
+from opcheck.gate.outcome import outcomes
 from opcheck.gate.update import update_file
 from opcheck.records import Result, Run, is_verdict, read_run
-from opcheck.statuses import FAULTS
+from opcheck.statuses import CONCEDED, FAULTS
 
 WHOLE_CHECKS = 3  # changes that go through all of the gate, to show that the look-up speaks for it
 
@@ -47,10 +48,12 @@ def main(run: Run) -> int:
     print(f"the same text again, and from shuffled rows: {is_stable}")
 
     changes = [
-        structs.replace(result, status=status, flaky=None)
+        structs.replace(
+            result, status="pass" if status == "eased" else status, eased=status == "eased", flaky=None
+        )
         for result in filter(is_verdict, run.results)
-        for status in ("pass", *FAULTS)
-        if status not in (result.status, result.flaky) and (result.status, status) != ("disputed", "pass")
+        for status in ("pass", *FAULTS, *CONCEDED)
+        if status not in outcomes(result) and (result.status, status) != ("disputed", "pass")
     ]
     hidden = [changed for changed in changes if not expectations.is_surprise(changed)]
     # A skipped case may fit a rule, and then only the rule's count shows that it has begun to fail.

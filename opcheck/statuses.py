@@ -52,7 +52,8 @@ def _those(fits: Callable[[Meaning], object]) -> tuple[ShownStatus, ...]:
 RANKS = {status: rank for rank, status in enumerate(MEANINGS)}
 COUNTED = _those(lambda it: it.counted)
 PROBLEMS = tuple(status for status in COUNTED if status not in ("pass", "eased"))
-FAULTS = _those(lambda it: it.fault)  # any other status is allowed without an entry in the expectations
+FAULTS = _those(lambda it: it.fault)
+CONCEDED: tuple[ShownStatus, ...] = ("unclaimed", "eased")  # what a profile gives up of the spec
 BUGS = _those(lambda it: it.fault == "bug")
 BROKEN = _those(lambda it: it.fault == "bug" and it.ending != "answer")
 ANSWERED = _those(lambda it: it.ending == "answer")

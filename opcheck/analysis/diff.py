@@ -7,17 +7,16 @@ from typing import Literal
 from opcheck.analysis.claims import profile_changes
 from opcheck.records import Result, Run, is_unloaded, shown_status
 from opcheck.runs.digests import content_changed, of_first_release
-from opcheck.statuses import COUNTED, severity_label
+from opcheck.statuses import CONCEDED, COUNTED, PROBLEMS, severity_label
 from opcheck.support.errors import UsageError
 from opcheck.support.text import count
-
-_CONCEDED = ("unclaimed", "eased")
 
 Kind = Literal[
     "regression",
     "fix",
     "changed_failure",
     "unclaimed",
+    "eased",
     "claimed",
     "not_loaded",
     "added",
@@ -54,7 +53,7 @@ class Change:
     @property
     def mark(self) -> str:
         """Warns that a regression may come from the case, and not from the backend."""
-        if self.kind == "regression" and shown_status(self.result) in _CONCEDED:
+        if self.kind == "regression" and shown_status(self.result) in CONCEDED:
             return "claim shrank"
         return "case changed" if self.content_changed and self.kind == "regression" else ""
 
@@ -185,10 +184,12 @@ def _severity_changed(was: Result, now: Result) -> bool:
 def _change_of_claim(old: Result, new: Result) -> Kind | None:
     """To give up a case that passed is a regression, or a smaller claim could hide any."""
     before, after = shown_status(old), shown_status(new)
-    if (before == "pass" and after in _CONCEDED) or (before, after) == ("eased", "unclaimed"):
+    if (before == "pass" and after in CONCEDED) or (before, after) == ("eased", "unclaimed"):
         return "regression"
     if after == "unclaimed" and before in COUNTED:
         return "unclaimed"
+    if after == "eased" and before in PROBLEMS:  # no fix: by the spec it still does not pass
+        return "eased"
     if before == "unclaimed" and after in COUNTED:
         return "claimed"
     return "fix" if (before, after) == ("eased", "pass") else None
@@ -200,7 +201,7 @@ def _claim_notes(old: Side, new: Side, changes: list[Change]) -> Iterator[str]:
         if lost := [
             c
             for c in own
-            if c.old and c.new and shown_status(c.new) in _CONCEDED and c.kind in ("regression", "unclaimed")
+            if c.old and c.new and shown_status(c.new) in CONCEDED and c.kind in ("regression", "unclaimed")
         ]:
             passed = sum(change.kind == "regression" for change in lost)
             size = count(len(lost), "case")

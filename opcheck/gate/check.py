@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from opcheck.analysis.scores import partial_reason
 from opcheck.gate.entries import Entry
-from opcheck.gate.expectations import Expectations, allows, outcomes
-from opcheck.gate.outcome import Gate, Judged
-from opcheck.records import NOTHING_JUDGED, Result, Run, is_unloaded, is_verdict, judged_nothing
+from opcheck.gate.expectations import Expectations, allows
+from opcheck.gate.outcome import Gate, Judged, is_telling, outcome, outcomes
+from opcheck.records import NOTHING_JUDGED, Result, Run, is_unloaded, judged_nothing
 from opcheck.statuses import PROBLEMS
 
 Match = tuple[Result, list[Entry]]  # the entries that fit it, of which the first speaks for it
@@ -27,7 +27,7 @@ def check(run: Run, expectations: Expectations) -> Gate:
         elif not allowed or result.status in PROBLEMS:
             judged = Judged(result, entry.statuses, entry.reason) if entry else Judged(result, ("pass",))
             (known if allowed else surprises).append(judged)
-    surprises.sort(key=lambda judged: (judged.result.status == "pass", "pass" not in judged.expected))
+    surprises.sort(key=lambda judged: (outcome(judged.result) == "pass", "pass" not in judged.expected))
     used = {id(entry) for _, entries in found for entry in entries}
     columns = set() if partial_reason(run) else {(result.backend, result.variant) for result in run.results}
     unused = [
@@ -51,9 +51,9 @@ def sizes(found: Iterable[Match]) -> Counter[Entry]:
     by_column = Counter(
         (entry, result.backend, result.variant)
         for result, entries in found
-        if entries and entries[0].count and is_verdict(result)
+        if entries and entries[0].count and is_telling(result)
         for entry in entries
-        if entry.count and result.status in entry.statuses
+        if entry.count and outcome(result) in entry.statuses
     )
     most = Counter[Entry]()
     for (entry, *_), size in by_column.items():

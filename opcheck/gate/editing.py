@@ -35,7 +35,7 @@ def rewritten(
     """Old entries stay in their order. A new one goes before the first that sorts after it."""
     preamble, blocks, ending = _split(text, entries, path)
     pending = deque(sorted(added, key=_order))
-    parts = [_in_format(preamble, max((entry.format for entry in added), default=1))]
+    parts = [_in_format(preamble, max((e.format for e in (*added, *revised.values()) if e), default=1))]
     for block in blocks:
         while pending and _order(pending[0]) < _order(block.entry):
             parts.append(_new_table(pending.popleft()))

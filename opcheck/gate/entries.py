@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from opcheck.gate.conditions import KEYS, Conditions, parse_conditions, suite_key
-from opcheck.records import Status
 from opcheck.runner.backends import parse_backends
-from opcheck.statuses import FAULTS
+from opcheck.statuses import CONCEDED, FAULTS, ShownStatus, Status
 from opcheck.support.case_names import unescaped
 from opcheck.support.config import texts
 from opcheck.support.errors import UsageError, did_you_mean
@@ -28,7 +27,7 @@ class Entry:
     """One `[[known]]` table."""
 
     case: str  # a name or a glob
-    statuses: tuple[Status, ...]  # more than one for a flaky case
+    statuses: tuple[ShownStatus, ...]  # more than one for a flaky case
     backend: str = ANY
     variant: str = "base"
     reason: str = field(default="", compare=False)
@@ -52,7 +51,7 @@ class Entry:
     def format(self) -> int:
         """The first that can hold it."""
         is_new = self.other_cases or self.conditions or self.suite != ANY or not self.run or self.count
-        return 2 if is_new else 1
+        return 2 if is_new or set(self.statuses) & set(CONCEDED) else 1
 
     @property
     def title(self) -> str:
@@ -110,7 +109,7 @@ def _parse_entry(
     case, *other_cases = map(unescaped, cases) if exact and "case" in fields else cases
     variant, opset = unstamped(fields.get("variant", "base").strip())
     names = status if isinstance(status, list) else [status]
-    statuses = tuple(_choice("status", name, get_args(Status), where) for name in names)
+    statuses = tuple(_choice("status", name, (*get_args(Status), "eased"), where) for name in names)
     if not run and (len(statuses) > 1 or statuses[0] not in FAULTS):
         raise UsageError(
             f"{where}: a case that is not run is scored by its status. Give one of {', '.join(FAULTS)}."

@@ -7,8 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from opcheck.gate.entries import ANY, Entry, parse_entries
-from opcheck.records import Result, Run, Status, is_unloaded
-from opcheck.statuses import COUNTED, FAULTS
+from opcheck.gate.outcome import outcomes
+from opcheck.records import Result, Run, is_unloaded
+from opcheck.statuses import ShownStatus
 from opcheck.support.case_names import Globs, as_pattern, is_glob, without_stock_affixes
 from opcheck.support.errors import UsageError
 from opcheck.support.settings_file import read_text
@@ -118,13 +119,12 @@ class Expectations:
         return None
 
 
-def outcomes(result: Result) -> tuple[Status, ...]:
-    return (result.status, result.flaky) if result.flaky else (result.status,)
-
-
-def allows(entry: Entry | None, *statuses: Status) -> bool:
+def allows(entry: Entry | None, *statuses: ShownStatus) -> bool:
     """With no entry a case must pass, or be an erratum. A skipped case proves nothing either way."""
-    return all(s not in COUNTED or (s in entry.statuses if entry else s not in FAULTS) for s in statuses)
+    allowed = {"skipped", *(entry.statuses if entry else ("pass", "disputed"))}
+    if entry and len(entry.statuses) > 1 and "pass" in allowed:  # `flaky` does not say how a case passed
+        allowed.add("eased")
+    return allowed.issuperset(statuses)
 
 
 def read_expectations(path: Path) -> Expectations:

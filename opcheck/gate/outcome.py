@@ -2,7 +2,24 @@
 
 from dataclasses import dataclass
 
-from opcheck.records import Result, Status
+from opcheck.records import Result, is_verdict
+from opcheck.statuses import ShownStatus
+
+_SURPRISES = {"pass": "unexpected pass", "eased": "eased pass", "unclaimed": "unclaimed case"}
+
+
+def outcome(result: Result) -> ShownStatus:
+    """What an entry's `status` is held against."""
+    return "eased" if result.eased else result.status
+
+
+def outcomes(result: Result) -> tuple[ShownStatus, ...]:
+    return (outcome(result), result.flaky) if result.flaky else (outcome(result),)
+
+
+def is_telling(result: Result) -> bool:
+    """Whether it can confirm or refute an entry."""
+    return is_verdict(result) or result.status == "unclaimed"
 
 
 @dataclass(frozen=True)
@@ -10,7 +27,7 @@ class Judged:
     """A result beside what the expectations say of it."""
 
     result: Result
-    expected: tuple[Status, ...]
+    expected: tuple[ShownStatus, ...]
     reason: str = ""
 
     @property
@@ -18,14 +35,12 @@ class Judged:
         """What to call the result, if it is not as expected."""
         if self.result.flaky:
             return "flaky case"
-        if self.result.status == "pass":
-            return "unexpected pass"
-        return "new failure" if "pass" in self.expected else "changed failure"
+        failure = "new failure" if "pass" in self.expected else "changed failure"
+        return _SURPRISES.get(outcome(self.result), failure)
 
     @property
     def transition(self) -> str:
-        seen = filter(None, (self.result.status, self.result.flaky))
-        return f"{' or '.join(self.expected)} -> {' or '.join(seen)}"
+        return f"{' or '.join(self.expected)} -> {' or '.join(outcomes(self.result))}"
 
 
 @dataclass(frozen=True)

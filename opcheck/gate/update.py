@@ -11,11 +11,12 @@ from opcheck.gate.check import Match, matches, sizes
 from opcheck.gate.conditions import Conditions, suite_key
 from opcheck.gate.editing import NEW_FILE, rewritten
 from opcheck.gate.entries import ANY, Entry, parse_entries
-from opcheck.gate.expectations import Expectations, allows, outcomes
+from opcheck.gate.expectations import Expectations, allows
+from opcheck.gate.outcome import is_telling, outcome, outcomes
 from opcheck.gate.rules import LEAST_CASES, find_rules, tables_of
-from opcheck.records import Result, Run, Status, as_charged, is_unloaded, is_verdict
+from opcheck.records import Result, Run, as_charged, is_unloaded
 from opcheck.runner.suites.suite import MODEL_PREFIX
-from opcheck.statuses import RAISED, RANKS
+from opcheck.statuses import CONCEDED, RAISED, RANKS, ShownStatus
 from opcheck.support.case_names import escaped, reads_as_itself
 from opcheck.support.errors import UsageError
 from opcheck.support.files import lock_for, write_text
@@ -23,7 +24,9 @@ from opcheck.support.settings_file import read_text
 
 Explain = Callable[[Result], str]  # gives the reason of a new entry
 _Revised = dict[Entry, Entry | None]  # None for an entry that goes
-_Heirs = Mapping[int, Entry]  # by a result's `id`, the rule that spoke for it and is being written again
+_Notes = Mapping[int, tuple[str, str]]  # by a result's `id`, the reason and link that its new entry inherits
+
+_EXAMPLE = "such as "  # starts the reason of a new rule
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def _changes(entries: list[Entry], run: Run, explain: Explain) -> tuple[_Revised
     expectations = Expectations(entries).in_suite_of(run)
     found = matches(run, expectations)
     dropped = _refuted_rules(expectations, found, run) if is_whole else set()
-    heirs = {id(r): own[0] for r, own in found if own and own[0] in dropped and r.status in own[0].statuses}
+    notes = {id(r): _notes(own[0], r) for r, own in found if own and _is_updates_own(own[0])}
     revised = _revise(expectations, found, run, dropped)
 
     added: list[Entry] = []
@@ -62,11 +65,11 @@ def _changes(entries: list[Entry], run: Run, explain: Explain) -> tuple[_Revised
         found = _matches(_kept(entries, revised), run)
     if is_whole and not run.header.suite.startswith(MODEL_PREFIX):
         columns = grouped(found, lambda match: (match[0].backend, match[0].variant))
-        added = [e for own in columns.values() for e in _new_rules(own, expectations, run, heirs, explain)]
+        added = [e for own in columns.values() for e in _new_rules(own, expectations, run, notes, explain)]
     if added:
         found = _matches(_kept(entries, revised) + added, run)
     # A name outranks any wider entry.
-    names = {id(r): _name(r, run, heirs, explain) for r, own in found if _is_surprise(r, own)}
+    names = {id(r): _name(r, run, notes, explain) for r, own in found if _is_surprise(r, own)}
     fitted = sizes([match for match in found if id(match[0]) not in names])
     for entry in (entry for entry in entries if entry.count and entry not in revised and fitted[entry]):
         if fitted[entry] > (entry.count or 0) or (
@@ -74,6 +77,15 @@ def _changes(entries: list[Entry], run: Run, explain: Explain) -> tuple[_Revised
         ):
             revised[entry] = replace(entry, count=fitted[entry])
     return revised, [*(replace(entry, count=fitted[entry] or 1) for entry in added), *names.values()]
+
+
+def _notes(rule: Entry, result: Result) -> tuple[str, str]:
+    """What people wrote follows a rule's cases until they pass. An example of another status does not."""
+    if outcome(result) in rule.statuses:
+        return rule.reason, rule.link
+    if outcome(result) == "pass":
+        return "", ""
+    return "" if rule.reason.startswith(_EXAMPLE) else rule.reason, rule.link
 
 
 def _kept(entries: list[Entry], revised: _Revised) -> list[Entry]:
@@ -112,12 +124,12 @@ def _refuted_rules(expectations: Expectations, found: list[Match], run: Run) -> 
         # An entry for a flaky case or a hang stays an exception.
         if (
             entries
-            and is_verdict(result)
+            and is_telling(result)
             and not result.flaky
             and entries[0].run
             and len(entries[0].statuses) == 1
         ):
-            refuted.update(entry for entry in entries if result.status not in entry.statuses)
+            refuted.update(entry for entry in entries if outcome(result) not in entry.statuses)
     return {
         entry
         for entry in filter(_is_updates_own, expectations.entries)
@@ -128,13 +140,13 @@ def _refuted_rules(expectations: Expectations, found: list[Match], run: Run) -> 
 
 def _revise(expectations: Expectations, found: list[Match], run: Run, dropped: set[Entry]) -> _Revised:
     """The new form of each entry that the run refutes as a whole; None for one that is no longer needed."""
-    seen: dict[Entry, set[tuple[Status, ...]]] = defaultdict(set)
+    seen: dict[Entry, set[tuple[ShownStatus, ...]]] = defaultdict(set)
     fallbacks: dict[Entry, set[Entry]] = defaultdict(set)
     untried: set[Entry] = set()  # these speak for a case that the backend never saw
     for result, entries in found:
         if is_unloaded(result):
             untried.update(entries[:1])
-        elif is_verdict(result) and entries:
+        elif is_telling(result) and entries:
             seen[entries[0]].add(outcomes(result))
             fallbacks[entries[0]].update(entry for entry in entries if entry != entries[0])
 
@@ -164,7 +176,7 @@ def _revise(expectations: Expectations, found: list[Match], run: Run, dropped: s
 
 
 def _new_rules(
-    column: list[Match], expectations: Expectations, run: Run, heirs: _Heirs, explain: Explain
+    column: list[Match], expectations: Expectations, run: Run, notes: _Notes, explain: Explain
 ) -> Iterator[Entry]:
     """For the surprises of one backend and variant. Each has a count of 1, until all are in place."""
     backend, variant, suite = column[0][0].backend, column[0][0].variant, suite_key(run.header.suite)
@@ -178,17 +190,16 @@ def _new_rules(
     if escaped(backend + suite) != backend + suite:
         return
     # A case with no verdict may fit any rule: if it ever gets one, the rule's count or status will tell.
-    tables = tables_of(result for result, _ in column if is_verdict(result) or is_unloaded(result))
+    tables = tables_of(result for result, _ in column if is_telling(result) or is_unloaded(result))
 
     def entry(cases: Sequence[str], results: list[Result], conditions: Conditions) -> Entry:
-        heir, status = heirs.get(id(results[0])), results[0].status
-        reason, link = (heir.reason, heir.link) if heir else (_reason(results, explain), "")
+        reason, link = notes.get(id(results[0]), ("", ""))
         return Entry(
             cases[0],
-            (status,),
+            outcomes(results[0]),
             backend,
             variant,
-            reason,
+            reason or _reason(results, explain),
             link,
             other_cases=tuple(cases[1:]),
             suite=suite,
@@ -197,11 +208,10 @@ def _new_rules(
         )
 
     def kind(result: Result) -> tuple[str, ...]:
-        heir = heirs.get(id(result))
-        return (result.status, heir.reason, heir.link) if heir else (result.status,)
+        return outcome(result), *notes.get(id(result), ("", ""))
 
     for (status, *_), alike in sorted(grouped(surprises, kind).items()):
-        rules = find_rules(tables, alike, across_operators=status in RAISED)
+        rules = find_rules(tables, alike, across_operators=status in (*RAISED, *CONCEDED))
         yield from (entry(rule.globs, rule.results, rule.conditions) for rule in rules)
         fitted = {id(result) for rule in rules for result in rule.results}
         rest = (result for result in alike if id(result) not in fitted and _is_plain(result, run))
@@ -215,7 +225,7 @@ def _reason(results: list[Result], explain: Explain) -> str:
     if results[0].status == "pass":
         return ""
     alike = grouped(sorted(results, key=lambda result: result.case), lambda result: signature(result.message))
-    return f"such as {explain(max(alike.values(), key=len)[0])}"
+    return _EXAMPLE + explain(max(alike.values(), key=len)[0])
 
 
 def _is_plain(result: Result, run: Run) -> bool:
@@ -224,8 +234,8 @@ def _is_plain(result: Result, run: Run) -> bool:
     return is_printable and reads_as_itself(result.case) and result.case not in run.header.lookalikes
 
 
-def _name(result: Result, run: Run, heirs: _Heirs, explain: Explain) -> Entry:
-    heir = heirs.get(id(result))
-    reason = heir.reason if heir else "" if result.status == "pass" else explain(result)
-    link, exact = heir.link if heir else "", not _is_plain(result, run)
+def _name(result: Result, run: Run, notes: _Notes, explain: Explain) -> Entry:
+    reason, link = notes.get(id(result), ("", ""))
+    reason = reason or ("" if result.status == "pass" else explain(result))
+    exact = not _is_plain(result, run)
     return Entry(result.case, outcomes(result), result.backend, result.variant, reason, link, exact)

@@ -8,6 +8,7 @@ WORDS: dict[Kind, tuple[str, str, str]] = {
     "fix": ("Fixes", "fix", "fixes"),
     "changed_failure": ("Changed kind of failure", "changed failure", "changed failures"),
     "unclaimed": ("Failures that are no longer claimed", "no longer claimed", "no longer claimed"),
+    "eased": ("Failures that now pass only as claimed", "passed only as claimed", "passed only as claimed"),
     "claimed": ("Cases that are newly claimed", "newly claimed", "newly claimed"),
     "not_loaded": ("Cases that could not be loaded", "not loaded", "not loaded"),
     "added": ("Cases added to the suite", "added", "added"),

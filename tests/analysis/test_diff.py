@@ -121,3 +121,8 @@ def test_a_diff_names_the_faults_that_came_and_went():
         ("fixed", "Abs: wrong values", ["a"]),
     ]
     assert "Neg: wrong values" in diff_text(diff).plain and "Neg: wrong values" in diff_markdown(diff)
+
+
+def test_a_failure_that_passes_only_as_claimed_is_no_fix():
+    [change] = compare(made_run("a:fail"), made_run(row("a", "pass", eased=True))).changes
+    assert (change.kind, change.transition) == ("eased", "fail -> eased")

@@ -175,3 +175,43 @@ def test_comments_inside_a_rule_outlive_its_rewriting(path):
     update(path, grid(lambda row: "pass" if (row.op, row.version) == ("Pad", 19) else usual(row)))
     comments = [line for line in path.read_text().splitlines() if line.startswith("#")]
     assert comments[1:] == ["# see #12", "# ask the kernel team"]
+
+
+def conceded(row, how):
+    return replace(row, eased=True) if how == "eased" else replace(row, status="unclaimed")
+
+
+@pytest.mark.parametrize("how", ["unclaimed", "eased"])
+def test_a_claim_that_shrinks_fails_the_gate_until_the_file_says_so(path, how):
+    rows = grid(lambda row: "pass")
+    update(path, rows)
+    modest = [conceded(row, how) if row.dtype == "float64" else row for row in rows]
+    gate = check(made_run(*modest), read_expectations(path))
+    assert {judged.transition for judged in gate.surprises} == {f"pass -> {how}"}
+    assert 'failures="54"' in junit_xml(made_run(*modest), gate)
+    [rule] = update(path, modest)
+    assert (rule.statuses, rule.count) == ((how,), 54) and "format = 2" in path.read_text()
+    for changed in ([conceded(rows[0], how), *modest[1:]], rows):
+        assert not check(made_run(*changed), read_expectations(path)).passed
+    assert not update(path, rows)
+
+
+def test_a_known_failure_that_is_given_up_changes_its_entry(path):
+    row = grid(lambda row: "fail")[0]
+    update(path, [row, replace(row, case="other", status="pass")], shard="1/2")
+    [entry] = update(path, [conceded(row, "unclaimed")], shard="1/2")
+    assert entry.statuses == ("unclaimed",) and "format = 2" in path.read_text()
+
+
+@pytest.mark.parametrize("first", [{}, {"shard": "1/2"}])
+@pytest.mark.parametrize(
+    ("reason", "kept"), [("no edge mode yet", "no edge mode yet"), ("such as x", "boom")]
+)
+def test_a_rule_whose_cases_all_change_status_hands_on_what_people_wrote(path, first, reason, kept):
+    rows = grid(lambda row: "fail" if row.op == "Pad" and row.attributes else "pass")
+    update(path, rows)
+    path.write_text(path.read_text().partition("reason")[0] + f'reason = "{reason}"\nlink = "bug 7"\n')
+    worse = [replace(row, status="crash", message="boom") if row.status == "fail" else row for row in rows]
+    update(path, worse, **first)
+    notes = {(e.statuses, e.reason.removeprefix("such as "), e.link) for e in update(path, worse)}
+    assert notes == {(("crash",), kept, "bug 7")}

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from opcheck.analysis.messages import short_message
 from opcheck.analysis.scores import column_name
-from opcheck.gate.outcome import Gate
+from opcheck.gate.outcome import Gate, outcome
 from opcheck.records import Run
 from opcheck.report.text.terminal import status_tag
 from opcheck.support.text import count, one_line, plain
@@ -24,7 +24,7 @@ def gate_text(gate: Gate, run: Run) -> Text:
     lines = [Text()]
     for judged in gate.surprises[:MAX_ROWS]:
         result = judged.result
-        label = (judged.surprise.upper(), "bold green" if result.status == "pass" else "bold red")
+        label = (judged.surprise.upper(), "bold green" if outcome(result) == "pass" else "bold red")
         facts = f"  {plain(column_name(result))}  {judged.transition}"
         lines.append(Text.assemble(label, "  ", (plain(result.case), "bold"), facts))
         if result.message:

@@ -70,7 +70,7 @@ def _gate_outcomes(gate: Gate) -> Iterator[_Outcome]:
         result = known.result
         yield _Outcome(result, "skipped", f"known {result.status}: {known.reason or _message(result)}")
     for surprise in gate.surprises:
-        if surprise.expected != ("pass",):
+        if surprise.expected != ("pass",) or surprise.result.status not in FAULTS:
             message = f"{surprise.surprise}: {surprise.transition}. {_message(surprise.result)}"
             yield _Outcome(surprise.result, "failure", message.strip())
 
