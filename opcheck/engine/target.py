@@ -35,6 +35,7 @@ Shape = tuple[int, ...]
 Params = tuple[Any, ...]
 # From the data of the input tensors to that of the outputs, and an outline of how the outputs nest.
 Program = Callable[[list[Any]], tuple[list[Any], Any]]
+HostFunction = Callable[..., list[Array]]
 
 FLOAT_FUNCTIONS = frozenset(
     {"exp", "expm1", "log", "log1p", "sqrt", "erf", "floor", "ceil", "rint", "trunc", "atan2", "copysign"}
@@ -105,6 +106,11 @@ class Target(ABC):
         """The value as the target computed it, for an operator that goes on with it off the target."""
         self.leave_to_host()
         return self.read(data)
+
+    def call_host(self, function: HostFunction, operands: Sequence[Any]) -> list[tuple[Array, Any]]:
+        """Each array that the function gives for the operands' values, with the data that stands for it."""
+        self.leave_to_host()
+        return [(array, self.constant(array)) for array in function(*map(self.fetch, operands))]
 
     def versions(self) -> dict[str, str]:
         """The compilers and devices that results depend on."""

@@ -493,3 +493,18 @@ def from_host(values: Any, dtype: DType | None = None) -> Tensor:
     """The result of an operator that computes off the target. It then shows in `host_ops`."""
     active_target().leave_to_host()
     return constant(values, dtype)
+
+
+def on_host(function: Callable[..., Any], operands: Sequence[Tensor], *types: DType) -> list[Tensor]:
+    """What a function of arrays gives: one result of each type, in a tuple if there are several.
+
+    Unlike `to_host` and `from_host`, this can be replayed: the function is called again in each run. So it
+    may depend on attributes and shapes, but on no tensor other than its operands, and must not change them.
+    """
+
+    def call(*arrays: Array) -> list[Array]:
+        results = function(*arrays) if len(types) > 1 else [function(*arrays)]
+        return [np.asarray(result, dtype.numpy) for result, dtype in zip(results, types, strict=True)]
+
+    made = active_target().call_host(call, [x.rounded().data for x in operands])
+    return [Tensor(array.shape, dtype, dtype, data) for (array, data), dtype in zip(made, types, strict=True)]

@@ -1,12 +1,12 @@
 """Operators that draw random numbers. The draws are made on the host."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, element_type, one_of, require
 from opcheck.engine.registry import Node, operator
-from opcheck.engine.tensor import Tensor, from_host, full
+from opcheck.engine.tensor import Tensor, full, on_host
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import BOOL, FLOAT64, INT32, INT64, Array, DType
 from opcheck.support.errors import InvalidModelError
@@ -25,15 +25,20 @@ def _sizes(shape: Sequence[int]) -> Sequence[int]:
     return shape
 
 
-def _as_floats(draws: Array, code: int) -> Tensor:
-    return from_host(draws, FLOAT64).to(element_type("dtype", code, WIDE_FLOATS))
+def _drawn(draw: Callable[[np.random.Generator], Array], seed: float | None) -> Tensor:
+    return on_host(lambda: draw(_generator(seed)), [], FLOAT64)[0]
+
+
+def _unit_draws(shape: Sequence[int], seed: float | None) -> Tensor:
+    return _drawn(lambda generator: generator.random(shape), seed)
 
 
 @operator("RandomNormal")
 def random_normal(
     *, shape: Sequence[int], dtype: int, mean: float, scale: float, seed: float | None
 ) -> Tensor:
-    return _as_floats(mean + scale * _generator(seed).standard_normal(_sizes(shape)), dtype)
+    draws = _drawn(lambda generator: mean + scale * generator.standard_normal(_sizes(shape)), seed)
+    return draws.to(element_type("dtype", dtype, WIDE_FLOATS))
 
 
 @operator("RandomNormalLike")
@@ -47,7 +52,8 @@ def random_normal_like(
 def random_uniform(
     *, shape: Sequence[int], dtype: int, low: float, high: float, seed: float | None
 ) -> Tensor:
-    return _as_floats(low + (high - low) * _generator(seed).random(_sizes(shape)), dtype)
+    draws = _drawn(lambda generator: low + (high - low) * generator.random(_sizes(shape)), seed)
+    return draws.to(element_type("dtype", dtype, WIDE_FLOATS))
 
 
 @operator("RandomUniformLike")
@@ -55,10 +61,6 @@ def random_uniform_like(
     x: Tensor, *, dtype: int | None, low: float, high: float, seed: float | None
 ) -> Tensor:
     return random_uniform(shape=x.shape, dtype=dtype or x.dtype.code, low=low, high=high, seed=seed)
-
-
-def _unit_draws(shape: Sequence[int], seed: float | None) -> Tensor:
-    return from_host(_generator(seed).random(shape), FLOAT64)
 
 
 @operator("Bernoulli")
@@ -76,13 +78,18 @@ def multinomial(logits: Tensor, *, dtype: int, sample_size: int, seed: float | N
     shape = _sizes((batch, sample_size))
     logits = logits.to(FLOAT64)
     weights = (logits - logits.max(1, keepdims=True)).exp()
-    chances = (weights / weights.sum(1, keepdims=True)).to_host()
-    if not classes or np.isnan(chances).any():
-        raise InvalidModelError("each row needs a class whose log-probability is finite, and none above that")
-    generator = _generator(seed)
-    counts = generator.multinomial(sample_size, chances)
-    in_order = np.repeat(np.tile(np.arange(classes), batch), counts.ravel()).reshape(shape)
-    return from_host(generator.permuted(in_order, axis=1), result)
+
+    def sample(chances: Array) -> Array:
+        if not classes or np.isnan(chances).any():
+            raise InvalidModelError(
+                "each row needs a class whose log-probability is finite, and none above that"
+            )
+        generator = _generator(seed)
+        counts = generator.multinomial(sample_size, chances)
+        in_order = np.repeat(np.tile(np.arange(classes), batch), counts.ravel()).reshape(shape)
+        return generator.permuted(in_order, axis=1)
+
+    return on_host(sample, [weights / weights.sum(1, keepdims=True)], result)[0]
 
 
 @operator("Dropout", since=12)
