@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from importlib.resources import files
 from string import Template
 
@@ -13,6 +13,8 @@ _FLOAT_TYPES = (
     {"T": "f64", "f": "", "bits": 64, "fraction": 52, "bias": 1023},
 )
 _CALLED = re.compile(r"(\w+)\(")
+_POLYNOMIAL = re.compile(r"POLYNOMIAL\(([^)]*)\)")
+_COMMENT = re.compile(r"^ *//.*\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -22,15 +24,26 @@ class Module:
     tuned: bool
 
 
+def _with_horners_rule(function: str) -> str:
+    fma = f"fma_{function.split()[1]}"  # the word after INLINE is its type
+
+    def nested(polynomial: re.Match[str]) -> str:
+        x, *coefficients = map(str.strip, polynomial[1].split(","))
+        return reduce(lambda higher, lower: f"{fma}({higher}, {x}, {lower})", reversed(coefficients))
+
+    return _POLYNOMIAL.sub(nested, function)
+
+
 @cache
 def _prelude() -> tuple[str, dict[str, str]]:
-    head, *blocks = files(__package__).joinpath("prelude.h").read_text().split("\n\n")
+    source = "\n".join(files(__package__).joinpath(name).read_text() for name in ("prelude.h", "functions.h"))
+    head, *blocks = _COMMENT.sub("", source).split("\n\n")
     functions = {}
     for block in blocks:
-        for float_type in _FLOAT_TYPES:
-            text = Template(block).substitute(float_type)
-            functions[_CALLED.findall(text[text.index("INLINE") :])[0]] = text
-    return re.sub(r"//.*\n", "", head), functions
+        for float_type in _FLOAT_TYPES if "$T" in block else _FLOAT_TYPES[:1]:
+            text = _with_horners_rule(Template(block).substitute(float_type))
+            functions[_CALLED.findall(text)[0]] = text
+    return head, functions
 
 
 def assemble(dialect: str, calls: list[Call]) -> Module:

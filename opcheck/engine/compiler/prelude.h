@@ -11,8 +11,13 @@ typedef struct { f64 real, imag; } c128;
 #elif defined __AVX__
 #define VECTOR_BYTES 32
 #endif
+// Code that is built quickly, for any x86, has no fused multiply-add, and leaves the rarer functions to libm.
+#if !defined __CUDA_ARCH__ && (defined __FMA__ || defined __aarch64__)
+#define CPU_WITH_FMA 1
+#endif
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define INF BITCAST(u32, f32, 0x7f800000)
+#define NOT_A_NUMBER BITCAST(u32, f32, 0x7fc00000)
 
 INLINE c64 make_c64(f32 real, f32 imag) { c64 z = {real, imag}; return z; }
 
@@ -144,6 +149,16 @@ INLINE u64 signed_power(i64 base, i64 exponent) {
   return exponent >= 0 ? power(base, exponent) : base == 1 || base == -1 ? power(base, exponent & 1) : 0;
 }
 
+// No CPU divides vectors of integers, but a float with twice the bits gives the same quotient. b is not 0.
+INLINE i64 quotient(i64 a, i64 b, int bits, int is_signed) {
+#if CPU_WITH_FMA
+  if (!__builtin_constant_p(b) && bits <= 16) return (i32)((f32)(i32)a / (f32)(i32)b);
+  if (!__builtin_constant_p(b) && is_signed) return (i32)((f64)(i32)a / (f64)(i32)b);
+  if (!__builtin_constant_p(b)) return (u32)((f64)(u32)a / (f64)(u32)b);
+#endif
+  return is_signed ? (i64)((i32)a / (i32)b) : (i64)((u32)a / (u32)b);
+}
+
 INLINE $T max_$T($T a, $T b) {
 #if __CUDA_ARCH__ >= 800 && $bits == 32
   $T x; asm("max.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(a), "f"(b)); return x;
@@ -160,133 +175,4 @@ INLINE $T min_$T($T a, $T b) {
   $T smaller = a < b ? a : b;
   return a != a ? a : smaller;
 #endif
-}
-
-INLINE $T mod_$T($T a, $T b) {
-  $T rest = LIBM(fmod$f)(a, b);
-  return rest == 0 ? LIBM(copysign$f)(rest, b) : (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
-// The functions below have no branches and call nothing, so loops over them vectorise. A GPU has its own.
-INLINE $T fma_$T($T a, $T b, $T c) {
-#if defined __FMA__ || defined __aarch64__
-  return LIBM(fma$f)(a, b, c);
-#else
-  return a * b + c;
-#endif
-}
-
-// Writes x as n log 2 + r, and returns e^r - 1 by its Taylor series. n + bias is left in the low bits.
-INLINE $T reduced_expm1_$T($T x, int bias, u$bits *biased) {
-  const $T shift = ($bits == 32 ? 0x1.8p23 : 0x1.8p52) + bias;
-  $T shifted = fma_$T(x, 1.4426950408889634, shift), n = shifted - shift;
-  *biased = BITCAST($T, u$bits, shifted);
-#if $bits == 32
-  $T r = fma_$T(n, -1.428606820309417e-6, fma_$T(n, -0.693145751953125, x)), p = 1. / 5040;
-#else
-  $T r = fma_$T(n, -1.9082149292705877e-10, fma_$T(n, -0.6931471803691238, x)), p = 1. / 6227020800;
-  p = fma_$T(fma_$T(fma_$T(p, r, 1. / 479001600), r, 1. / 39916800), r, 1. / 3628800);
-  p = fma_$T(fma_$T(fma_$T(p, r, 1. / 362880), r, 1. / 40320), r, 1. / 5040);
-#endif
-  p = fma_$T(fma_$T(fma_$T(fma_$T(fma_$T(p, r, 1. / 720), r, 1. / 120), r, 1. / 24), r, 1. / 6), r, 0.5);
-  return fma_$T(p, r * r, r);
-}
-
-INLINE $T exp_$T($T x) {
-#ifdef __CUDA_ARCH__
-  return exp$f(x);
-#else
-  const $T low = $bits == 32 ? -104 : -746, high = $bits == 32 ? 89 : 710;
-  u$bits n;  // 2^n is applied as two factors, which reach the denormals and infinity
-  $T p = reduced_expm1_$T(x, 2 * $bias, &n);
-  u$bits first = n >> 1 << $fraction, second = (n << $fraction) - first;
-  $T y = fma_$T(p, BITCAST(u$bits, $T, first), BITCAST(u$bits, $T, first)) * BITCAST(u$bits, $T, second);
-  y = x < low ? 0 : y;
-  return x > high ? ($T)INF : y;
-#endif
-}
-
-INLINE $T expm1_$T($T x) {
-#ifdef __CUDA_ARCH__
-  return expm1$f(x);
-#else
-  const $T low = -40, high = $bits == 32 ? 89 : 710;
-  u$bits n;
-  $T p = reduced_expm1_$T(x, $bias - 1, &n), half = BITCAST(u$bits, $T, n << $fraction);
-  $T y = 2 * fma_$T(half, p, half - ($T)0.5);
-  y = LIBM(fabs$f)(x) < ($T)1e-17 ? x : y;
-  y = x < low ? -1 : y;
-  return x > high ? ($T)INF : y;
-#endif
-}
-
-INLINE $T tanh_$T($T x) {
-#ifdef __CUDA_ARCH__
-  return tanh$f(x);
-#else
-  $T twice = 2 * LIBM(fabs$f)(x), grown = expm1_$T(40 < twice ? 40 : twice);
-  return LIBM(copysign$f)(grown / (grown + 2), x);
-#endif
-}
-
-// Writes x as 2^n (1 + f), and uses log(1 + f) = 2 atanh(f / (2 + f)).
-INLINE $T log_$T($T x) {
-#ifdef __CUDA_ARCH__
-  return log$f(x);
-#else
-  const $T smallest = $bits == 32 ? 0x1p-126 : 0x1p-1022, root_half = 0.7071067811865476;
-  u$bits bits = BITCAST($T, u$bits, x < smallest ? x * ($T)0x1p54 : x);
-  i$bits exponent = (i$bits)(bits - BITCAST($T, u$bits, root_half)) >> $fraction;
-  $T n = ($T)(i32)exponent - (x < smallest ? ($T)54 : ($T)0);
-  $T f = BITCAST(u$bits, $T, bits - ((u$bits)exponent << $fraction)) - 1, s = f / (2 + f), z = s * s;
-#if $bits == 32
-  $T p = 2. / 9;
-#else
-  $T p = fma_$T(fma_$T(fma_$T(2. / 21, z, 2. / 19), z, 2. / 17), z, 2. / 15);
-  p = fma_$T(fma_$T(fma_$T(p, z, 2. / 13), z, 2. / 11), z, 2. / 9);
-#endif
-  p = fma_$T(fma_$T(fma_$T(p, z, 2. / 7), z, 2. / 5), z, 2. / 3);
-  $T y = fma_$T(n, 0.6931471805599453, fma_$T(s, fma_$T(p, z, -f), f));
-  y = x < ($T)INF ? y : x;
-  return x == 0 ? ($T)-INF : x < 0 ? ($T)BITCAST(u32, f32, 0x7fc00000) : y;
-#endif
-}
-
-INLINE $T log1p_$T($T x) {
-#ifdef __CUDA_ARCH__
-  return log1p$f(x);
-#else
-  $T sum = 1 + x, y = log_$T(sum), corrected = y + (x - (sum - 1)) / sum;
-  return sum == 1 ? x : LIBM(fabs$f)(y) < ($T)INF ? corrected : y;
-#endif
-}
-
-// The polynomials are least-squares fits: of erf(x) / x - 1 below 1, and of log erfc(x) from 1 to 4.
-INLINE $T erf_$T($T x) {
-#if defined __CUDA_ARCH__ || $bits == 64
-  return LIBM(erf$f)(x);
-#else
-  $T z = x * x, magnitude = LIBM(fabsf)(x), t = (4 < magnitude ? 4 : magnitude) - 1;
-  $T p = fma_$T(fma_$T(fma_$T(7.88249745e-5, z, -0.000801885501), z, 0.00518931216), z, -0.0268543288);
-  p = fma_$T(fma_$T(fma_$T(p, z, 0.112835974), z, -0.37612626), z, 0.128379166);
-  $T q = fma_$T(fma_$T(fma_$T(0.000173830209, t, -0.00178152986), t, 0.009831178), t, -0.041466374);
-  q = fma_$T(fma_$T(fma_$T(q, t, -0.843126595), t, -2.63896608), t, -1.84960556);
-  $T near = fma_$T(p, x, x), far = LIBM(copysignf)(1 - exp_$T(q), x);
-  return magnitude < 1 ? near : far;
-#endif
-}
-
-INLINE $T pow_$T($T x, $T y) {
-#if defined __CUDA_ARCH__ || $bits == 64
-  return LIBM(pow$f)(x, y);
-#else
-  f32 magnitude = LIBM(fabsf)(x), half = y / 2, size = exp_f64(y * log_f64(magnitude));
-  size = (y == 0) | (x == 1) | ((x == -1) & (y == y)) ? 1 : size;
-  size = (LIBM(rintf)(y) == y) & (LIBM(rintf)(half) != half) ? LIBM(copysignf)(size, x) : size;
-  return (x < 0) & (magnitude < INF) & (LIBM(rintf)(y) != y) ? BITCAST(u32, f32, 0x7fc00000) : size;
-#endif
-}
-
-INLINE $T logaddexp_$T($T a, $T b) {
-  return a == b ? a + ($T)0.6931471805599453 : max_$T(a, b) + log1p_$T(exp_$T(-LIBM(fabs$f)(a - b)));
 }

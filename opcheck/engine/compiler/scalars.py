@@ -18,9 +18,7 @@ _SYMBOLS = {
     "eq": "==",
     "ne": "!=",
 }
-_IN_PRELUDE = frozenset(
-    {"exp", "expm1", "log", "log1p", "tanh", "erf", "max", "min", "mod", "pow", "logaddexp"}
-)
+_INSTRUCTIONS = frozenset({"abs", "sqrt", "floor", "ceil", "rint", "trunc", "copysign", "floordiv"})
 _HALVES = {FLOAT16: "half", BFLOAT16: "bfloat"}
 
 
@@ -76,7 +74,7 @@ def _float(op: str, name: str, args: tuple[str, ...]) -> str:
         return f" {_SYMBOLS[op]} ".join(args)
     if op == "neg":
         return f"-{args[0]}"
-    if op in _IN_PRELUDE:
+    if op not in _INSTRUCTIONS:
         return f"{op}_{name}({', '.join(args)})"
     function = {"abs": "fabs", "floordiv": "floor"}.get(op, op) + ("f" if name == "f32" else "")
     return f"LIBM({function})({(' / ' if op == 'floordiv' else ', ').join(args)})"
@@ -103,13 +101,19 @@ def _integer(op: str, dtype: DType, a: str, b: str) -> str:
             return f"({wide}){b} < {dtype.bits} ? {a} >> {b} : {f'-({a} < 0)' if signed else 0}"
         case "pow":
             return f"{'signed_power' if signed else 'power'}({a}, {b})"
-    quotient, remainder = f"{a} / {b}", f"{a} % {b}"
+    # Dividing by 1 in place of 0 or -1 leaves no branch, so that the loop vectorises.
+    divisor = f"(({wide})(({wide}){b} + 1) < 2 ? 1 : {b})" if signed else f"({b} ? {b} : 1)"
+    quotient, remainder = f"{a} / {divisor}", f"{a} % {divisor}"
+    if dtype.bits < 64:
+        quotient = f"({type_name(dtype)})quotient({a}, {divisor}, {dtype.bits}, {int(signed)})"
+        remainder = f"({type_name(dtype)})({a} - {quotient} * {divisor})"
+    rounds_down = f"(({remainder} != 0) & (({a} ^ {b}) < 0))"
+    if op in ("mod", "fmod"):
+        return remainder + f" + ({rounds_down} ? {b} : 0)" * (signed and op == "mod")
     if not signed:
-        return f"{b} ? {quotient if op in ('div', 'floordiv') else remainder} : 0"
-    rounds_down = f"({remainder} != 0 && ({a} < 0) != ({b} < 0))"
-    if op in ("div", "floordiv"):
-        return f"{b} == 0 ? 0 : {b} == -1 ? {negated} : {quotient}" + f" - {rounds_down}" * (op == "floordiv")
-    return f"{b} == 0 || {b} == -1 ? 0 : {remainder}" + f" + ({rounds_down} ? {b} : 0)" * (op == "mod")
+        return f"{quotient} * ({b} != 0)"
+    factor = f"({wide})({divisor} == {b} ? 1 : {b})"
+    return f"({wide})({quotient}) * {factor}" + f" - {rounds_down}" * (op == "floordiv")
 
 
 def _complex(op: str, name: str, a: str, b: str) -> str:

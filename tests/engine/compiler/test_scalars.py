@@ -15,7 +15,22 @@ FLOATS = [dtype for dtype in dtypes.ALL if dtype.is_float and not dtype.is_narro
 
 def edge_floats(dtype):
     info = np.finfo(dtype)
-    edges = [0, info.smallest_subnormal, info.tiny, 1e-20, 0.5, 1, 1.5, 2.5, 88.7, 88.8, 103.9, 709.7, 745]
+    edges = [
+        0,
+        info.smallest_subnormal,
+        info.tiny,
+        1e-20,
+        0.5,
+        1,
+        1.5,
+        2.5,
+        88.7,
+        88.8,
+        89.4,
+        103.9,
+        709.7,
+        745,
+    ]
     edges = np.array([*edges, info.max, np.inf, np.nan], dtype)
     return np.concatenate([edges, -edges])
 
@@ -25,10 +40,28 @@ def edge_integers(dtype):
     return np.array(sorted(value for value in values if value >= dtype.min), dtype.numpy)
 
 
+def sized(values, size):
+    """As they are, or repeated until a kernel over them is optimised and uses the prelude's polynomials."""
+    return values if size == "plain" else np.resize(values, 2048 // len(values) + len(values))
+
+
+sizes = pytest.mark.parametrize("size", ["plain", "vectorised"])
+
+
 def assert_same(got, wanted, what):
     assert got.dtype == wanted.dtype, what
     with np.errstate(invalid="ignore"):
         assert ((got == wanted) | ((got != got) & (wanted != wanted))).all(), what
+
+
+def assert_within_four_ulp(got, wanted, what):
+    with np.errstate(all="ignore"):
+        rounded = wanted.astype(got.dtype)
+        finite = np.isfinite(rounded)
+        allowed = 4 * np.spacing(np.minimum(np.abs(rounded), np.finfo(got.dtype).max / 2))
+        assert (np.abs(got - wanted) <= allowed)[finite].all(), what
+    assert_same(got[~finite], rounded[~finite], what)
+    assert (np.signbit(got) == np.signbit(rounded))[wanted == 0].all(), what
 
 
 @pytest.mark.parametrize("count", [200, 6000], ids=["plain", "vectorised"])
@@ -40,19 +73,48 @@ def test_float_functions_are_within_four_ulp_and_right_at_the_edges(compiled, dt
     results = run_tensors(lambda x: [elementwise(name, x) for name in names], x, target=compiled)
     exact = run_tensors(lambda x: [elementwise(name, x) for name in names], x.astype(np.float64))
     for name, got, wanted in zip(names, results, exact, strict=True):
-        with np.errstate(all="ignore"):
-            rounded = wanted.astype(dtype)
-            finite = np.isfinite(rounded)
-            allowed = 4 * np.spacing(np.minimum(np.abs(rounded), np.finfo(dtype).max / 2))
-            assert (np.abs(got - wanted) <= allowed)[finite].all(), name
-        assert_same(got[~finite], rounded[~finite], name)
-        assert (np.signbit(got) == np.signbit(rounded))[wanted == 0].all(), name
+        assert_within_four_ulp(got, wanted, name)
 
 
+def test_float32_functions_hold_over_every_binade_and_near_the_zeros_of_sine_and_cosine():
+    spread = np.arange(0, 1 << 32, 40009, np.uint32).view(np.float32)
+    right_angles = np.float32([*np.arange(5000) * np.pi / 2, 2.1999385e10, 7.729179e28])
+    x = np.concatenate([spread, right_angles])
+    y = np.random.default_rng(0).permutation(x)
+    names = [*sorted(FLOAT_FUNCTIONS - {"logaddexp"}), "fmod", "pow"]
+
+    def program(x, y):
+        return [elementwise(name, x, *[y] * (name in {*BINARY, "fmod", "pow"})) for name in names]
+
+    with np.errstate(invalid="ignore"):
+        exact = run_tensors(program, x.astype(np.float64), y.astype(np.float64))
+    for name, got, wanted in zip(names, run_tensors(program, x, y, target="c"), exact, strict=True):
+        assert_within_four_ulp(got, wanted, name)
+        if name == "fmod":
+            assert_same(got, wanted.astype(np.float32), name)
+
+
+def test_results_that_float32_holds_are_exact():
+    """The oracle lets such a result decide a comparison or a cast."""
+    base, exponent = (
+        np.arange(1, 301, dtype=np.float32)[:, None],
+        np.float32([-2, -1, 0, 0.5, 1, 2, 3, 4, 10]),
+    )
+
+    def program(base, exponent, zero):
+        return base**exponent, zero.cos(), zero.cosh(), zero.exp(), (zero + 1).acos(), (zero + 30).erf()
+
+    inputs = base, exponent, np.zeros(3000, np.float32)
+    exact = run_tensors(program, *(x.astype(np.float64) for x in inputs))
+    for got, wanted in zip(run_tensors(program, *inputs, target="c"), exact, strict=True):
+        assert (got == wanted)[wanted.astype(np.float32) == wanted].all()
+
+
+@sizes
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_binary_float_operations_agree_with_numpy_at_the_edges(compiled, dtype):
+def test_binary_float_operations_agree_with_numpy_at_the_edges(compiled, dtype, size):
     names = ["add", "sub", "mul", "div", "max", "min", "mod", "fmod", "lt", "le", "eq", "ne", "copysign"]
-    edges = edge_floats(dtype)
+    edges = sized(edge_floats(dtype), size)
 
     def program(a, b):
         return [elementwise(name, a, b) for name in names]
@@ -60,6 +122,23 @@ def test_binary_float_operations_agree_with_numpy_at_the_edges(compiled, dtype):
     results = run_tensors(program, edges[:, None], edges, target=compiled)
     for name, got, wanted in zip(names, results, run_tensors(program, edges[:, None], edges), strict=True):
         assert_same(got, wanted, name)
+    angles = run_tensors(lambda y, x: y.atan2(x), edges[:, None], edges, target=compiled)
+    assert_within_four_ulp(angles, np.arctan2(edges[:, None], edges, dtype=np.float64), "atan2")
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_vectorised_integer_division_is_exact(dtype):
+    rng, edges = np.random.default_rng(0), edge_integers(dtype)
+    a, b = rng.integers(dtype.min, dtype.max, (2, 3000), dtype.numpy, endpoint=True)
+    b >>= rng.integers(0, dtype.bits, b.size, dtype.numpy)
+    a = np.concatenate([a, a - a % (b | 1) - 1, edges.repeat(edges.size)])
+    b = np.concatenate([b, b | 1, np.tile(edges, edges.size)])
+
+    def program(a, b):
+        return a / b, a // b, a % b, a.fmod(b), a // 7
+
+    for got, wanted in zip(run_tensors(program, a, b, target="c"), run_tensors(program, a, b), strict=True):
+        assert_same(got, wanted, dtype)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
@@ -113,9 +192,10 @@ def test_float16_rounding_is_right_at_every_tie(compiled, step):
     assert_same(widened, halves.astype(np.float32), "widened")
 
 
+@sizes
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_powers_follow_ieee_754_for_every_sign_and_edge(compiled, dtype):
-    values = np.concatenate([edge_floats(dtype), np.array([2, 3, -2, -3, 7, -8], dtype)])
+def test_powers_follow_ieee_754_for_every_sign_and_edge(compiled, dtype, size):
+    values = sized(np.concatenate([edge_floats(dtype), np.array([2, 3, -2, -3, 7, -8], dtype)]), size)
     got = run_tensors(lambda x, y: x**y, values[:, None], values, target=compiled)
     with np.errstate(all="ignore"):
         wanted = (values[:, None].astype(np.float64) ** values).astype(dtype)
