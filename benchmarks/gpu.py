@@ -12,20 +12,22 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
-from onnx import numpy_helper
 
 from opcheck.runner.backends import open_backend
-from opcheck.runner.jobs.bench.timing import gpu_bandwidth, median_seconds, seconds_per_run
-from opcheck.runner.jobs.bench.workloads import WORKLOADS
+from opcheck.runner.jobs.bench.limits import gpu_bandwidth
+from opcheck.runner.jobs.bench.timing import median_seconds, seconds_per_run
+from opcheck.runner.jobs.bench.workloads import workloads
+from opcheck.runner.suites.matrix import resizing
 from opcheck.spec import dtypes
 from opcheck.support.kit import BackendOptions
 
 ROOT = Path(__file__).parent.parent
-SCALE = 12  # makes the streaming workloads hundreds of megabytes
+SCALE = 64  # makes the streaming workloads hundreds of megabytes
 
 
 def opcheck_run(title, out, *options, env=None):
@@ -82,7 +84,7 @@ def torch_functions(torch):
         return lambda x, *_: layer(x)[0].unsqueeze(1)
 
     return lstm, {
-        "LayerNormalization": lambda x, scale, bias: f.layer_norm(x, x.shape[1:], scale, bias),
+        "LayerNormalization": lambda x, scale, bias: f.layer_norm(x, x.shape[-1:], scale, bias),
         "InstanceNormalization": lambda x, scale, bias: f.instance_norm(x, weight=scale, bias=bias),
         "LogSoftmax last axis": lambda x: x.log_softmax(-1),
         "LogSoftmax first axis": lambda x: x.log_softmax(0),
@@ -112,6 +114,14 @@ def torch_seconds(torch, function, inputs):
     return median_seconds(measure, 0.03)
 
 
+def scaled(workload, factor):
+    """With more of its first size, which is the batch."""
+    (first, size), *others = resizing.numbers(workload.use.sizes)
+    batch = (first, *(path for path, other in others if (path[-1], other) == (first[-1], size)))
+    sizes = resizing.Stretch(((batch, factor),))(workload.use.sizes, ())
+    return replace(workload, use=replace(workload.use, sizes=sizes, odd=()))
+
+
 def kernels(arguments):
     import torch
 
@@ -121,43 +131,38 @@ def kernels(arguments):
     backend, ratios = open_backend("cuda", BackendOptions()), {"eager": [], "compile": [], "floor": []}
     print(backend.versions(), f"torch {torch.__version__}; a copy moves {gpu_bandwidth() / 1e12:.2f} TB/s")
     print(f"{'microseconds':38}{'opcheck':>9}{'eager':>9}{'compile':>9}{'x floor':>9}")
-    for workload in WORKLOADS:
-        for size in ("large", "odd"):
-            for dtype in (dtypes.FLOAT16, dtypes.FLOAT32):
-                if arguments.only and workload.op not in arguments.only.split(","):
-                    continue
-                case = workload.case(
-                    size, dtype, SCALE if workload.streams else 8 if workload.op == "MatMul" else 1
-                )
-                fed = case.data_sets[0].inputs
-                arrays = [*fed, *map(numpy_helper.to_array, case.model.graph.initializer)]
-                inputs = [torch.tensor(array, device="cuda") for array in arrays]
-                function = functions.get(workload.name) or lstm(*inputs)
-                prepared = backend.prepare(case.model)
-                (result,) = prepared.run(fed)
-                wide = [x.double() for x in inputs]
-                exact = (functions.get(workload.name) or lstm(*wide))(*wide)
-                error = (torch.tensor(result, device="cuda") - exact).abs().max() / exact.abs().max()
-                assert error < (2 if dtype.bits == 16 else 64) * dtype.eps, (
-                    workload.name,
-                    size,
-                    dtype,
-                    error,
-                )
-                del wide, exact
+    ops = [arguments.only or ",".join(name.split()[0] for name in (*functions, "LSTM"))]
+    for workload in workloads(ops, [dtypes.FLOAT16, dtypes.FLOAT32]):
+        dtype, streams = workload.dtype, workload.op not in ("MatMul", "Conv", "LSTM")
+        for size in ("large", "odd") if workload.name in (*functions, "LSTM") else ():
+            model, fed = scaled(workload, SCALE if streams else 8).built(workload.cells[0], size)
+            inputs = [torch.tensor(array, device="cuda") for array in fed]
+            function = functions.get(workload.name) or lstm(*inputs)
+            prepared = backend.prepare(model)
+            result, *_ = prepared.run(fed)
+            wide = [x.double() for x in inputs]
+            exact = (functions.get(workload.name) or lstm(*wide))(*wide)
+            error = (torch.tensor(result, device="cuda") - exact).abs().max() / exact.abs().max()
+            assert error < (2 if dtype.bits == 16 else 64) * dtype.eps, (
+                workload.name,
+                size,
+                dtype,
+                error,
+            )
+            del wide, exact
 
-                own = seconds_per_run(prepared, fed, 0.03)[0]
-                row = {"eager": torch_seconds(torch, function, inputs), "compile": np.nan, "floor": np.nan}
-                if workload.streams:
-                    row["floor"] = sum(x.nbytes for x in (*fed, result)) / gpu_bandwidth()
-                    if not arguments.no_compile:
-                        torch.compiler.reset()
-                        row["compile"] = torch_seconds(torch, torch.compile(function, dynamic=False), inputs)
-                    for peer, seconds in row.items():
-                        if (peer, workload.name) != ("eager", "LogSoftmax first axis"):
-                            ratios[peer].append(seconds / own)
-                times = "".join(f"{seconds * 1e6:9.0f}" for seconds in (own, row["eager"], row["compile"]))
-                print(f"{workload.name:23}{size:6}{dtype.name:9}{times}{own / row['floor']:9.2f}", flush=True)
+            own = seconds_per_run(prepared, fed, 0.03)[0]
+            row = {"eager": torch_seconds(torch, function, inputs), "compile": np.nan, "floor": np.nan}
+            if streams:
+                row["floor"] = sum(x.nbytes for x in (*fed, result)) / gpu_bandwidth()
+                if not arguments.no_compile:
+                    torch.compiler.reset()
+                    row["compile"] = torch_seconds(torch, torch.compile(function, dynamic=False), inputs)
+                for peer, seconds in row.items():
+                    if (peer, workload.name) != ("eager", "LogSoftmax first axis"):
+                        ratios[peer].append(seconds / own)
+            times = "".join(f"{seconds * 1e6:9.0f}" for seconds in (own, row["eager"], row["compile"]))
+            print(f"{workload.name:23}{size:6}{dtype.name:9}{times}{own / row['floor']:9.2f}", flush=True)
     for peer, values in ratios.items():
         if values and not np.isnan(values).any():
             mean, worst = geometric_mean(values), min(values)

@@ -2,76 +2,94 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from opcheck.cli import options
-from opcheck.cli.declare import as_command, flag, option
+from opcheck.cli.declare import PATH, as_command, flag, option
+from opcheck.cli.model import model_inputs
+from opcheck.runner.suites.model.request import ModelRequest
 from opcheck.support.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from opcheck.runner.jobs.bench.measure import Row, Timing
 
-_CELL = 27
+_CELL, _NAME = 27, 30
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_WORST = 10  # rows, and any more that are slow
 
 
 @as_command
+@click.argument("models", metavar="[MODEL.onnx]...", type=PATH, nargs=-1)
 @options.backend(help="Ratios are against the last.")
 @options.python
-@options.ops()
-@option("--dtype", default="float32", metavar="T,U", help="float16, bfloat16, float32, float64.")
-@option("--size", default="small,large", metavar="S,...", help="small, large, odd.")
+@options.ops("Operators or domains. By default, all of ONNX's operators.")
+@option("--dtype", metavar="T,U", help="float16, bfloat16, float32 (the default), float64.")
+@option("--size", metavar="S,...", help="small, large (the default), odd.")
 @option("--threads", type=click.IntRange(1), metavar="N", help="By default, one a core.")
-@option("--seconds", type=click.FloatRange(0), default=0.3, metavar="S", help="To spend timing each result.")
+@option(
+    "--seconds", type=click.FloatRange(0), metavar="S", help="To time each result: 0.1, or 2 for a model."
+)
 @flag("--json", "as_json", help="One JSON object a line.")
+@model_inputs
 def command(
+    models: tuple[Path, ...],
     backend: tuple[str, ...],
     python: str | None,
     ops: tuple[str, ...],
-    dtype: str,
-    size: str,
+    dtype: str | None,
+    size: str | None,
     threads: int | None,
-    seconds: float,
+    seconds: float | None,
     as_json: bool,
+    inputs: Path | None,
+    shape: tuple[str, ...],
+    seed: int,
 ) -> None:
-    """Time operators on backends, by default c and onnxruntime or numpy. A wrong result is not timed."""
+    """Time operators or whole models, by default on c, numpy and onnxruntime. A wrong result is not timed."""
+    if models and (ops or dtype or size):
+        raise UsageError("--ops, --dtype and --size choose operators. Leave them out to time a model.")
+    if not models and (inputs or shape or seed):
+        raise UsageError("--inputs, --shape and --seed are for a model. Name its file.")
+
     from opcheck.runner.backends import open_backend
-    from opcheck.runner.jobs.bench.measure import FLOAT_VARIANTS, Row, chosen_cases, mean_speedup, measure
-    from opcheck.runner.jobs.bench.workloads import SIZES
+    from opcheck.runner.jobs.bench.measure import Bench
+    from opcheck.runner.jobs.bench.whole_model import model_row
+    from opcheck.runner.jobs.bench.workloads import SIZES, workloads
     from opcheck.spec import dtypes
     from opcheck.support.kit import BackendOptions
     from opcheck.support.machine import usable_cores
-    from opcheck.support.text import one_line
 
-    types = [dtypes.BY_NAME[name] for name in _choices("--dtype", dtype, ("float32", *FLOAT_VARIANTS))]
-    sizes, threads = _choices("--size", size, SIZES), threads or usable_cores()
-    names = options.backends_of(backend or ["c,onnxruntime" if find_spec("onnxruntime") else "c,numpy"])
+    types = [dtypes.BY_NAME[name] for name in _choices("--dtype", dtype, _FLOATS, "float32")]
+    sizes, threads = _choices("--size", size, SIZES, "large"), threads or usable_cores()
+    names = options.backends_of(backend or ["c,numpy" + ",onnxruntime" * bool(find_spec("onnxruntime"))])
     backends = {name: open_backend(name, BackendOptions(threads, python=python)) for name in names}
+    bench = Bench(backends, threads, (2 if models else 0.1) if seconds is None else seconds)
+    measured: Iterator[Row]
+    if models:
+        measured = (model_row(bench, ModelRequest(model, inputs, shape, seed)) for model in models)
+    else:
+        measured = (row for workload in workloads(ops, types) for row in bench.rows(workload, sizes))
     rows: list[Row] = []
-    for case, case_size, case_type in chosen_cases(ops, sizes, types):
+    for row in measured:
         if not rows and not as_json:
-            print(f"Median time, speed-up over {one_line(names[-1])}, and share of a plain copy's bandwidth.")
-            print(f"{'':42}" + "".join(f"{one_line(name, _CELL - 1):>{_CELL}}" for name in names))
-        rows.append(
-            row := Row(case.name, case_size, case_type.name, measure(case, backends, threads, seconds))
-        )
-        print(json.dumps(asdict(row)) if as_json else _line(row, names[-1]), flush=True)
+            _print_heading(names, bool(models))
+        rows.append(row)
+        print(json.dumps(asdict(row)) if as_json else _line(row), flush=True)
     if not rows:
-        raise UsageError("nothing to time: those operators have no workload of that size and dtype.")
+        raise UsageError("nothing to time: those operators do not take that dtype.")
     if not as_json:
-        for name in names[:-1]:
-            for each in sizes:
-                if mean := mean_speedup([row for row in rows if row.size == each], name, names[-1]):
-                    print(f"{one_line(name)}, {each}: {mean[0]:.2f}x in geometric mean over {mean[1]}")
-        if any(timing.resident for row in rows for timing in row.timings.values()):
-            print("* by the GPU's clock, with the data already there")
+        _print_summary(rows, names)
     sys.exit(int(any(timing.wrong for row in rows for timing in row.timings.values())))
 
 
-def _choices(option: str, text: str, allowed: tuple[str, ...]) -> list[str]:
+def _choices(option: str, text: str | None, allowed: tuple[str, ...], default: str) -> list[str]:
+    text = default if text is None else text
     words = list(dict.fromkeys(text.lower().replace(",", " ").split())) or [text]
     for word in words:
         if word not in allowed:
@@ -81,21 +99,57 @@ def _choices(option: str, text: str, allowed: tuple[str, ...]) -> list[str]:
     return words
 
 
-def _line(row: "Row", baseline: str) -> str:
+def _print_heading(names: list[str], of_models: bool) -> None:
     from opcheck.support.text import one_line
 
-    cells = "".join(f"{_cell(timing, row.timings[baseline]):>{_CELL}}" for timing in row.timings.values())
-    notes = [
-        f"\n    {one_line(name)}: {one_line(t.problem)}"
-        for name, t in row.timings.items()
-        if ":" in t.problem
-    ]
-    return f"{row.name:26} {row.size:6} {row.dtype:8}{cells}{''.join(notes)}"
+    share = "the CPU's peak in float32 products" if of_models else "a plain copy's bandwidth"
+    print(f"Median time, speed-up over {one_line(names[-1])}, and share of {share}.")
+    print(" " * (_NAME + 16) + "".join(f"{one_line(name, _CELL - 1):>{_CELL}}" for name in names))
 
 
-def _cell(timing: "Timing", baseline: "Timing") -> str:
+def _print_summary(rows: list["Row"], names: list[str]) -> None:
+    from opcheck.runner.jobs.bench.standing import SLOW, standing
+    from opcheck.support.text import one_line
+
+    means = []
+    for name in names[:-1]:
+        if name == names[0] and len(rows) > _WORST and (overall := standing(rows, name, names[-1])):
+            print(f"\nThe worst of {one_line(name)}:")
+            print(*(_line(row) for _, row in overall.ranked[: max(_WORST, overall.slow)]), "", sep="\n")
+        for size in dict.fromkeys(row.size for row in rows):
+            if found := standing([row for row in rows if row.size == size], name, names[-1]):
+                means.append(
+                    f"{one_line(name)}, {size}: {found.mean:.2f}x in geometric mean over {found.operators}; "
+                    f"{found.slow} of {len(found.ranked)} rows under {SLOW}x"
+                )
+    if any(timing.resident for row in rows for timing in row.timings.values()):
+        means.append("* by the GPU's clock, with the data already there")
+    print(*means, sep="\n", end="\n" * bool(means))
+
+
+def _line(row: "Row") -> str:
+    from opcheck.support.text import one_line
+
+    timings, is_model = list(row.timings.values()), row.size == "model"
+    line = f"{one_line(row.name):{_NAME}} {row.size:6} {row.dtype:8}"
+    line += "".join(f"{_cell(timing, timings[-1], is_model):>{_CELL}}" for timing in timings)
+    if is_model:
+        firsts = (f"{_time(t.first_seconds)}{'':14}" if t.first_seconds else "" for t in timings)
+        line += (
+            f"\n{'    first call':{_NAME + 16}}" + "".join(f"{first:>{_CELL}}" for first in firsts).rstrip()
+        )
+    problems = {t.problem: name for name, t in reversed(row.timings.items()) if ":" in t.problem}
+    return line + "".join(f"\n    {one_line(name)}: {one_line(text)}" for text, name in problems.items())
+
+
+def _cell(timing: "Timing", baseline: "Timing", is_model: bool) -> str:
     if timing.seconds is None:
         return timing.problem.partition(":")[0]
-    time = f"{timing.seconds * 1e3:.2f} ms" if timing.seconds >= 1e-3 else f"{timing.seconds * 1e6:.1f} us"
     ratio = f"{baseline.seconds / timing.seconds:.2f}x" if baseline.seconds else ""
-    return f"{'*' * timing.resident}{time} {ratio:>7} {timing.bandwidth_share:5.0%}"
+    share = timing.peak_share if is_model else timing.bandwidth_share
+    percent = "" if share is None else f"{share:.0%}"
+    return f"{'*' * timing.resident}{_time(timing.seconds)} {ratio:>7} {percent:>5}"
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"

@@ -1,7 +1,10 @@
 """`opcheck model`."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -10,23 +13,28 @@ from opcheck.cli.declare import PATH, as_command, flag, option
 from opcheck.runner.suites.model.request import DEFAULT_STAND_IN, ModelRequest
 from opcheck.support.errors import UsageError
 
-_INPUTS = "Inputs"
+
+def model_inputs(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds --inputs, --shape and --seed."""
+    add = partial(option, heading="Inputs")
+    command = add("--seed", type=click.IntRange(0), default=0, metavar="N", help="Draw other inputs.")(
+        command
+    )
+    command = add(
+        "--shape",
+        multiple=True,
+        metavar="NAME=SIZES",
+        help="A random input's shape, as in ids=1x128, or a dynamic axis's size, as in batch=2.",
+    )(command)
+    return add("--inputs", type=PATH, help="An .npz file, or a folder of .pb files. By default, random.")(
+        command
+    )
 
 
 @as_command
 @click.argument("model", metavar="MODEL.onnx", type=PATH)
 @options.backends
-@option(
-    "--inputs", type=PATH, help="An .npz file, or a folder of .pb files. By default, random.", heading=_INPUTS
-)
-@option(
-    "--shape",
-    multiple=True,
-    metavar="NAME=SIZES",
-    help="A random input's shape, as in ids=1x128, or a dynamic axis's size, as in batch=2.",
-    heading=_INPUTS,
-)
-@option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Draw other inputs.", heading=_INPUTS)
+@model_inputs
 @flag("--check-support", help="Run nothing: look the operators up in stored results.")
 @flag("--every-node", help="Also cut out nodes that differ from another only in their data.")
 @option(

@@ -25,6 +25,7 @@ from opcheck.plugin.pieces import loosened, onnx_operator, onnx_outputs, unspeci
 from opcheck.runner.suites.graphs.builder import Builder, Wire
 from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.families.pooling import geometry, require_decided_windows, require_fit
+from opcheck.runner.suites.matrix.real_uses import timed
 from opcheck.spec import dtypes
 from opcheck.support.errors import InvalidModelError, UnsupportedError
 

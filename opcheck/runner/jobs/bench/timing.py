@@ -1,22 +1,16 @@
-"""Measures how long a call takes, and how fast memory can be copied."""
+"""Measures how long a call takes."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from statistics import median
-from time import perf_counter
+from time import perf_counter, process_time, sleep
 
-import numpy as np
-
-from opcheck.runner.backends import open_backend
 from opcheck.runner.cases.case import Value
-from opcheck.runner.jobs.bench.workloads import Workload
-from opcheck.spec import dtypes
-from opcheck.support.kit import BackendOptions, Prepared
+from opcheck.support.kit import Prepared
 
-_WARM_UP_CALLS = 2
 _LEAST_CALLS, _MOST_CALLS = 5, 2000
-_COPIED_BYTES = 1 << 26
+_PATIENCE = 0.3  # seconds past the budget, after which a slow call is not repeated for the median's sake
+_GLANCE, _MOST_GLANCES = 0.004, 250
 
 
 def on_the_clock(call: Callable[[], object]) -> float:
@@ -25,13 +19,22 @@ def on_the_clock(call: Callable[[], object]) -> float:
     return perf_counter() - start
 
 
+def wait_until_idle() -> None:
+    """A runtime's threads spin for a while after a call, and would take cores from whatever is timed next."""
+    for _ in range(_MOST_GLANCES):
+        before = process_time()
+        sleep(_GLANCE)
+        if process_time() - before < _GLANCE / 10:
+            return
+
+
 def median_seconds(measure: Callable[[], float], budget: float) -> float:
     """Repeats the measurement for about `budget` seconds."""
-    for _ in range(_WARM_UP_CALLS):
-        measure()
-    times: list[float] = []
-    deadline = perf_counter() + budget
-    while len(times) < _LEAST_CALLS or (len(times) < _MOST_CALLS and perf_counter() < deadline):
+    wait_until_idle()
+    start, times = perf_counter(), [measure()]
+    while len(times) < _MOST_CALLS and perf_counter() - start < budget + _PATIENCE * (
+        len(times) < _LEAST_CALLS
+    ):
         times.append(measure())
     return median(times)
 
@@ -41,22 +44,3 @@ def seconds_per_run(prepared: Prepared, inputs: list[Value], budget: float) -> t
     resident = prepared.resident_timer()
     measure = resident or partial(on_the_clock, lambda: prepared.run(inputs))
     return median_seconds(measure, budget), bool(resident)
-
-
-@cache
-def host_bandwidth(threads: int) -> float:
-    """Bytes read and written each second by a plain copy."""
-    source = np.ones((threads, _COPIED_BYTES // threads), np.uint8)
-    copy = np.zeros_like(source)
-    with ThreadPoolExecutor(threads) as pool:
-        measure = partial(on_the_clock, lambda: list(pool.map(np.copyto, copy, source)))
-        return 2 * source.nbytes / median_seconds(measure, 0.2)
-
-
-@cache
-def gpu_bandwidth() -> float:
-    shape = (2 * _COPIED_BYTES,)
-    case = Workload("Identity", (shape, shape, shape)).case("large", dtypes.FLOAT32)
-    prepared, inputs = open_backend("cuda", BackendOptions()).prepare(case.model), case.data_sets[0].inputs
-    prepared.run(inputs)
-    return 2 * 4 * shape[0] / seconds_per_run(prepared, inputs, 0.05)[0]

@@ -1,111 +1,102 @@
-"""The models and data that are timed, at each size."""
+"""What is timed: each operator as its declaration gives it, with weights stored as in a real model."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
-import numpy as np
-from onnx import NodeProto, helper, numpy_helper
+from onnx import ModelProto, helper
 
-from opcheck.runner.cases.case import Case, DataSet
-from opcheck.spec.dtypes import Array, DType
-from opcheck.spec.ir_version import stamp
+from opcheck.runner.cases.case import Case, Value, fed_inputs
+from opcheck.runner.jobs.bench.drafting import drafted
+from opcheck.runner.oracle import UndecidedError, expect
+from opcheck.runner.suites.matrix import models
+from opcheck.runner.suites.matrix.choices import Cell, cells_of
+from opcheck.runner.suites.matrix.families import declarations
+from opcheck.runner.suites.matrix.real_uses import Timed, uses_of
+from opcheck.runner.variants.stored import inputs_that_are, store
+from opcheck.spec.domains import is_onnx_domain, qualified_name, selecting_names
+from opcheck.spec.dtypes import FLOAT32, DType
+from opcheck.spec.spelling import spell_ops
 
 SIZES = ("small", "large", "odd")  # the last is large too, with sizes that no tile or vector divides
-_OPSET = 22
 
-Shape = tuple[int, ...]
+CHAIN = "Chain"  # no operator, but five of them in a row, for a backend to fuse
+_LINKS = (("Add", "A"), ("Sigmoid", ""), ("Mul", "A"), ("Relu", ""))  # after a Mul, with any second input
+_DRAWS = 3
 
 
 @dataclass(frozen=True)
 class Workload:
-    name: str
-    shapes: tuple[Shape, Shape, Shape]  # of the input `x`, at each size
-    attributes: Mapping[str, Any] = field(default_factory=dict)
-    weights: Callable[[Shape], list[Shape]] = lambda shape: []  # further inputs, as initializers
-    others: Callable[[Shape], list[Shape]] = lambda shape: []  # further inputs, fed in each run
-    chain: tuple[tuple[str, int], ...] = ()  # operators in a row, with their numbers of inputs
-    positive: bool = False
-    streams: bool = True  # whether memory, and not arithmetic, limits it
+    op: str
+    cells: tuple[Cell, ...]  # of one dtype, the newest version first
+    use: Timed | None  # None grows the declaration's own sizes
 
     @property
-    def op(self) -> str:
-        return self.name.split()[0]
+    def name(self) -> str:
+        return f"{self.op} {self.use.name if self.use else ''}".strip()
 
-    def case(self, size: str, dtype: DType, scale: int = 1) -> Case:
-        """Without expected outputs. `scale` multiplies the first axis."""
-        first, *rest = self.shapes[SIZES.index(size)]
-        shape, rng = (first * scale, *rest), np.random.default_rng(0)
-        fed = [_draw(rng, each, dtype, self.positive) for each in (shape, *self.others(shape))]
-        weights = [_draw(rng, each, dtype, spread=0.1) for each in self.weights(shape)]
-        names = ["x", *(f"input{k}" for k in range(1, len(fed) + len(weights)))]
-        graph = helper.make_graph(
-            self._nodes(names),
-            self.name,
-            [helper.make_tensor_value_info(n, dtype.code, x.shape) for n, x in zip(names, fed, strict=False)],
-            [helper.make_tensor_value_info("y", dtype.code, None)],
-            [numpy_helper.from_array(x, name) for name, x in zip(names[len(fed) :], weights, strict=True)],
-        )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)])
-        stamp(model)
-        return Case(self.name, model, [DataSet(list(fed), [])])
+    @property
+    def dtype(self) -> DType:
+        return self.cells[0].dtype
 
-    def _nodes(self, inputs: list[str]) -> list[NodeProto]:
-        if not self.chain:
-            return [helper.make_node(self.op, inputs, ["y"], **self.attributes)]
-        values = ["x", *(f"step{k}" for k in range(1, len(self.chain))), "y"]
-        return [
-            helper.make_node(op, [values[k], inputs[1 - k % 2]][:count], [values[k + 1]])
-            for k, (op, count) in enumerate(self.chain)
-        ]
+    def case(self, size: str, runs: Callable[[Case], bool] = lambda case: True) -> Case:
+        """With expected values, in the newest version that `runs`, or else the newest of all."""
+        cell = next((cell for cell in self.cells if self._is_run(cell, runs)), self.cells[0])
+        for seed in range(_DRAWS - 1):
+            with suppress(UndecidedError):  # this draw lies too close to a decision
+                return self._case(cell, size, seed)
+        return self._case(cell, size, _DRAWS)
+
+    def _is_run(self, cell: Cell, runs: Callable[[Case], bool]) -> bool:
+        try:
+            return runs(self._case(cell, "small", 0))
+        except Exception:  # an old version may lack what the use picks
+            return False
+
+    def built(self, cell: Cell, size: str, seed: int = 0) -> tuple[ModelProto, list[Value]]:
+        """The model, with every operand fed, and its inputs."""
+        model, inputs = models.build(drafted(cell, self.use, size, seed))
+        if self.op == CHAIN:
+            _lengthen(model)
+        return model, inputs
+
+    def _case(self, cell: Cell, size: str, seed: int) -> Case:
+        model, inputs = self.built(cell, size, seed)
+        data = expect(model, inputs)
+        models.state_shapes(model, data.outputs)
+        case = Case(self.name, model, [data])
+        names = {*inputs_that_are(case, ("shape", "weight")), *(self.use.stored if self.use else ())}
+        # With nothing left to feed, a backend would fold the model and run no kernel.
+        return case if names >= {info.name for info in fed_inputs(model.graph)} else store(case, names)
 
 
-def _draw(
-    rng: np.random.Generator, shape: Shape, dtype: DType, positive: bool = False, spread: float = 1
-) -> Array:
-    values = (rng.random(shape, np.float32) * 4 + (0.05 if positive else -2)) * spread
-    return values.astype(dtype.numpy)
+def _lengthen(model: ModelProto) -> None:
+    nodes = model.graph.node
+    result = nodes[0].output[0]
+    for step, (op, other) in enumerate(_LINKS):
+        nodes[-1].output[0] = f"step{step}"
+        nodes.append(helper.make_node(op, [f"step{step}", *other.split()], [result]))
 
 
-_ROWS = ((8, 64), (8192, 1024), (10923, 769))
-_MATRICES = ((8, 64), (2048, 4096), (1999, 4201))
-_IMAGES = ((1, 3, 12, 12), (10, 64, 112, 112), (10, 61, 111, 125))
-_FEATURES = ((1, 3, 12, 12), (40, 64, 56, 56), (41, 67, 55, 57))
-_WINDOW = {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]}
+def workloads(ops: Sequence[str], types: Sequence[DType]) -> Iterator[Workload]:
+    """Those of the operators or domains named, or else of all ONNX's operators."""
+    named = [name for text in ops for name in text.replace(",", " ").split()]
+    wanted = set(spell_ops(named, [CHAIN]))
+    for (domain, op), declaration in sorted(declarations(None if named else [""]).items()):
+        if wanted & selecting_names(domain, op) if named else is_onnx_domain(domain):
+            title = op if is_onnx_domain(domain) else qualified_name(domain, op)
+            uses: list[Timed | None] = [*uses_of(declaration, op)]
+            for use in uses or [None]:
+                yield from _in_types(title, cells_of(domain, op), use, types)
+    if CHAIN in wanted:
+        plain, *_ = uses_of(declarations([""])["", "Mul"], "Mul")
+        yield from _in_types(CHAIN, cells_of("", "Mul"), Timed(plain.sizes, "of five"), types)
 
-WORKLOADS = (
-    Workload("LayerNormalization", _ROWS, weights=lambda shape: [shape[1:]] * 2),
-    Workload("InstanceNormalization", _IMAGES, weights=lambda shape: [shape[1:2]] * 2),
-    Workload("LogSoftmax last axis", _MATRICES, {"axis": -1}),
-    Workload("LogSoftmax first axis", _MATRICES, {"axis": 0}),
-    Workload("MaxPool", _IMAGES, {**_WINDOW, "strides": [2, 2]}),
-    Workload("AveragePool", _FEATURES, _WINDOW),
-    Workload("GlobalAveragePool", ((1, 8, 7, 7), (40, 256, 28, 28), (83, 2047, 7, 7))),
-    Workload("LeakyRelu", _MATRICES),
-    Workload("Log", _MATRICES, positive=True),
-    Workload("Transpose 2-D", _MATRICES),
-    Workload("Transpose to NHWC", _IMAGES, {"perm": [0, 2, 3, 1]}),
-    Workload(
-        "Chain of five",
-        _MATRICES,
-        others=lambda shape: [shape],
-        chain=(("Mul", 2), ("Add", 2), ("Sigmoid", 1), ("Mul", 2), ("Relu", 1)),
-    ),
-    Workload(
-        "MatMul", ((8, 8), (1024, 1024), (1001, 779)), others=lambda shape: [shape[::-1]], streams=False
-    ),
-    Workload(
-        "Conv",
-        ((1, 3, 12, 12), (8, 64, 56, 56), (5, 131, 27, 29)),
-        _WINDOW,
-        weights=lambda shape: [(shape[1], shape[1], 3, 3), shape[1:2]],
-        streams=False,
-    ),
-    Workload(
-        "LSTM",
-        ((3, 2, 256), (100, 32, 256), (67, 19, 131)),
-        {"hidden_size": 256},
-        weights=lambda shape: [(1, 1024, shape[2]), (1, 1024, 256), (1, 2048)],
-        streams=False,
-    ),
-)
+
+def _in_types(op: str, cells: list[Cell], use: Timed | None, types: Sequence[DType]) -> Iterator[Workload]:
+    """An operator that means other data than floats is timed on its own type, in the place of float32."""
+    own = (use and use.data) or next((cell.dtype.name for cell in reversed(cells) if cell.is_lead), "")
+    for dtype in types:
+        name = own if dtype is FLOAT32 else dtype.name
+        if chosen := [cell for cell in reversed(cells) if cell.dtype.name == name]:
+            yield Workload(op, tuple(chosen), use)

@@ -4,6 +4,7 @@
 """
 
 from opcheck.runner.suites.matrix.draft import Draft, layer
+from opcheck.runner.suites.matrix.real_uses import timed
 from opcheck.runner.suites.matrix.registry import declare
 
-__all__ = ["Draft", "declare", "layer"]
+__all__ = ["Draft", "declare", "layer", "timed"]

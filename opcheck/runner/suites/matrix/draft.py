@@ -118,6 +118,8 @@ def signature_of(domain: str, op: str, version: int) -> Signature:
 class Draft:
     """One case of one cell. Required outputs are there from the start; everything else is asked for."""
 
+    is_timed = False  # it is made for `opcheck bench`, and not for the suite
+
     def __init__(
         self,
         cell: Cell,
@@ -200,6 +202,10 @@ class Draft:
     def flag(self, name: str, *, crossed: bool = False) -> bool:
         """A choice between False and True."""
         return self.choose(name, {"no": False, "": True}, crossed=crossed)
+
+    def fixed(self, name: str, value: T) -> T:
+        """A value that the suite never varies, and that `timed` may replace by a real model's."""
+        return self._pick(name, "option", {"usual": value})
 
     def shape(self, default: T, **others: T) -> T:
         """A choice of shapes or other sizes.

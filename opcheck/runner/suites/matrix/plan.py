@@ -40,7 +40,7 @@ def draft(
             return picks[choice.name]
         return rest(choice) if rest else choice.labels[0]
 
-    return _declared(declaration, Draft(cell, choose, seed))
+    return declared(declaration, Draft(cell, choose, seed))
 
 
 def redraw(
@@ -55,11 +55,11 @@ def redraw(
                 return waiting.pop(position)[1]
         return choice.labels[0]  # other sizes may bring other choices
 
-    again = _declared(declaration, Draft(case.cell, replay, seed, floor, resize or case.resize))
+    again = declared(declaration, Draft(case.cell, replay, seed, floor, resize or case.resize))
     return again if again and again.name == case.name else None
 
 
-def _declared(declaration: Declaration, case: Draft) -> Draft | None:
+def declared(declaration: Declaration, case: Draft) -> Draft | None:
     try:
         declaration(case)
         for name, types in case.outputs.items():

@@ -7,6 +7,7 @@ from onnx import GraphProto, helper
 from opcheck.runner.suites.matrix import portable
 from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.models import tensor_type
+from opcheck.runner.suites.matrix.real_uses import timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.spec.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 
@@ -22,6 +23,8 @@ def _sharp_reach(c: Draft) -> float:
 
 
 @declare("Attention")
+@timed((2, 256, 256, 64, 64), heads=(12, 12))
+@timed((1, 1, 2048, 128, 128), name="one token", heads=(16, 4))
 def attention(c: Draft) -> None:
     batch, queries, keys, size, value_size = c.shape(
         (2, 3, 5, 4, 6),
@@ -96,6 +99,7 @@ def _mask(c: Draft, shape: tuple[int, ...], edge: str) -> None:
 
 
 @declare("FlexAttention", domain="ai.onnx.preview")
+@timed((2, 256, 256, 64, 64), heads=(12, 12))
 def flex_attention(c: Draft) -> None:
     batch, queries, keys, size, value_size = c.shape(
         (2, 3, 5, 4, 6), large=(2, 9, 19, 17, 5), layer=(1, 33, 257, 64, 64)
@@ -124,6 +128,7 @@ def _modifier(op: str, dtype: DType, shape: tuple[int, ...]) -> GraphProto:
 
 
 @declare("LinearAttention")
+@timed((1, 64, 64, 64), heads=(8, 8, 0))
 def linear_attention(c: Draft) -> None:
     shapes = {"decode": (1, 1, 3, 4), "large": (2, 5, 17, 9)} | (
         {"empty": (2, 0, 3, 4)} if c.version >= 29 else {}
@@ -155,6 +160,7 @@ def linear_attention(c: Draft) -> None:
 
 
 @declare("RotaryEmbedding")
+@timed((2, 16, 384, 128), odd=((2, 13, 367, 122),), with_position_ids=True)
 def rotary_embedding(c: Draft) -> None:
     batch, heads, length, size = c.shape(
         (2, 3, 4, 8), decode=(1, 1, 1, 6), large=(2, 3, 7, 34), layer=(1, 4, 33, 128)
@@ -176,6 +182,7 @@ def rotary_embedding(c: Draft) -> None:
 
 
 @declare("CausalConvWithState")
+@timed((2, 1536, 512), kernel=4, activation="silu", with_bias=True)
 def causal_conv_with_state(c: Draft) -> None:
     shapes = {"decode": (1, 3, 1), "large": (2, 7, 71)} | ({"empty": (2, 3, 0)} if c.version >= 29 else {})
     batch, channels, length = c.shape((2, 3, 5), **shapes, layer=(4, 256, 17))
@@ -191,6 +198,7 @@ def causal_conv_with_state(c: Draft) -> None:
 
 
 @declare("GroupedMatMul")
+@timed((128, 256, 256, 8))
 def grouped_matmul(c: Draft) -> None:
     rows, inner, width, groups = c.shape(
         (5, 4, 3, 3), square=(4, 4, 4, 4), empty=(0, 4, 3, 3), large=(23, 37, 17, 5), layer=(17, 256, 65, 4)

@@ -9,6 +9,7 @@ from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.choices import typical_first
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.unary import elementwise_shape
+from opcheck.runner.suites.matrix.real_uses import IMAGES, TOKENS, timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -80,6 +81,9 @@ def _nonzero(values: Array) -> Array:
 
 
 @declare("Add", "Sub", "Mul", "Div")
+@timed((TOKENS, TOKENS))
+@timed((TOKENS, TOKENS[-1:]), name="bias", only="Add", stored="B")
+@timed((IMAGES, (*IMAGES[:2], 1, 1)), name="channels", only="Mul")
 def arithmetic(c: Draft) -> None:
     edge = c.edge("big", "vast", *_float_edges(c), *["lopsided"] * (c.op == "Mul" and c.dtype.is_integer))
     c.scores_sign_of_zero = edge == "zeros"
@@ -107,6 +111,7 @@ def arithmetic(c: Draft) -> None:
 
 
 @declare("Mod")
+@timed((TOKENS, TOKENS))
 def modulo(c: Draft) -> None:
     # Floats need fmod=1 until version 28. Version 13 also says that fmod=1 is for floats alone.
     modes = [1] if c.dtype.is_float else [None] if c.version == 13 else [None, 1]
@@ -127,6 +132,7 @@ def modulo(c: Draft) -> None:
 
 
 @declare("Pow")
+@timed((TOKENS, TOKENS))
 def power(c: Draft) -> None:
     own = ["whole", "halves", *_float_edges(c)] if c.dtype.is_float else ["big"]
     # These two have exponents that a cast to the base's type would change.
@@ -164,6 +170,7 @@ def power(c: Draft) -> None:
 
 
 @declare("Equal", "Greater", "Less", "GreaterOrEqual", "LessOrEqual")
+@timed((TOKENS, TOKENS))
 def comparison(c: Draft) -> None:
     edge = c.edge("close", *(_float_edges(c) or ["extremes"]))
     left, right = _pair_shapes(c, edge)
@@ -182,6 +189,7 @@ def comparison(c: Draft) -> None:
 
 
 @declare("And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
+@timed((TOKENS, TOKENS))
 def logic(c: Draft) -> None:
     edge = c.edge("big", "extremes")
     for position, shape in enumerate(_pair_shapes(c, edge)):
@@ -189,6 +197,7 @@ def logic(c: Draft) -> None:
 
 
 @declare("BitShift")
+@timed((TOKENS, TOKENS), data="uint32")
 def bit_shift(c: Draft) -> None:
     c.option("direction", ["LEFT", "RIGHT"], crossed=True)
     edge = c.edge("big", *(["past_width"] if c.version >= 28 else []))
@@ -203,6 +212,7 @@ def bit_shift(c: Draft) -> None:
 
 
 @declare("Sum", "Mean", "Max", "Min")
+@timed(TOKENS)
 def variadic(c: Draft) -> None:
     edges = (
         ("nan", "inf", "past_float16")
@@ -220,6 +230,7 @@ def variadic(c: Draft) -> None:
 
 
 @declare("PRelu")
+@timed(IMAGES, slope=(IMAGES[1], 1, 1))
 def parametric_relu(c: Draft) -> None:
     edge = c.edge("nan", "inf", "big", "past_float16")
     shape = c.shape((5, 3, 3), empty=(0, 3, 3), rank6=(2, 1, 3, 1, 3, 3), large=(119, 3, 3))
@@ -233,6 +244,7 @@ def parametric_relu(c: Draft) -> None:
 
 
 @declare("SwiGLU", "GeGLU")
+@timed(TOKENS)
 def gated(c: Draft) -> None:
     edge = c.edge("wide", "nan")
     shape = elementwise_shape(c)
@@ -246,6 +258,7 @@ def gated(c: Draft) -> None:
 
 
 @declare("Where")
+@timed(TOKENS)
 def where(c: Draft) -> None:
     c.bind("X", c.choose("x", typical_first(c.allowed("X")), crossed=True))
     edge = c.edge("limits") and "extremes"

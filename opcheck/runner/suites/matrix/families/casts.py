@@ -9,6 +9,7 @@ from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.choices import typical_first
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.unary import elementwise_shape
+from opcheck.runner.suites.matrix.real_uses import TOKENS, timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -33,6 +34,8 @@ _LITERALS = (
 
 
 @declare("Cast", "CastLike")
+@timed(TOKENS, to="float16")
+@timed(TOKENS, name="to int32", only="Cast", to="int32")
 def cast(c: Draft) -> None:
     source = c.dtype
     # The spec does not fix the digits of a number as text, except that an integer has only one plain form.
@@ -202,6 +205,7 @@ def _halfway(c: Draft, source: DType, target: DType, shape: Shape) -> Array:
 
 
 @declare("BitCast")
+@timed(TOKENS)
 def bit_cast(c: Draft) -> None:
     source = c.dtype
     targets = [dtype for dtype in c.allowed("output") if dtype.bits == source.bits]

@@ -5,10 +5,12 @@ from onnx import TypeProto, helper
 from opcheck.runner.suites.matrix.draft import Draft, Typed
 from opcheck.runner.suites.matrix.families.movement import any_shape, axis_option, cube_shape, payload_edge
 from opcheck.runner.suites.matrix.models import sequence_type, tensor_type
+from opcheck.runner.suites.matrix.real_uses import TOKENS, timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.spec.dtypes import Array, DType
 
 _ELEMENT_SHAPES = ((2, 3), (4,), (1, 2, 2), (), (0, 2))
+_TIMED_ELEMENTS = ((256, 768),) * 4
 _FORMS = {
     "tensor": "tensor({})",
     "sequence": "seq(tensor({}))",
@@ -49,6 +51,7 @@ def _element_type(kind: TypeProto) -> TypeProto:
 
 
 @declare("Identity")
+@timed(TOKENS)
 def identity(c: Draft) -> None:
     form = c.choose("of", _input_forms(c))
     if form == "tensor":
@@ -61,6 +64,7 @@ def identity(c: Draft) -> None:
 
 
 @declare("Optional")
+@timed(TOKENS)
 def optional(c: Draft) -> None:
     value = value_of(c, c.choose("of", _input_forms(c)))
     if c.flag("empty"):
@@ -71,6 +75,7 @@ def optional(c: Draft) -> None:
 
 
 @declare("OptionalHasElement")
+@timed(TOKENS)
 def optional_has_element(c: Draft) -> None:
     form = c.choose("of", _input_forms(c) + ["nothing"] * (c.version >= 18 and c.cell.is_lead))
     if form != "nothing":
@@ -78,6 +83,7 @@ def optional_has_element(c: Draft) -> None:
 
 
 @declare("OptionalGetElement")
+@timed(TOKENS)
 def optional_get_element(c: Draft) -> None:
     value = value_of(c, c.choose("of", _input_forms(c)))
     c.feed(0, value)
@@ -85,12 +91,14 @@ def optional_get_element(c: Draft) -> None:
 
 
 @declare("SequenceEmpty")
+@timed()
 def sequence_empty(c: Draft) -> None:
     c.set("dtype", None if c.cell.is_lead and not c.flag("with_dtype") else c.dtype)
     c.output("output", sequence_type(c.dtype))
 
 
 @declare("SequenceConstruct")
+@timed(_TIMED_ELEMENTS)
 def sequence_construct(c: Draft) -> None:
     edge = payload_edge(c)
     shapes = c.shape(_ELEMENT_SHAPES[: c.choose("inputs", [2, 1, 3, 4, 5])])
@@ -99,11 +107,13 @@ def sequence_construct(c: Draft) -> None:
 
 
 @declare("SequenceLength")
+@timed(_TIMED_ELEMENTS)
 def sequence_length(c: Draft) -> None:
     c.feed(0, sequence(c, c.choose("length", [3, 0, 1, 5])))
 
 
 @declare("SequenceAt", "SequenceErase", "SequenceInsert")
+@timed(_TIMED_ELEMENTS, _TIMED_ELEMENTS[0])
 def sequence_position(c: Draft) -> None:
     edge, length = payload_edge(c), c.choose("length", [4, 1, *[0] * (c.op == "SequenceInsert")])
     last = length if c.op == "SequenceInsert" else length - 1
@@ -122,6 +132,7 @@ def sequence_position(c: Draft) -> None:
 
 
 @declare("ConcatFromSequence")
+@timed((64, 8, 768), length=5)
 def concat_from_sequence(c: Draft) -> None:
     edge, shape = payload_edge(c), cube_shape(c)
     stacked = c.option("new_axis", [None, 1])
@@ -135,6 +146,7 @@ def concat_from_sequence(c: Draft) -> None:
 
 
 @declare("SplitToSequence")
+@timed((16, 128, 768))
 def split_to_sequence(c: Draft) -> None:
     edge = payload_edge(c)
     shape = c.shape((5, 4, 7), vector=(5,), rank6=(4, 1, 2, 4, 1, 4), large=(5, 4, 53))

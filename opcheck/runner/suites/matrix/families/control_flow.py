@@ -10,6 +10,7 @@ from opcheck.runner.suites.matrix.choices import typical_first
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.containers import forms_of, sequence, value_of
 from opcheck.runner.suites.matrix.models import sequence_type, tensor_type
+from opcheck.runner.suites.matrix.real_uses import timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.spec import dtypes, schemas
 from opcheck.spec.dtypes import DType
@@ -38,6 +39,7 @@ def _carried(c: Draft) -> tuple[DType, str]:
 
 
 @declare("If")
+@timed((256, 768))
 def branch(c: Draft) -> None:
     dtype, form = _carried(c)
     c.set("cond", c.choose("cond", {"true": True, "false": False, "false_in_vector": [False]}))
@@ -52,6 +54,7 @@ def branch(c: Draft) -> None:
 
 
 @declare("Loop")
+@timed((256, 768))
 def loop(c: Draft) -> None:
     dtype, form = _carried(c)
     # As the trip count, the first condition, and the iteration whose body says to stop.
@@ -91,6 +94,7 @@ def loop(c: Draft) -> None:
 
 
 @declare("Scan")
+@timed(100, (8, 256))
 def scan(c: Draft) -> None:
     batched = c.version == 8
     dtype = c.choose("of", typical_first(c.allowed(1)), crossed=True) if batched else c.dtype
@@ -129,6 +133,7 @@ def scan(c: Draft) -> None:
 
 
 @declare("SequenceMap")
+@timed(((256, 768),) * 3)
 def sequence_map(c: Draft) -> None:
     length = c.choose("length", [3, 1, 0])
     extras = c.choose(

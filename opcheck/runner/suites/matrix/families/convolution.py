@@ -12,6 +12,7 @@ from opcheck.runner.suites.matrix.families.pooling import (
     require_fit,
     with_one,
 )
+from opcheck.runner.suites.matrix.real_uses import timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -86,6 +87,9 @@ def _forward(c: Draft, edge: str) -> tuple[Shape, Shape]:
 
 
 @declare("Conv")
+@timed((4, 64, 56, 56), kernel="3_stride_1", with_B=True)
+@timed((4, 256, 28, 28), name="pointwise", kernel="point", group=(1, 512), with_B=True)
+@timed((4, 144, 56, 56), name="depthwise", kernel="3_stride_1", group="depthwise", with_B=True)
 def conv(c: Draft) -> None:
     edge = c.edge("nan", "long", "past_float16")
     shape, weights = _forward(c, edge)
@@ -93,6 +97,7 @@ def conv(c: Draft) -> None:
 
 
 @declare("ConvInteger")
+@timed((2, 64, 56, 56), data="uint8", w="int8", kernel="3_stride_1", with_x_zero_point=True)
 def conv_integer(c: Draft) -> None:
     edge = c.edge("long")
     shape, weights = _forward(c, edge)
@@ -107,6 +112,7 @@ def conv_integer(c: Draft) -> None:
 
 
 @declare("ConvTranspose")
+@timed((4, 128, 28, 28), kernel="2_stride_2", with_B=True)
 def conv_transpose(c: Draft) -> None:
     edge = c.edge("long")
     if edge:
@@ -144,6 +150,7 @@ def conv_transpose(c: Draft) -> None:
 
 
 @declare("DeformConv")
+@timed((1, 64, 38, 38), kernel="3_stride_1", with_mask=True)
 def deform_conv(c: Draft) -> None:
     shape = c.shape(
         (2, 4, 6, 7), line=(2, 4, 9), volume=(1, 4, 5, 4, 3), large=(1, 6, 11, 13), layer=(1, 64, 6, 7)
@@ -162,6 +169,7 @@ def deform_conv(c: Draft) -> None:
 
 
 @declare("Col2Im")
+@timed((56, 56), (2, 32), kernel="3_stride_1")
 def col2im(c: Draft) -> None:
     image = c.shape((6, 8), volume=(5, 4, 3), large=(13, 17))
     if c.dtype in (dtypes.STRING, dtypes.BOOL):  # these have no sum, so their blocks tile the image

@@ -9,6 +9,7 @@ from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.choices import typical_first
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.movement import RANK6, payload_edge
+from opcheck.runner.suites.matrix.real_uses import TOKENS, timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.spec import dtypes
 
@@ -18,6 +19,7 @@ _SHORTHANDS = {dtypes.FLOAT32: "value_float", dtypes.INT64: "value_int", dtypes.
 
 
 @declare("Constant")
+@timed((256, 768))
 def constant(c: Draft) -> None:
     forms = ["value"]
     if c.has("sparse_value") and c.dtype.kind in ("float", "int", "uint") and not c.dtype.is_narrow:
@@ -44,6 +46,7 @@ def constant(c: Draft) -> None:
 
 
 @declare("ConstantOfShape")
+@timed(TOKENS)
 def constant_of_shape(c: Draft) -> None:
     dtype = c.choose("value", [None, *c.allowed("output")], crossed=True)
     c.bind("output", dtype or dtypes.FLOAT32)
@@ -58,6 +61,7 @@ def constant_of_shape(c: Draft) -> None:
 
 
 @declare("EyeLike")
+@timed((1024, 1024))
 def eye_like(c: Draft) -> None:
     c.tensor(0, c.shape((4, 5), tall=(5, 3), single=(1, 1), empty=(0, 3), large=(37, 37)))
     c.option("k", [None, 1, -2, 9])
@@ -72,6 +76,7 @@ def _output_dtype(c: Draft, default: dtypes.DType) -> None:
 
 
 @declare("Range")
+@timed(bounds=(0, 100_000, 1))
 def arange(c: Draft) -> None:
     # Fractions are powers of two, so that the count and every element are exact in each type.
     forms: dict[str, tuple[float, float, float]] = {
@@ -84,7 +89,7 @@ def arange(c: Draft) -> None:
     if c.dtype.is_float:
         forms["fractions"] = (-1.25, 2.125, 0.375)
     form = c.choose("form", list(forms))
-    start, limit, delta = forms[form]
+    start, limit, delta = c.fixed("bounds", forms[form])
     edge = c.edge("big", *["fine"] * (c.dtype is dtypes.FLOAT64), "long") if form == "rising" else ""
     if edge == "big":
         start, limit, delta = int(c.dtype.max) - 40, int(c.dtype.max) - 9, 3
@@ -99,6 +104,7 @@ def arange(c: Draft) -> None:
 
 
 @declare("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike")
+@timed((4, 4, 128, 128), seed=None)
 def random_tensor(c: Draft) -> None:
     shape = c.shape(_DRAWS, rank6=_DRAWS_IN_RANK6, empty=(2, 0, 3))
     if c.op.endswith("Like"):
@@ -113,10 +119,11 @@ def random_tensor(c: Draft) -> None:
     moved = {"mean": -3.0, "scale": 2.5} if "Normal" in c.op else {"low": -3.0, "high": 2.5}
     for name, value in moved.items():
         c.option(name, [None, value])
-    c.set("seed", 7.0)
+    c.set("seed", c.fixed("seed", 7.0))
 
 
 @declare("Bernoulli")
+@timed((4, 4, 128, 128), seed=None)
 def bernoulli(c: Draft) -> None:
     """Held to the text, which gives 1 with probability p. The function body has its comparison reversed."""
     low, high = c.choose("p", {"low": (0.05, 0.35), "high": (0.7, 0.95), "any": (0, 1)})
@@ -127,10 +134,11 @@ def bernoulli(c: Draft) -> None:
         # One draw says something only if it is certain.
         c.set(0, c.draw(shape, low, high) if shape else round(high))
     _output_dtype(c, default=c.dtype)
-    c.set("seed", 7.0)
+    c.set("seed", c.fixed("seed", 7.0))
 
 
 @declare("Multinomial")
+@timed((8, 32_000), sample_size=16, seed=None)
 def multinomial(c: Draft) -> None:
     draws = c.option("sample_size", [2003, None, 3])
     rows = math.ceil(math.prod(_DRAWS) / draws)
@@ -141,10 +149,11 @@ def multinomial(c: Draft) -> None:
         logits[:, 1::2] = -np.inf
     c.set(0, logits)
     _output_dtype(c, default=dtypes.INT32)
-    c.set("seed", 7.0)
+    c.set("seed", c.fixed("seed", 7.0))
 
 
 @declare("Dropout")
+@timed(TOKENS)
 def dropout(c: Draft) -> None:
     # Versions 7 and 10 leave the mode to the runtime, and inference is the one that all of them have.
     modes = ["inference", "training"] if c.version not in (7, 10) and not c.dtype.is_narrow else ["inference"]

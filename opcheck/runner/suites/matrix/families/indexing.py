@@ -8,6 +8,7 @@ import numpy as np
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families.movement import RANK6, any_shape, axis_option, payload_edge
+from opcheck.runner.suites.matrix.real_uses import timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -24,6 +25,8 @@ def _maybe_negative(c: Draft, indices: Array, sizes: int | Shape) -> Array:
 
 
 @declare("Gather")
+@timed((8192, 384), form=(8, 512), stored="data")
+@timed((1024, 2048), name="last axis", axis="last", form=(1024,))
 def gather(c: Draft) -> None:
     edge = payload_edge(c)
     shape = c.shape(
@@ -60,6 +63,7 @@ def _indexed_shape(c: Draft) -> Shape:
 
 
 @declare("GatherElements")
+@timed((1024, 1024), axis="last")
 def gather_elements(c: Draft) -> None:
     edge, shape = payload_edge(c), _indexed_shape(c)
     c.set("indices", _maybe_negative(c, *_element_indices(c, shape, repeats=True)))
@@ -67,6 +71,7 @@ def gather_elements(c: Draft) -> None:
 
 
 @declare("GatherND")
+@timed((64, 256, 128), form=(8192,))
 def gather_nd(c: Draft) -> None:
     edge = payload_edge(c)
     shape = c.shape((3, 3, 4, 5), rank6=(2, 2, 3, 2, 1, 3), large=(2, 3, 5, 37))
@@ -114,6 +119,7 @@ def _scatter_edge(c: Draft, reduction: str) -> str:
 
 
 @declare("Scatter", "ScatterElements")
+@timed((1024, 1024), axis="last")
 def scatter_elements(c: Draft) -> None:
     reduction = _reduction(c)
     edge, shape = _scatter_edge(c, reduction), _indexed_shape(c)
@@ -123,6 +129,7 @@ def scatter_elements(c: Draft) -> None:
 
 
 @declare("ScatterND")
+@timed((64, 256, 128), form=(4096,))
 def scatter_nd(c: Draft) -> None:
     reduction = _reduction(c)
     edge = _scatter_edge(c, reduction)
@@ -138,6 +145,7 @@ def scatter_nd(c: Draft) -> None:
 
 
 @declare("TensorScatter")
+@timed((2, 8, 1024, 64), length=1, with_write_indices=True)
 def tensor_scatter(c: Draft) -> None:
     edge = payload_edge(c)
     shape = c.shape((3, 4, 5, 4), rank3=(3, 5, 4), large=(3, 4, 23, 5))
@@ -155,15 +163,16 @@ def tensor_scatter(c: Draft) -> None:
 
 
 @declare("OneHot")
+@timed((8, 256), data="int64", classes=1000)
 def one_hot(c: Draft) -> None:
     shape = c.shape((2, 3), vector=(7,), empty=(0, 3), rank5=(2, 1, 2, 1, 3), large=(5, 43))
     axes = {"default": None, "first": 0, "middle": 1, "last": len(shape)}
     c.option("axis", axes | ({"neg2": -2, "negrank": -len(shape) - 1} if c.version >= 11 else {}))
     signed = c.version >= 11 and c.dtype.kind != "uint"
     edge = c.edge("outside", *["from_back"] * signed, *["fractions"] * c.dtype.is_float)
-    depth = 5
+    depth = c.fixed("classes", 5)
     pools: dict[str, Sequence[float]] = {
-        "": [0, 1, 2, 3, 4],
+        "": list(range(depth)),
         "outside": [5, 9, 1, 100] + [-6, -9] * signed + [2**32 + 1] * (c.dtype is dtypes.INT64),
         "from_back": [-1, -5, -2, 3],
         "fractions": [0.75, 1.5, 2.25, 3.875],
@@ -176,6 +185,7 @@ def one_hot(c: Draft) -> None:
 
 
 @declare("Compress")
+@timed((1024, 1024))
 def compress(c: Draft) -> None:
     edge = payload_edge(c)
     shape = c.shape((4, 3, 5), vector=(7,), rank6=RANK6, large=(5, 3, 71))
@@ -189,6 +199,7 @@ def compress(c: Draft) -> None:
 
 
 @declare("Unique")
+@timed((200_000,), distinct=50_000)
 def unique(c: Draft) -> None:
     edge = c.edge("close", "negative") if c.dtype.kind != "string" else ""
     shape = c.shape((5, 4, 3), vector=(13,), single=(1,), empty=(0,), large=(71, 3, 5))
@@ -198,7 +209,8 @@ def unique(c: Draft) -> None:
     outputs = {"all": (0, 1, 2), "none": (), "indices": (0,), "inverse": (1,), "counts": (2,)}
     for position in c.choose("outputs", outputs):
         c.output(("indices", "inverse_indices", "counts")[position])
-    values = samples.from_pool(c.rng, c.dtype, shape, c.draw((7 if axis is None else 3,), edge=edge))
+    distinct = c.fixed("distinct", 7 if axis is None else 3)
+    values = samples.from_pool(c.rng, c.dtype, shape, c.draw((distinct,), edge=edge))
     c.set(
         0,
         values
@@ -208,6 +220,7 @@ def unique(c: Draft) -> None:
 
 
 @declare("NonZero")
+@timed((1024, 1024))
 def nonzero(c: Draft) -> None:
     if c.dtype is dtypes.STRING:  # the spec does not say which string is zero, so there are none
         c.tensor(0, (0, 3))

@@ -7,6 +7,7 @@ import numpy as np
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.families.pooling import LONG, long_terms, with_one
+from opcheck.runner.suites.matrix.real_uses import timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -81,6 +82,9 @@ def _factors(c: Draft, left: Shape, right: Shape, edge: str, terms: int) -> None
 
 
 @declare("MatMul")
+@timed(((512, 768), (768, 768)), stored="B")
+@timed(((24, 256, 64), (24, 64, 256)), name="batched")
+@timed(((1, 1536), (1536, 2048)), name="one row", stored="B")
 def matmul(c: Draft) -> None:
     edge = _product_edge(c)
     left, right = ((2, LONG), (LONG, 3)) if edge == "long" else c.shape(((3, 4), (4, 5)), **_PRODUCTS)
@@ -90,6 +94,7 @@ def matmul(c: Draft) -> None:
 
 
 @declare("MatMulInteger")
+@timed(((512, 768), (768, 768)), data="uint8", stored="B", B="int8", a_zero_point="scalar")
 def matmul_integer(c: Draft) -> None:
     edge = c.edge("long")
     left, right = ((2, LONG), (LONG, 3)) if edge else c.shape(((4, 4), (4, 5)), **_PRODUCTS)
@@ -108,6 +113,7 @@ def matmul_integer(c: Draft) -> None:
 
 
 @declare("Gemm")
+@timed((256, 1024, 1024), stored="B C", transB=1, with_C=True, C="vector")
 def gemm(c: Draft) -> None:
     edge = _product_edge(c)
     shapes: dict[str, Shape] = {"ones": (1, 1, 1), "empty": (0, 4, 5), "empty_sum": (3, 0, 5)}
@@ -141,6 +147,7 @@ def gemm(c: Draft) -> None:
 
 
 @declare("Einsum")
+@timed({"b": 24, "i": 256, "j": 64, "k": 256}, equation="batched")
 def einsum(c: Draft) -> None:
     edge = c.edge("big", *["long"] * c.dtype.is_float)
     shapes: list[Shape]
@@ -175,6 +182,7 @@ def einsum(c: Draft) -> None:
 
 
 @declare("Det")
+@timed((4096, 4))
 def determinant(c: Draft) -> None:
     edge = c.edge("zero_diagonal", "tiny_pivot", "singular")
     *batch, size = c.shape(

@@ -11,6 +11,7 @@ from onnx import TypeProto, helper
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft, Typed
 from opcheck.runner.suites.matrix.models import tensor_type
+from opcheck.runner.suites.matrix.real_uses import TABLE, timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.spec.dtypes import FLOAT32, INT64, STRING, DType
 
@@ -24,6 +25,7 @@ def _any_shape(c: Draft) -> tuple[int, ...]:
 
 
 @declare_ml("ArrayFeatureExtractor")
+@timed(TABLE, Y=list(range(0, 20, 2)))
 def array_feature_extractor(c: Draft) -> None:
     c.tensor("X", c.shape((3, 5), rank3=(2, 3, 5), large=(211, 5)), edge=c.edge("extremes"))
     c.option(
@@ -32,6 +34,7 @@ def array_feature_extractor(c: Draft) -> None:
 
 
 @declare_ml("Binarizer")
+@timed(TABLE)
 def binarizer(c: Draft) -> None:
     threshold = c.option("threshold", [None, 2.0, -1.5])
     x = c.draw(_any_shape(c), edge=c.edge("inf", "big"))
@@ -41,6 +44,7 @@ def binarizer(c: Draft) -> None:
 
 
 @declare_ml("FeatureVectorizer")
+@timed((65_536,), inputs=5)
 def feature_vectorizer(c: Draft) -> None:
     rows = c.shape((3,), vectors=(), large=(211,))
     c.require(len(rows) <= 1)
@@ -50,6 +54,7 @@ def feature_vectorizer(c: Draft) -> None:
 
 
 @declare_ml("Imputer")
+@timed(TABLE)
 def imputer(c: Draft) -> None:
     kind = "float" if c.dtype.is_float else "int64"
     missing = c.option(f"replaced_value_{kind}", [None, -7, *([math.nan] if c.dtype.is_float else [])])
@@ -60,6 +65,7 @@ def imputer(c: Draft) -> None:
 
 
 @declare_ml("Normalizer")
+@timed(TABLE, norm="l2")
 def normalizer(c: Draft) -> None:
     c.option("norm", [None, "L1", "L2"], crossed=True)
     edge = c.edge("negative", "zero_row")
@@ -70,6 +76,7 @@ def normalizer(c: Draft) -> None:
 
 
 @declare_ml("Scaler")
+@timed(TABLE, values=TABLE[1])
 def scaler(c: Draft) -> None:
     count = c.choose("values", {"per_feature": 5, "one": 1})
     c.set("offset", c.draw((count,), dtype=FLOAT32))
@@ -79,13 +86,14 @@ def scaler(c: Draft) -> None:
 
 
 @declare_ml("OneHotEncoder")
+@timed((65_536, 1), data="int64", categories=20)
 def one_hot_encoder(c: Draft) -> None:
     strict = c.option("zeros", [None, 0]) == 0
     key_type = STRING if c.dtype is STRING else INT64
-    keys = c.draw((6,), dtype=key_type)
-    c.set(f"cats_{_SUFFIXES[key_type]}", keys[:4])
+    keys = c.draw((c.fixed("categories", 4) + 2,), dtype=key_type)
+    c.set(f"cats_{_SUFFIXES[key_type]}", keys[:-2])
     x = samples.from_pool(
-        c.rng, c.dtype, c.shape((3, 5), vector=(7,), large=(211, 5)), keys[:4] if strict else keys
+        c.rng, c.dtype, c.shape((3, 5), vector=(7,), large=(211, 5)), keys[:-2] if strict else keys
     )
     c.feed("X", x + np.copysign(0.75, x).astype(x.dtype) if c.dtype.is_float and c.flag("fractions") else x)
 
@@ -96,6 +104,7 @@ def _default(c: Draft, dtype: DType, required: bool = False) -> None:
 
 
 @declare_ml("CategoryMapper", "LabelEncoder")
+@timed((65_536,), data="string", categories=200)
 def label_mapping(c: Draft) -> None:
     if c.version > 1:
         _label_encoder(c)
@@ -103,14 +112,15 @@ def label_mapping(c: Draft) -> None:
     result = INT64 if c.dtype is STRING else STRING
     c.bind("Y", result)
     _default(c, result, required=True)  # it says which way to convert
-    strings = c.draw((7,), dtype=STRING)
+    count = c.fixed("categories", 5)
+    strings = c.draw((count + 2,), dtype=STRING)
     if c.op == "CategoryMapper":
-        integers = c.draw((7,), dtype=INT64, edge=c.edge("big"))
-        c.set("cats_strings", strings[:5])
-        c.set("cats_int64s", integers[:5])
+        integers = c.draw((count + 2,), dtype=INT64, edge=c.edge("big"))
+        c.set("cats_strings", strings[:count])
+        c.set("cats_int64s", integers[:count])
     else:
-        integers = np.arange(7)
-        c.set("classes_strings", strings[:5])
+        integers = np.arange(count + 2)
+        c.set("classes_strings", strings[:count])
     c.feed("X", samples.from_pool(c.rng, c.dtype, _any_shape(c), strings if c.dtype is STRING else integers))
 
 
@@ -118,15 +128,16 @@ def _label_encoder(c: Draft) -> None:
     result = c.choose("to", [INT64, *(dtype for dtype in c.allowed("Y") if dtype is not INT64)], crossed=True)
     c.bind("Y", result)
     edge = c.edge("nan", "close", *(["repeated_key"] if c.version >= 4 else []))
-    keys, values = c.draw((7,)), c.draw((5,), dtype=result)
+    count = c.fixed("categories", 5)
+    keys, values = c.draw((count + 2,)), c.draw((count,), dtype=result)
     if edge == "close":
-        steps = np.arange(7)
+        steps = np.arange(count + 2)
         keys = samples.as_array(
             c.dtype.max - steps if c.dtype.is_integer else 1 + steps * c.dtype.eps, c.dtype
         )
     keys[3] = {"nan": math.nan, "repeated_key": keys[1]}.get(edge, keys[3])
     tensors = c.version >= 4 and c.flag("as_tensors")
-    for role, table, dtype in (("keys", keys[:5], c.dtype), ("values", values, result)):
+    for role, table, dtype in (("keys", keys[:count], c.dtype), ("values", values, result)):
         c.set(f"{role}_{'tensor' if tensors else _SUFFIXES.get(dtype, 'tensor')}", table)
     if "values_tensor" in c.attributes:
         c.option("default_tensor", {"none": None, "given": c.draw((1,), 70, 90, dtype=result)})
@@ -144,6 +155,7 @@ def _feed_map(c: Draft, keys: list[Any], values: list[Any], key_type: DType, val
 
 
 @declare_ml("CastMap")
+@timed()
 def cast_map(c: Draft) -> None:
     """Numbers as text, and the filler of a sparse string tensor, are left open by the spec."""
     texts = {
@@ -162,6 +174,7 @@ def cast_map(c: Draft) -> None:
 
 
 @declare_ml("DictVectorizer")
+@timed()
 def dict_vectorizer(c: Draft) -> None:
     key_types = [dtype for dtype in (STRING, INT64) if dtype is not c.dtype]
     key_type, value_type = c.choose("keys", key_types, crossed=True), c.dtype
@@ -174,6 +187,7 @@ def dict_vectorizer(c: Draft) -> None:
 
 
 @declare_ml("ZipMap")
+@timed((1024, 4))
 def zip_map(c: Draft) -> None:
     key_type = c.choose("keys", [INT64, STRING], crossed=True)
     c.set(f"classlabels_{_SUFFIXES[key_type]}", c.draw((4,), dtype=key_type))

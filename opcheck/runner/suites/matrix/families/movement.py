@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from opcheck.runner.suites.matrix.draft import Draft, layer
+from opcheck.runner.suites.matrix.real_uses import IMAGES, TOKENS, timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -44,11 +45,13 @@ def axis_option(c: Draft, rank: int, *, negative_since: int = 11, required: bool
 
 
 @declare("Size")
+@timed(TOKENS)
 def size(c: Draft) -> None:
     c.tensor(0, c.shape((2, 3, 4), scalar=(), empty=(2, 0, 3), rank6=RANK6))
 
 
 @declare("Shape")
+@timed(TOKENS)
 def shape_of(c: Draft) -> None:
     c.tensor(0, c.shape((2, 3, 1, 4), scalar=(), empty=(2, 0, 3), rank6=RANK6))
     c.option("start", [None, 1, -2, -9, 9])
@@ -56,6 +59,7 @@ def shape_of(c: Draft) -> None:
 
 
 @declare("Reshape")
+@timed((TOKENS, [-1, TOKENS[-1]]))
 def reshape(c: Draft) -> None:
     forms: dict[str, tuple[Shape, list[int]]] = {
         "explicit": ((2, 3, 4), [4, 6]),
@@ -83,6 +87,7 @@ def reshape(c: Draft) -> None:
 
 
 @declare("Flatten")
+@timed(IMAGES)
 def flatten(c: Draft) -> None:
     shape = c.shape((2, 3, 4), vector=(5,), empty=(2, 0, 3), rank6=RANK6, large=(3, 5, 71))
     axes = {"default": None, "0": 0, "2": 2, "rank": len(shape)}
@@ -92,6 +97,7 @@ def flatten(c: Draft) -> None:
 
 
 @declare("Squeeze")
+@timed((8, 256, 1, 768))
 def squeeze(c: Draft) -> None:
     shape = c.shape((1, 3, 1, 4, 1), ones=(1, 1, 1, 1, 1), empty=(1, 0, 1, 2, 1), large=(1, 15, 1, 71, 1))
     c.option("axes", [[2], None, [0, 4], *([[4, 0], [-1], [0, -3]] if c.version >= 11 else [])])
@@ -99,6 +105,7 @@ def squeeze(c: Draft) -> None:
 
 
 @declare("Unsqueeze")
+@timed(TOKENS)
 def unsqueeze(c: Draft) -> None:
     shape = c.shape((3, 4), scalar=(), empty=(0, 3), large=(15, 71))
     axes = c.option("axes", [[0], [2], [1, 3], *([[3, 0, 1], [-1], [-2, 0]] if c.version >= 11 else [])])
@@ -107,6 +114,9 @@ def unsqueeze(c: Draft) -> None:
 
 
 @declare("Transpose")
+@timed((1024, 1536), name="2-D")
+@timed(IMAGES, name="to NHWC", perm="channels_last")
+@timed((8, 256, 12, 64), name="heads", perm="before_last")
 def transpose(c: Draft) -> None:
     shape = c.shape(
         (2, 3, 4),
@@ -136,6 +146,7 @@ def transpose(c: Draft) -> None:
 
 
 @declare("Expand")
+@timed(((8, 1, 1, 256), [8, 3, 256, 256]))
 def expand(c: Draft) -> None:
     forms: dict[str, tuple[Shape, list[int]]] = {
         "more_axes": ((11, 1), [2, 11, 3]),
@@ -160,6 +171,7 @@ def expand(c: Draft) -> None:
 
 
 @declare("Tile")
+@timed((4, 256, 256))
 def tile(c: Draft) -> None:
     if c.version == 1:
         c.set("tiles", c.choose("tiles", [2, 3, 1]))
@@ -175,6 +187,7 @@ def tile(c: Draft) -> None:
 
 
 @declare("Concat")
+@timed((8, 32, 56, 56), axis=1)
 def concat(c: Draft) -> None:
     edge, shape = payload_edge(c), cube_shape(c)
     axis = axis_option(c, len(shape), required=True) if c.version > 1 or c.flag("with_axis") else 1
@@ -196,6 +209,7 @@ def concat(c: Draft) -> None:
 
 
 @declare("Split")
+@timed(TOKENS, axis="last", lengths=[TOKENS[-1] // 3] * 3)
 def split(c: Draft) -> None:
     edge, shape = payload_edge(c), list(cube_shape(c))
     axis = axis_option(c, len(shape), required=c.version == 1)
@@ -207,7 +221,7 @@ def split(c: Draft) -> None:
     if c.version == 1:
         forms["sized_by_input"] = [1, 3, 2]
     form = c.choose("parts", list(forms))
-    sizes = forms[form]
+    sizes = c.fixed("lengths", forms[form])
     shape[axis] = sum(sizes)
     if form == "sized_by_input":
         c.feed("split", np.array(sizes, c.dtype.numpy))
@@ -220,6 +234,8 @@ def split(c: Draft) -> None:
 
 
 @declare("Slice")
+@timed(TOKENS, axes=[2, 1], bounds=((32, 224), (0, 0)))
+@timed(IMAGES, name="strided", axes=[2, 3], steps=[2, 2], bounds="limits")
 def slice_(c: Draft) -> None:
     edge = payload_edge(c)
     shape = c.shape(
@@ -246,6 +262,8 @@ def slice_(c: Draft) -> None:
 
 
 @declare("Pad")
+@timed(IMAGES, pads=[0, 1, 1, 0, 1, 1])
+@timed(IMAGES, name="reflect", mode="reflect", pads=[0, 1, 1, 0, 1, 1])
 def pad(c: Draft) -> None:
     edge = payload_edge(c)
     shape = c.shape(
@@ -288,6 +306,7 @@ def pad(c: Draft) -> None:
 
 
 @declare("CenterCropPad")
+@timed((3, 720, 720), change=[0, -48, 48])
 def center_crop_pad(c: Draft) -> None:
     edge = payload_edge(c)
     shape = c.shape((5, 4, 6), rank6=(1, 2, 1, 4, 4, 4), large=(5, 4, 71))
@@ -301,6 +320,7 @@ def center_crop_pad(c: Draft) -> None:
 
 
 @declare("DepthToSpace", "SpaceToDepth")
+@timed((2, 16, 112, 112))
 def rearrange_blocks(c: Draft) -> None:
     edge = payload_edge(c)
     batch, channels, height, width = c.shape(
@@ -314,6 +334,7 @@ def rearrange_blocks(c: Draft) -> None:
 
 
 @declare("Trilu")
+@timed((6, 512, 512))
 def triangle(c: Draft) -> None:
     edge = payload_edge(c)
     shape = c.shape(
@@ -327,6 +348,7 @@ def triangle(c: Draft) -> None:
 
 
 @declare("ReverseSequence")
+@timed((128, 32, 384))
 def reverse_sequence(c: Draft) -> None:
     edge = payload_edge(c)
     shape = c.shape((4, 4, 2), matrix=(5, 3), rank6=(3, 4, 1, 2, 1, 2), large=(37, 5, 7))

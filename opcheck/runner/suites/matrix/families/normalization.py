@@ -8,6 +8,7 @@ from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.families.movement import RANK6
 from opcheck.runner.suites.matrix.families.pooling import LONG, float16_edge, with_one
+from opcheck.runner.suites.matrix.real_uses import IMAGES, TOKENS, timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -47,6 +48,7 @@ def _image(c: Draft, edge: str, **more: Shape) -> Shape:
 
 
 @declare("BatchNormalization")
+@timed(IMAGES)
 def batch_normalization(c: Draft) -> None:
     """Training before version 14 is left out: its text does not say which variance the outputs hold."""
     training = c.option("training_mode", [None, 1], crossed=True)
@@ -71,6 +73,7 @@ def batch_normalization(c: Draft) -> None:
 
 
 @declare("InstanceNormalization", "GroupNormalization")
+@timed(IMAGES, odd=((7, 96, 43, 53),), num_groups=32)
 def channel_normalization(c: Draft) -> None:
     edge = _spread_edge(c)
     shape = _image(c, edge)
@@ -85,6 +88,7 @@ def channel_normalization(c: Draft) -> None:
 
 
 @declare("LayerNormalization", "RMSNormalization")
+@timed(TOKENS, with_B=True)
 def trailing_normalization(c: Draft) -> None:
     # Only the first stage is in the stash type, so a scale may lie beyond that type's range.
     edge = _spread_edge(c, *["vast_scale"] * (c.dtype is dtypes.FLOAT64))
@@ -120,6 +124,7 @@ def trailing_normalization(c: Draft) -> None:
 
 
 @declare("MeanVarianceNormalization")
+@timed(IMAGES)
 def mean_variance_normalization(c: Draft) -> None:
     c.require(c.version >= 29 or c.dtype is dtypes.FLOAT32)  # older function bodies check only in float32
     edge = c.edge("faint", "nan", "long", *float16_edge(c, "bright"))
@@ -134,6 +139,7 @@ def mean_variance_normalization(c: Draft) -> None:
 
 
 @declare("LpNormalization")
+@timed((2048, 768))
 def lp_normalization(c: Draft) -> None:
     zero_norm = ["zero_norm"] * ("norm is zero" in str(c.cell.schema.doc))
     edge = c.edge("faint", "nan", "long", *zero_norm, *float16_edge(c, "bright"))
@@ -149,6 +155,7 @@ def lp_normalization(c: Draft) -> None:
 
 
 @declare("LRN")
+@timed((4, 96, 55, 55), size=5)
 def local_response_normalization(c: Draft) -> None:
     edge = c.edge("nan", *float16_edge(c, "bright"))
     shape = c.shape(
@@ -171,6 +178,7 @@ def local_response_normalization(c: Draft) -> None:
 
 
 @declare("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+@timed((1024, 1000))
 def classification_loss(c: Draft) -> None:
     softmax = c.op == "SoftmaxCrossEntropyLoss"
     edge = c.edge("long", "far_apart" if softmax else "impossible_class")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opcheck.runner.suites.matrix.draft import Draft, layer
+from opcheck.runner.suites.matrix.real_uses import IMAGES, timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -141,6 +142,9 @@ def require_decided_windows(c: Draft, slide: Geometry, image: Shape, ceil: bool,
 
 
 @declare("MaxPool", "AveragePool", "LpPool")
+@timed((4, 64, 112, 112), only="MaxPool LpPool", kernel="3_stride_2")
+@timed(IMAGES, only="AveragePool", kernel="3_stride_1")
+@timed(IMAGES, name="2 x 2", only="MaxPool AveragePool", kernel="2_stride_2")
 def pool(c: Draft) -> None:
     edge = _pooling_edge(c)
     _norm_order(c, edge)
@@ -177,6 +181,7 @@ def pool(c: Draft) -> None:
 
 
 @declare("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
+@timed((16, 2048, 7, 7))
 def global_pool(c: Draft) -> None:
     edge = _pooling_edge(c)
     _norm_order(c, edge)
@@ -201,6 +206,7 @@ def global_pool(c: Draft) -> None:
 
 
 @declare("MaxUnpool")
+@timed((8, 64, 28, 28), kernel="2_stride_2")
 def unpool(c: Draft) -> None:
     edge = c.edge("negative", "extremes")
     shape = c.shape((2, 3, 3, 4), line=(2, 3, 5), volume=(1, 2, 2, 3, 2), large=(1, 3, 19, 23))

@@ -9,6 +9,7 @@ from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.choices import typical_first
 from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.families.casts import saturation
+from opcheck.runner.suites.matrix.real_uses import TOKENS, timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -72,6 +73,7 @@ def _zero_points(c: Draft, dtype: DType, shape: Shape) -> Array:
 
 
 @declare("QuantizeLinear")
+@timed(TOKENS)
 def quantize_linear(c: Draft) -> None:
     targets = c.allowed("y")
     if not (c.cell.is_lead or c.cell.is_latest):  # with one that `saturate` applies to
@@ -145,6 +147,7 @@ def _quotients(c: Draft, target: DType, shape: Shape, edge: str, zero_point: flo
 
 
 @declare("DequantizeLinear")
+@timed(TOKENS, data="uint8")
 def dequantize_linear(c: Draft) -> None:
     edge = c.edge("extremes")
     shape = _quantized_shape(c)
@@ -166,6 +169,7 @@ def dequantize_linear(c: Draft) -> None:
 
 
 @declare("DynamicQuantizeLinear")
+@timed(TOKENS)
 def dynamic_quantize_linear(c: Draft) -> None:
     shape = c.shape((3, 4, 5), vector=(7,), large=(3, 5, 71))
     edge = c.edge("negative", "positive", "all_zero", "halfway", "tiny")
@@ -203,6 +207,7 @@ def _requantized(c: Draft, edge: str) -> None:
 
 
 @declare("QLinearMatMul")
+@timed(((512, 768), (768, 768)), data="uint8", stored="b", b="int8")
 def qlinear_matmul(c: Draft) -> None:
     left, right = c.shape(
         ((3, 4), (4, 5)),
@@ -228,6 +233,7 @@ def qlinear_matmul(c: Draft) -> None:
 
 
 @declare("QLinearConv")
+@timed(((2, 64, 56, 56), (3, 3)), data="uint8", w="int8", with_B=True, pads=[1, 1, 1, 1])
 def qlinear_conv(c: Draft) -> None:
     shape, kernel = c.shape(
         ((2, 4, 5, 6), (2, 3)),
@@ -266,6 +272,7 @@ _CODES = {f"bits{bits}": (bits, None, None) for bits in (3, 1, 2, 4, 5, 6, 7, 8)
 
 
 @declare("Pack", "Unpack")
+@timed((1024, 1024), data="uint8", codes="bits4")
 def packing(c: Draft) -> None:
     bits, radix, size = c.choose("codes", _CODES, crossed=True)
     c.set("bits", bits)
@@ -289,6 +296,7 @@ def packing(c: Draft) -> None:
 
 
 @declare("DequantizePacked")
+@timed(((1024,), 32))
 def dequantize_packed(c: Draft) -> None:
     name = c.choose("format", {name.removeprefix("gguf:"): name for name in FORMATS}, crossed=True)
     elements, size, _ = FORMATS[name]

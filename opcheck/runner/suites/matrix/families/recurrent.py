@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from opcheck.runner.suites.matrix.draft import Draft, layer
+from opcheck.runner.suites.matrix.real_uses import timed
 from opcheck.runner.suites.matrix.registry import declare
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -26,6 +27,8 @@ _ACTIVATIONS: dict[str, tuple[list[str], list[float], list[float]]] = {
 
 
 @declare("LSTM", "GRU", "RNN")
+@timed((64, 16, 256, 256), with_B=True)
+@timed((64, 1, 128, 128), name="bidirectional", direction="bidirectional", with_B=True)
 def recurrent(c: Draft) -> None:
     gates = _GATES[c.op]
     activations = c.choose("activations", list(_ACTIVATIONS), crossed=True)
@@ -51,7 +54,7 @@ def recurrent(c: Draft) -> None:
         if plain
         else c.shape((2, 2, 4, 5))
     )
-    c.require(steps < 20)  # the bound on the error grows with each
+    c.require(steps < 20 or c.is_timed)  # the bound on the error grows with each
     c.set("hidden_size", size)
     layout = c.option("layout", [None, 1])
     c.option("linear_before_reset", [None, 1])

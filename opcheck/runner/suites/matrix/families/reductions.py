@@ -8,6 +8,7 @@ from opcheck.runner.suites.matrix import portable, samples
 from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.families.movement import RANK6, axis_option
 from opcheck.runner.suites.matrix.families.pooling import float16_edge, long_terms
+from opcheck.runner.suites.matrix.real_uses import IMAGES, TOKENS, timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -65,6 +66,8 @@ def _reduced_axes(c: Draft, shape: Shape) -> list[int]:
 
 
 @declare("ReduceMax", "ReduceMin")
+@timed(TOKENS, axes="last")
+@timed(IMAGES, name="channels", only="ReduceMax", axes="middle")
 def extremum(c: Draft) -> None:
     # The spec does not say whether NaN wins against a number, so `nan` fills whole rows.
     edge = c.edge(
@@ -93,6 +96,8 @@ def extremum(c: Draft) -> None:
 
 
 @declare("ReduceSum", "ReduceL1", "ReduceMean", "ReduceSumSquare", "ReduceL2")
+@timed(TOKENS, axes="last")
+@timed(TOKENS, name="middle axis", only="ReduceSum ReduceMean", axes="middle")
 def summation(c: Draft) -> None:
     squares = c.op in ("ReduceSumSquare", "ReduceL2")
     # From version 18, the function body of ReduceL2 squares in the input's own type.
@@ -152,6 +157,7 @@ def _factors(c: Draft, shape: Shape, terms: int, edge: str) -> Array:
 
 
 @declare("ReduceProd")
+@timed(TOKENS, axes="last")
 def product(c: Draft) -> None:
     edge = c.edge("big", "nan")
     shape, terms = _reduced_shape(c, edge)
@@ -159,6 +165,7 @@ def product(c: Draft) -> None:
 
 
 @declare("ReduceLogSum", "ReduceLogSumExp")
+@timed(TOKENS, axes="last")
 def logarithmic(c: Draft) -> None:
     if c.dtype.is_integer:
         _whole_logarithm(c)
@@ -200,6 +207,8 @@ def _logits(c: Draft, shape: Shape, edge: str) -> Array:
 
 
 @declare("ArgMax", "ArgMin")
+@timed((32, 50_000), axis="last")
+@timed((4, 21, 128, 128), name="channels", only="ArgMax", axis=1)
 def arg_reduction(c: Draft) -> None:
     edge = c.edge("ties", "negative", "close", "extremes" if c.dtype.is_integer else "inf")
     shape = c.shape(
@@ -238,6 +247,7 @@ def _single_peaks(c: Draft, shape: Shape) -> Array:
 
 
 @declare("CumSum", "CumProd")
+@timed((2048, 768))
 def running_total(c: Draft) -> None:
     edge = c.edge(
         "big", "nan", *(["inf", "long", "past_float16"] if c.op == "CumSum" and c.dtype.is_float else [])
@@ -267,6 +277,7 @@ def running_total(c: Draft) -> None:
 
 
 @declare("LogCumSumExp")
+@timed((2048, 768), axis="last")
 def running_log_sum_exp(c: Draft) -> None:
     edge = c.edge("offset", "minus_inf", "nan", "inf", "long")
     shape = c.shape((3, 4, 5), vector=(7,), empty=(2, 0, 3), rank6=RANK6, large=(71, 3, 5), huge=(263, 257))
@@ -277,6 +288,7 @@ def running_log_sum_exp(c: Draft) -> None:
 
 
 @declare("TopK")
+@timed((16, 50_000), k=40)
 def top_k(c: Draft) -> None:
     edge = c.edge("ties", "negative", "close", "extremes" if c.dtype.is_integer else "inf")
     shape = c.shape((4, 5, 7), vector=(9,), rank6=(2, 1, 3, 2, 2, 4), large=(3, 347), huge=(17, 4099))
@@ -290,6 +302,8 @@ def top_k(c: Draft) -> None:
 
 
 @declare("Softmax", "LogSoftmax", "Hardmax")
+@timed((24, 256, 256), name="last axis")
+@timed((1024, 1536), name="first axis", only="LogSoftmax", axis="first")
 def softmax(c: Draft) -> None:
     if c.op == "Hardmax":
         edge = c.edge("ties", "negative", "close", "minus_inf")

@@ -3,6 +3,7 @@
 import math
 
 from opcheck.runner.suites.matrix.draft import Draft, layer
+from opcheck.runner.suites.matrix.real_uses import timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 
@@ -118,6 +119,10 @@ def _integer_interpolation(c: Draft) -> None:
 
 
 @declare("Resize", "Upsample")
+@timed((4, 64, 40, 40), only="Upsample", factors=(2, 2))
+@timed(((4, 64), (40, 40)), name="nearest", only="Resize", to=("scales", [2, 2]))
+@timed(((4, 64), (40, 40)), name="linear", only="Resize", mode="linear", to=("scales", [2, 2]))
+@timed(((2, 3), (480, 640)), name="cubic", only="Resize", mode="cubic", to=("sizes", [224, 224]))
 def resize(c: Draft) -> None:
     if c.version < 11:
         _whole_number_scaling(c)

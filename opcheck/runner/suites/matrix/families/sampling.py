@@ -4,6 +4,7 @@ import numpy as np
 
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.real_uses import timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -14,6 +15,7 @@ _SMALL_REGIONS = np.array([[0.5, 0.5, 3.0, 2.0], [1.25, 0.75, 2.75, 2.0], [0.5, 
 
 
 @declare("GridSample")
+@timed(((2, 32, 96, 96), (96, 96)))
 def grid_sample(c: Draft) -> None:
     halves = "nearest even" in c.cell.schema.attributes["mode"].description
     edge = c.edge(*["halfway"] * halves, *["extremes"] * c.dtype.is_integer)
@@ -46,6 +48,7 @@ def grid_sample(c: Draft) -> None:
 
 
 @declare("AffineGrid")
+@timed((8, 3, 256, 256))
 def affine_grid(c: Draft) -> None:
     size = c.shape((2, 3, 4, 5), volume=(2, 3, 2, 4, 3), ones=(1, 1, 1, 3), large=(1, 2, 19, 23))
     aligned = c.option("align_corners", [None, 1], crossed=True)
@@ -55,6 +58,7 @@ def affine_grid(c: Draft) -> None:
 
 
 @declare("RoiAlign")
+@timed((64, 128), output_height=7, output_width=7, sampling_ratio=2, enlarged=5)
 def roi_align(c: Draft) -> None:
     """Every sample lies inside the image, since the spec is silent on the others."""
     channels, regions = c.shape((2, 3), empty=(2, 0), large=(91, 3))
@@ -65,6 +69,8 @@ def roi_align(c: Draft) -> None:
     # Coordinates in bfloat16 are good enough only while they are small.
     small = c.dtype is dtypes.BFLOAT16 and mode != "max"
     corners, image = (_SMALL_REGIONS, (3, 4)) if small else (_REGIONS, (9, 11))
+    enlarged = c.fixed("enlarged", 1)
+    corners, image = corners * enlarged, (image[0] * enlarged, image[1] * enlarged)
     if mode == "max":
         # The text takes the maximum of the samples, and the official case that of their weighted corners.
         # The two agree on positive pixels that are sampled at their centres.
@@ -77,6 +83,7 @@ def roi_align(c: Draft) -> None:
 
 
 @declare("MaxRoiPool")
+@timed(256, pooled_shape=(6, 6), enlarged=4, copies=20)
 def max_roi_pool(c: Draft) -> None:
     """Bins are made of blocks that peak in their middle, since the spec does not say where a bin ends."""
     edge = c.edge("negative")
@@ -86,12 +93,14 @@ def max_roi_pool(c: Draft) -> None:
     scale = c.option("spatial_scale", [None, 0.5])
     blocks = c.draw((2, channels, 3, 4, 4, 4), -8, -5)
     blocks[:, :, :, 1:3, :, 1:3] = c.draw((2, channels, 3, 2, 4, 2), edge=edge)
-    c.set("X", blocks.reshape(2, channels, 12, 16))
-    corners = np.array([[0, 0, 11, 7], [4, 4, 15, 11], [4, 0, 15, 7]]) / scale
-    c.set("rois", np.hstack([[[1], [0], [1]], corners]))
+    enlarged = c.fixed("enlarged", 1)
+    c.set("X", blocks.reshape(2, channels, 12, 16).repeat(enlarged, 2).repeat(enlarged, 3))
+    corners = (np.array([[0, 0, 12, 8], [4, 4, 16, 12], [4, 0, 16, 8]]) * enlarged - [0, 0, 1, 1]) / scale
+    c.set("rois", np.tile(np.hstack([[[1], [0], [1]], corners]), (c.fixed("copies", 1), 1)))
 
 
 @declare("NonMaxSuppression")
+@timed((1, 1, 4000), field=20, max_output_boxes_per_class=300, iou_threshold="high")
 def non_max_suppression(c: Draft) -> None:
     edge = c.edge("negative", "close_scores", "overlap_at_threshold")
     if edge == "overlap_at_threshold":
@@ -102,7 +111,8 @@ def non_max_suppression(c: Draft) -> None:
         c.set("iou_threshold", [0.5])
         return
     batches, classes, count = c.shape((2, 3, 12), ones=(1, 1, 1), empty=(1, 2, 0), large=(1, 2, 101))
-    centres, sides = c.draw((batches, count, 2), -2, 2), c.draw((batches, count, 2), 1, 4)
+    field = c.fixed("field", 2)
+    centres, sides = c.draw((batches, count, 2), -field, field), c.draw((batches, count, 2), 1, 4)
     if c.option("center_point_box", [None, 1]):
         boxes = [centres, sides]
     else:

@@ -3,11 +3,13 @@
 import numpy as np
 
 from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.real_uses import timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.spec import dtypes
 
 
 @declare("DFT")
+@timed((512, 512))
 def dft(c: Draft) -> None:
     shape = c.shape(
         (2, 6, 8),
@@ -38,6 +40,7 @@ def dft(c: Draft) -> None:
 
 
 @declare("STFT")
+@timed((1, 160_000, 400), frame_step=160)
 def stft(c: Draft) -> None:
     batch, samples, length = c.shape((2, 23, 8), odd=(2, 23, 7), one_frame=(1, 8, 8), large=(1, 523, 64))
     c.require(length <= samples)
@@ -58,6 +61,7 @@ def _output_type(c: Draft) -> None:
 
 
 @declare("HannWindow", "HammingWindow", "BlackmanWindow")
+@timed(4096)
 def window(c: Draft) -> None:
     size = c.shape(10, odd=7, two=2, large=1031)
     periodic = c.option("periodic", [None, 0], crossed=True)
@@ -71,6 +75,7 @@ def window(c: Draft) -> None:
 
 
 @declare("MelWeightMatrix")
+@timed()
 def mel_weight_matrix(c: Draft) -> None:
     """The text does not place the triangles, so these are the official case's numbers in every type."""
     for position, value in enumerate((8, 16, 8192, 0, 4096)):

@@ -6,6 +6,7 @@ import numpy as np
 
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.real_uses import timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.spec.dtypes import STRING, UINT8
 
@@ -54,6 +55,7 @@ _SUBJECTS = (
 
 
 @declare("StringConcat")
+@timed(((50_000,), (50_000,)))
 def string_concat(c: Draft) -> None:
     left, right = c.shape(
         ((3, 4), (3, 4)),
@@ -70,6 +72,7 @@ def string_concat(c: Draft) -> None:
 
 
 @declare("StringSplit")
+@timed((20_000,))
 def string_split(c: Draft) -> None:
     shape = c.shape((3, 3), scalar=(), rank3=(2, 1, 5), large=(17, 61))
     delimiter = c.option("delimiter", {"none": None, "comma": ",", "dashes": "--", "space": " ", "empty": ""})
@@ -83,6 +86,7 @@ def string_split(c: Draft) -> None:
 
 
 @declare("StringNormalizer")
+@timed((), 50_000, case_change_action="lower", stopwords="some")
 def string_normalizer(c: Draft) -> None:
     rows = c.shape((), matrix=(1,))
     c.require(rows in ((), (1,)))
@@ -94,6 +98,7 @@ def string_normalizer(c: Draft) -> None:
 
 
 @declare("RegexFullMatch")
+@timed((50_000,), pattern="classes")
 def regex_full_match(c: Draft) -> None:
     c.option("pattern", _PATTERNS, crossed=True)
     c.feed(
@@ -103,6 +108,7 @@ def regex_full_match(c: Draft) -> None:
 
 
 @declare("TfIdfVectorizer")
+@timed((256, 256))
 def tf_idf_vectorizer(c: Draft) -> None:
     shape = c.shape((3, 24), vector=(24,), shorter_than_grams=(2, 2), large=(5, 211))
     words = samples.landmarks(c.dtype)[-4:] if c.edge("big") else c.draw((4,)).tolist()
@@ -121,6 +127,7 @@ def tf_idf_vectorizer(c: Draft) -> None:
 
 
 @declare("ImageDecoder")
+@timed((480, 640))
 def image_decoder(c: Draft) -> None:
     """Only lossless formats, and grey only from grey: the spec fixes neither a DCT nor luma's weights."""
     from PIL import Image

@@ -3,6 +3,7 @@
 from onnx.helper import make_node
 
 from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.real_uses import timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.spec import dtypes
 
@@ -10,6 +11,7 @@ _DOMAIN = "ai.onnx.preview.training"
 
 
 @declare("Adagrad", "Adam", "Momentum", domain=_DOMAIN)
+@timed((768, 768))
 def optimizer(c: Draft) -> None:
     c.tensor("R", (), 0.1, 0.5)
     c.set("T", c.choose("step", [3, 0, 1]))
@@ -53,6 +55,7 @@ def _gradient_beside_another_type(c: Draft) -> None:
 
 
 @declare("Gradient", domain=_DOMAIN)
+@timed((65_536,))
 def gradient(c: Draft) -> None:
     c.opsets[""] = 13
     if not c.dtype.is_float:

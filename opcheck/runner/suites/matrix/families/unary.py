@@ -7,6 +7,7 @@ import numpy as np
 
 from opcheck.runner.suites.matrix import samples
 from opcheck.runner.suites.matrix.draft import Draft
+from opcheck.runner.suites.matrix.real_uses import IMAGES, TOKENS, timed
 from opcheck.runner.suites.matrix.registry import declare
 from opcheck.runner.suites.matrix.samples import Shape
 from opcheck.spec import dtypes
@@ -96,6 +97,7 @@ def elementwise_shape(c: Draft) -> Shape:
 
 
 @declare(*_FUNCTIONS)
+@timed(TOKENS)
 def function(c: Draft) -> None:
     facts = _FUNCTIONS[c.op]
     edge = c.edge(
@@ -145,6 +147,7 @@ def _argument(c: Draft, facts: Function, shape: Shape, edge: str) -> Array:
 
 
 @declare("Clip")
+@timed(IMAGES)
 def clip(c: Draft) -> None:
     edge = c.edge(
         "close",
