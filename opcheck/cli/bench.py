@@ -57,16 +57,20 @@ def command(
     if not models and (inputs or shape or seed):
         raise UsageError("--inputs, --shape and --seed are for a model. Name its file.")
 
+    from opcheck.support.machine import share_cores, usable_cores
+
+    threads = threads or usable_cores()
+    share_cores(max(usable_cores() // threads, 1))  # so that NumPy's BLAS has as many threads
+
     from opcheck.runner.backends import open_backend
     from opcheck.runner.jobs.bench.measure import Bench
     from opcheck.runner.jobs.bench.whole_model import model_row
     from opcheck.runner.jobs.bench.workloads import SIZES, workloads
     from opcheck.spec import dtypes
     from opcheck.support.kit import BackendOptions
-    from opcheck.support.machine import usable_cores
 
     types = [dtypes.BY_NAME[name] for name in _choices("--dtype", dtype, _FLOATS, "float32")]
-    sizes, threads = _choices("--size", size, SIZES, "large"), threads or usable_cores()
+    sizes = _choices("--size", size, SIZES, "large")
     names = options.backends_of(backend or ["c,numpy" + ",onnxruntime" * bool(find_spec("onnxruntime"))])
     backends = {name: open_backend(name, BackendOptions(threads, python=python)) for name in names}
     bench = Bench(backends, threads, (2 if models else 0.1) if seconds is None else seconds)

@@ -207,7 +207,7 @@ def _requantized(c: Draft, edge: str) -> None:
 
 
 @declare("QLinearMatMul")
-@timed(((512, 768), (768, 768)), data="uint8", stored="b", b="int8")
+@timed(((512, 768), (768, 768)), data="uint8", stored="b", b="int8", y="uint8")
 def qlinear_matmul(c: Draft) -> None:
     left, right = c.shape(
         ((3, 4), (4, 5)),
@@ -233,7 +233,7 @@ def qlinear_matmul(c: Draft) -> None:
 
 
 @declare("QLinearConv")
-@timed(((2, 64, 56, 56), (3, 3)), data="uint8", w="int8", with_B=True, pads=[1, 1, 1, 1])
+@timed(((2, 64, 56, 56), (3, 3)), data="uint8", w="int8", y="uint8", with_B=True, pads=[1, 1, 1, 1])
 def qlinear_conv(c: Draft) -> None:
     shape, kernel = c.shape(
         ((2, 4, 5, 6), (2, 3)),
