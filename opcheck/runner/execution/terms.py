@@ -112,6 +112,9 @@ def _narrowed(
         except Exception as error:
             if seen.result.severity == "shape" or not _has_expected_shapes(case, answer):
                 return seen
+            is_wrong = narrowing.is_beyond_rounding(case, answer.outputs, computes)
+            if is_wrong and not narrowing.too_large_inside(case, computes):
+                return _eased(seen, f"too far off for {pairs}")
             why = error if isinstance(error, Skipped) else error_message(error)
             raise Skipped(f"full precision, and opcheck cannot judge {pairs} here: {why}") from error
         seen = next((each for each in tried if each.result.status != "fail"), tried[0])

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,17 @@ from google.protobuf.message import Message
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, TypeProto, numpy_helper
 
 from opcheck.runner.cases.case import Case
+from opcheck.runner.judge.compare import element_errors
+from opcheck.runner.variants.retype import round_to
 from opcheck.spec import dtype_attributes
 from opcheck.spec.dtypes import FLOAT32, FLOAT64, Array, DType
 from opcheck.support.errors import InvalidModelError, UnsupportedError
 
 Narrowings = Mapping[DType, DType]  # from a declared type to the one that it is computed in
+
+_FAR = 2.0**-4  # of a value, or of the typical one: 8 steps of bfloat16
+_UNDERFLOW = 2.0**-14  # the least normal float16
+_MANY = 0.25  # of an output's elements; rounding may tip a few over a threshold
 
 
 def too_large(case: Case, computes: Narrowings) -> str:
@@ -64,6 +72,60 @@ def readings(case: Case, computes: Narrowings) -> list[Case]:
     late = [replace(ours, outputs=as_types_of(own.outputs, ours.outputs, computes)) for own, ours in pairs]
     alike = all(have_same_shapes(own.outputs, ours.outputs) for own, ours in pairs)
     return [narrow, replace(narrow, data_sets=late)] if alike else [narrow]
+
+
+def is_beyond_rounding(case: Case, answers: list[Any], computes: Narrowings) -> bool:
+    """For a case that has no narrower form: whether an output is plainly wrong at any such precision.
+
+    It must be far from the oracle's answer whether nothing is rounded, or the inputs, or the constants too.
+    """
+    from opcheck.runner.oracle import expect
+
+    floats = {wide: narrow for wide, narrow in computes.items() if wide.is_float}
+    coarser = max((narrow.eps / wide.eps for wide, narrow in floats.items()), default=1)
+
+    def far_outputs(model: ModelProto, inputs: list[Any], answer: Any) -> set[int]:
+        right = expect(model, inputs)
+        given = as_types_of(answer, right.outputs, computes)
+        triples = zip(given, right.outputs, right.allowances or repeat(None), strict=False)
+        return {place for place, triple in enumerate(triples) if _is_far(*triple, coarser)}
+
+    with suppress(Exception), np.errstate(all="ignore"):  # the oracle cannot compute it, or cannot decide
+        coarse = _with_rounded_constants(case.model, floats)
+        for own, answer in zip(case.data_sets, answers, strict=False):
+            inputs = [_rounded(x, floats) for x in own.inputs]
+            forms = (case.model, own.inputs), (case.model, inputs), (coarse, inputs)
+            if set.intersection(*(far_outputs(*form, answer) for form in forms)):
+                return True
+    return False
+
+
+def _rounded(value: Any, floats: Narrowings) -> Any:
+    for wide, narrow in floats.items() if isinstance(value, np.ndarray) else ():
+        if value.dtype == wide.numpy:
+            return round_to(value, narrow).astype(wide.numpy)
+    return value
+
+
+def _with_rounded_constants(original: ModelProto, floats: Narrowings) -> ModelProto:
+    model = deepcopy(original)
+    for part in list(_parts(model)):
+        if isinstance(part, TensorProto) and part.data_type in {wide.code for wide in floats}:
+            part.CopyFrom(numpy_helper.from_array(_rounded(numpy_helper.to_array(part), floats), part.name))
+        elif isinstance(part, AttributeProto) and part.floats:
+            part.floats[:] = _rounded(np.array(part.floats, np.float32), floats)
+    return model
+
+
+def _is_far(actual: Any, expected: Any, allowance: Any, coarser: float) -> bool:
+    if not isinstance(expected, np.ndarray) or not expected.size or actual.dtype != expected.dtype:
+        return False
+    error, _ = element_errors(actual, expected, allowance)
+    slack = coarser * np.broadcast_to(0 if allowance is None else allowance, expected.shape).ravel()
+    if expected.dtype.kind not in "bOU":
+        size = np.nan_to_num(np.abs(expected.astype(complex)).ravel(), posinf=0)
+        slack = slack + _FAR * np.maximum(size, size.mean()) + _UNDERFLOW
+    return bool((error > slack).mean() >= _MANY)
 
 
 def as_types_of(actual: Any, expected: Any, computes: Narrowings) -> Any:

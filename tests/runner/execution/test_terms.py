@@ -133,6 +133,40 @@ def test_a_case_that_is_blunt_at_the_narrower_precision_is_no_pass():
     assert outcome('computes = { float32 = "float16" }', loose, np.zeros_like).status != "pass"
 
 
+@pytest.mark.parametrize(
+    ("compute", "status"),
+    [
+        (lambda x: x, "pass"),
+        (lambda x: x.astype("e").astype("f"), "unclaimed"),
+        (lambda x: x * np.float32(1.2), "fail"),
+        (lambda x: x[::-1], "fail"),
+        (np.zeros_like, "fail"),
+        (lambda x: x * np.float32("nan"), "fail"),
+    ],
+)
+def test_plainly_wrong_values_fail_where_the_operator_lacks_the_narrower_type(compute, status):
+    signature = "(float[8] x) => (float[8] y)"
+    model = parser.parse_model(
+        f'<ir_version: 8, opset_import: ["ai.onnx.ml": 1]> g {signature} '
+        "{ y = ai.onnx.ml.Scaler<scale = [1.0], offset = [0.0]>(x) }"
+    )
+    case = Case("test_case", model, [expect(model, [X.astype("f")])])
+    assert outcome('computes = { float32 = "float16" }', case, compute).status == status
+
+
+def test_constants_that_a_narrow_backend_rounds_may_explain_a_far_answer():
+    model = parser.parse_model(
+        '<ir_version: 8, opset_import: ["ai.onnx.ml": 2]> g (float[1] x) => (int64[1] y) '
+        "{ y = ai.onnx.ml.LabelEncoder<keys_floats = [1.0001], values_int64s = [7]>(x) }"
+    )
+    case = Case("test_case", model, [expect(model, [np.float32([1])])])
+    lines = 'computes = { float32 = "float16" }'
+    assert [outcome(lines, case, lambda _, y=y: np.int64([y])).status for y in (7, 3)] == [
+        "unclaimed",
+        "fail",
+    ]
+
+
 def test_a_backend_claims_the_shipped_domains_of_what_it_runs_unless_it_says_otherwise():
     assert shipped_domains("numpy") == {"com.microsoft", "opcheck.ngraph"}
     assert (shipped_domains("openvino"), shipped_domains("py:a.py")) == ({"opcheck.ngraph"}, set())
