@@ -29,7 +29,7 @@ class Registration:
     suffix: str = ""  # an argument means the same with and without it
     is_command: bool = False  # the argument is a command line, so it may hold commas
     is_engine: bool = False
-    is_optimiser: bool = False  # it rewrites a model, which then runs on the engine
+    is_optimiser: bool = False  # its adapter only rewrites a model, which then runs on the engine
     stays: bool = False  # it needs opcheck, or is no Python runtime, so `--python` leaves it where it is
     has_sources: bool = False  # `Prepared.sources` gives generated code
     domains: tuple[str, ...] = ()  # those that it claims among the vendor domains that opcheck ships
@@ -37,7 +37,7 @@ class Registration:
     @property
     def takes_python(self) -> bool:
         """Whether `--python` moves it. The engine is opcheck itself, and a command names its own program."""
-        return not (self.is_engine or self.is_optimiser or self.is_command or self.stays)
+        return not (self.is_engine or self.is_command or self.stays)
 
     def load(self) -> type[Backend]:
         module, _, name = self.adapter.partition(".")
@@ -69,12 +69,12 @@ BACKENDS = {
         "ov.OpenVinoBackend", "CPU", "DEVICE", "pip install openvino", domains=("opcheck.ngraph",)
     ),
     "onnxslim": Registration(
-        "rewrite_onnxslim.OnnxSlimBackend", install="pip install onnxslim", is_optimiser=True
+        "rewrite_onnxslim.OnnxSlimPass", install="pip install onnxslim", is_optimiser=True
     ),
     "onnxscript": Registration(
-        "rewrite_onnxscript.OnnxScriptBackend", install="pip install onnxscript", is_optimiser=True
+        "rewrite_onnxscript.OnnxScriptPass", install="pip install onnxscript", is_optimiser=True
     ),
-    "rewrite": Registration("rewrite.RewriteBackend", takes="MODULE:FUNCTION", is_optimiser=True),
+    "rewrite": Registration("rewrite_pass.OwnPass", takes="MODULE:FUNCTION", is_optimiser=True),
     "onnxruntime-web": Registration(
         "ort_web.OnnxRuntimeWebBackend", install="npm install onnxruntime-web", stays=True
     ),
@@ -174,8 +174,16 @@ def follows_python(spec: str) -> bool:
 
 def open_backend(spec: str, options: BackendOptions) -> Backend:
     """Loads a runtime. Raises `UsageError` if the spec is wrong or the runtime cannot run here."""
+    adapter = _open_adapter(spec, options_for(spec, options))
+    if resolve(spec)[0].is_optimiser:
+        from opcheck.runner.backends.rewrite import Optimiser
+
+        return Optimiser(adapter)
+    return adapter
+
+
+def _open_adapter(spec: str, options: BackendOptions) -> Backend:
     entry, argument = resolve(spec)
-    options = options_for(spec, options)
     if options.python:
         from opcheck.runner.backends.serve_python import InterpretedBackend
 

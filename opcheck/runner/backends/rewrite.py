@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from copy import deepcopy
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, checker, numpy_helper, shape_inference
 
 from opcheck.runner.backends.engine import EngineBackend
-from opcheck.runner.backends.python import PythonBackend, import_target, is_refusal, version_of
 from opcheck.support import kit
 
 
@@ -23,18 +20,18 @@ class BrokenRewriteError(Exception):
 
 
 class Optimiser(kit.Backend):
-    def __init__(self, rewrite: Callable[..., Any], options: kit.BackendOptions) -> None:
-        """`rewrite` takes a model and a profile's options. It returns a model, or changes the one given."""
-        self._rewrite = partial(rewrite, **options.settings)
+    def __init__(self, step: kit.Backend) -> None:
+        """`step` is a `rewrite_pass.Pass`, here or under another interpreter."""
+        self._step = step
         self._engine = EngineBackend("numpy", kit.BackendOptions())
 
+    def versions(self) -> dict[str, str]:
+        return self._step.versions()
+
     def prepare(self, model: ModelProto) -> kit.Prepared:
-        given = deepcopy(model)
-        with kit.refusals(is_refusal):
-            returned = self._rewrite(given)
-        result = given if returned is None else returned
-        if not isinstance(result, ModelProto):
-            raise TypeError(f"the optimiser returned a {type(result).__name__}, not a ModelProto or None")
+        prepared = self._step.prepare(model)
+        result = ModelProto.FromString(kit.as_array(prepared.run([])[0]).tobytes())
+        prepared.release()
         if (breach := _breach(result)) and not _breach(model):
             raise BrokenRewriteError(f"the result fails onnx.checker: {breach}")
         _check_interface(model.graph, result.graph)
@@ -58,22 +55,9 @@ class Optimiser(kit.Backend):
         return [outputs[name] for name in _names(model.graph.output)]
 
 
-class RewriteBackend(Optimiser):
-    def __init__(self, target: str, options: kit.BackendOptions) -> None:
-        self._module, function = import_target(f"rewrite:{target}", target)
-        if not callable(function):
-            raise kit.UnavailableError(
-                f"backend rewrite:{target} names no function. Write rewrite:MODULE:FUNCTION, "
-                "where the function takes a ModelProto."
-            )
-        super().__init__(function, options)
-
-    def versions(self) -> dict[str, str]:
-        return version_of(self._module)
-
-    @staticmethod
-    def local_files(argument: str) -> tuple[Path, list[Path], str] | None:
-        return PythonBackend.local_files(argument)
+def around(step: Callable[..., kit.Backend]) -> Callable[..., Optimiser]:
+    """For a reproducer: what opens the whole backend, from what opens its step."""
+    return lambda *arguments: Optimiser(step(*arguments))
 
 
 def _breach(model: ModelProto) -> str:

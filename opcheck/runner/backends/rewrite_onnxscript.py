@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import onnxscript.optimizer
 
-from opcheck.runner.backends.rewrite import Optimiser
+from opcheck.runner.backends.rewrite_pass import Pass
 from opcheck.support import kit
 
 
-class OnnxScriptBackend(Optimiser):
+class OnnxScriptPass(Pass):
     def __init__(self, argument: str, options: kit.BackendOptions) -> None:
         super().__init__(onnxscript.optimizer.optimize, options)
 

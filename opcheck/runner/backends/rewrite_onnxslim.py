@@ -7,11 +7,11 @@ import os
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it folds constants with ONNX Runtime
 import onnxslim
 
-from opcheck.runner.backends.rewrite import Optimiser
+from opcheck.runner.backends.rewrite_pass import Pass
 from opcheck.support import kit
 
 
-class OnnxSlimBackend(Optimiser):
+class OnnxSlimPass(Pass):
     def __init__(self, argument: str, options: kit.BackendOptions) -> None:
         super().__init__(onnxslim.slim, options)
 

@@ -44,6 +44,10 @@ def write_repro(case: Case, observation: Observation, folder: Path, python: str 
         script = _script(observation, entry, settings)
         if python := backends.options_for(observation.result.backend, BackendOptions(python=python)).python:
             script = _under(find_interpreter(python), script, entry, files)
+        if entry.is_optimiser:
+            script = _before_main(
+                script, f"from {backends.__name__}.rewrite import around\nRuntime = around(Runtime)"
+            )
         files[SCRIPT] = _with_copies(script, LIBRARY, files).encode()
         for path in folder.rglob("*"):
             name = path.relative_to(folder).as_posix()
@@ -79,7 +83,11 @@ def _under(python: str, script: str, entry: backends.Registration, files: dict[s
     line = f"from {backends.__name__}.{entry.adapter.replace('.', ' import ')} as Runtime"
     _with_copies(line, LIBRARY, files)
     script = script.replace(line, f"from {backends.__name__}.serve_python import under")
-    return script.replace("\nHERE = ", f"\nRuntime = under({python!r}, {entry.adapter!r})\nHERE = ", 1)
+    return _before_main(script, f"Runtime = under({python!r}, {entry.adapter!r})")
+
+
+def _before_main(script: str, lines: str) -> str:
+    return script.replace("\nHERE = ", f"\n{lines}\nHERE = ", 1)
 
 
 def _with_copies(source: str, package: str, files: dict[str, bytes]) -> str:

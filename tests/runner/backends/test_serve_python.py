@@ -133,3 +133,19 @@ def test_a_reproducer_uses_the_interpreter_while_it_exists():
 def test_an_interpreter_that_would_not_be_used_is_refused(words, message):
     code, output = opcheck("run", *words)
     assert code == 2 and message in output
+
+
+def test_an_optimiser_rewrites_under_the_interpreter_and_its_result_runs_here():
+    faulty_suite("fine")
+    Path("passes.py").write_text(
+        "import sys\ndef mine(model):\n"
+        "    model.graph.node[0].op_type = 'Abs' if sys.prefix.endswith('sdk') else 'Neg'"
+    )
+    environment("sdk", "numpy", "onnx", "google", "ml_dtypes", "typing_extensions")
+    words = ("show", "test_00_fine", "--suite", "suite", "-b", "rewrite:passes:mine")
+    assert (opcheck(*words)[0], opcheck(*words, "--python", "sdk", "--repro", "repro")[0]) == (0, 1)
+    Path("passes.py").unlink()
+    assert (
+        "y is wrong"
+        in subprocess.run([sys.executable, "repro/repro.py"], capture_output=True, text=True).stdout
+    )

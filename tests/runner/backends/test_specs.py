@@ -66,14 +66,12 @@ def our_imports(path):
     found = [n for n in nodes if isinstance(n, ast.ImportFrom) and n.module.startswith("opcheck")]
     names = set()
     for module, name in ((n.module, alias.name) for n in found for alias in n.names):
-        is_beside = module == backends.__name__
-        names |= our_imports(path.with_name(f"{name}.py")) if is_beside else {f"{module}.{name}"}
+        beside = f"{module}.{name}".partition(f"{backends.__name__}.")[2].partition(".")[0]
+        names |= our_imports(path.with_name(f"{beside}.py")) if beside else {f"{module}.{name}"}
     return names
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, e in BACKENDS.items() if not (e.is_engine or e.is_optimiser or e.is_command)]
-)
+@pytest.mark.parametrize("name", [name for name, e in BACKENDS.items() if not (e.is_engine or e.is_command)])
 def test_an_adapter_needs_nothing_of_opcheck_but_the_kit(name):
     path = Path(backends.__file__).with_name(BACKENDS[name].adapter.partition(".")[0] + ".py")
     assert all(name.startswith("opcheck.support.kit") for name in our_imports(path))
