@@ -78,6 +78,7 @@ def command(
 
     from opcheck.cli.progress import show_progress
     from opcheck.report.text.model import finding_lines, model_summary
+    from opcheck.runner.cases.description import WHOLE
     from opcheck.runner.jobs.model_check import annotate, locate, unexplained
     from opcheck.runner.jobs.run import all_as_expected, run_suite
     from opcheck.runner.suites.model.suite import open_model
@@ -104,7 +105,7 @@ def command(
         print("No node explains a failure alone. Looking for where it begins.", file=sys.stderr)
         findings = list(locate(run, suite, request, running.timeout, running.python))
     run = annotate(run, suite, findings, request.stand_in)
-    for line in model_summary(run):
+    for line in model_summary(run, suite.notes[WHOLE]):
         console.print(line)
     for finding in findings:
         console.print(*finding_lines(finding.result, finding.text, finding.folder, run.header), sep="\n")

@@ -19,7 +19,7 @@ from opcheck.support.text import count, one_line, plain
 MAX_SHOWN = 8  # for each status
 
 
-def model_summary(run: Run) -> Iterator[Text]:
+def model_summary(run: Run, why_not_whole: str) -> Iterator[Text]:
     """For each backend and variant: the nodes that went wrong, and then the verdicts."""
     for title, results in grouped(run.results, column_name).items():
         kinds = grouped(results, kind_of)
@@ -35,7 +35,7 @@ def model_summary(run: Run) -> Iterator[Text]:
         yield _tally_line("distinct nodes", nodes)
         if stages:
             yield _tally_line("stages", stages)
-        yield from _whole(kinds.get("model", []), run)
+        yield from _whole(kinds.get("model", []), run, why_not_whole)
         if results[0].variant == "base":
             yield from _unchecked(nodes, results)
     yield from (Text(line, "yellow") for line in damage_lines(run.results))
@@ -81,10 +81,10 @@ def _tally_line(title: str, results: list[Result]) -> Text:
     return Text.assemble(f"{title:<16}", (f"{counts.fraction} passed", MEANINGS[counts.worst].style), rest)
 
 
-def _whole(results: list[Result], run: Run) -> Iterator[Text]:
+def _whole(results: list[Result], run: Run, why_not: str) -> Iterator[Text]:
     title = f"{'whole model':<16}"
     if not results and run.complete:
-        yield Text(f"{title}not run: it is over 2 GiB, or draws or rounding decide every output's shape")
+        yield Text(f"{title}not run, because {why_not}")
     for result in results:
         detail = with_severity(result, result.message or result.note)
         if result.status == "pass" and result.worst_error:

@@ -34,13 +34,15 @@ from opcheck.support.versions import package_version
 _Listing = tuple[list[Description], dict[str, str]]  # the index, and the notes
 
 _INDEX = "index.json"
+_TOO_LARGE = "its weights exceed 2 GiB, the most that one ONNX message holds"
+_NO_FIXED_SHAPE = "no output has a fixed shape: random values or rounding errors can change each"
 _MOST_BYTES = (2 << 30) - (1 << 20)  # that a backend can be handed as one message
 _WITNESS_SECONDS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSuite(Suite):
-    notes: dict[str, str]  # by case: which nodes it stands for
+    notes: dict[str, str]  # by case: which nodes it stands for; why the whole model is no case, if so
     fed: list[str]  # each input's name, type and shape
     folder: Path
 
@@ -125,7 +127,7 @@ def _open(request: ModelRequest, on_miss: Callable[[], None], witnesses: Witness
 def _cached(folder: Path) -> _Listing | None:
     with suppress(OSError, ValueError, msgspec.ValidationError):
         listing: _Listing = msgspec.convert(json.loads((folder / _INDEX).read_bytes()), _Listing)
-        for name in (_INDEX, *listing[1]):
+        for name in (_INDEX, *(case.name for case in listing[0])):
             os.utime(folder / name)  # the cache drops, file by file, what was used longest ago
         return listing
     return None
@@ -147,6 +149,7 @@ def _build(
         del piece
     for name, count in twins.items():
         notes[name] += f", for {count} nodes like it" if count > 1 else ""
+    notes.setdefault(WHOLE, _NO_FIXED_SHAPE if fits else _TOO_LARGE)
     index.sort(key=lambda description: description.name != WHOLE)  # the longest case starts first
     return index, notes
 

@@ -174,3 +174,11 @@ def test_an_operator_that_the_oracle_lacks_is_no_pass_for_the_stand_in():
 def test_a_model_that_cannot_run_is_explained(nodes, message):
     with pytest.raises(UsageError, match=message):
         open_model(ModelRequest(save(model_of(f"g (float[2, 3] x) => (float[] y) {{ {nodes} }}"))))
+
+
+def test_a_whole_model_that_is_no_case_has_its_one_cause_noted(monkeypatch):
+    varying = "g (float[99] x) => (int64[] n) { r = RandomNormalLike(x) m = Less(r, x) n = NonZero(m) }"
+    for _ in ("made", "cached"):
+        assert "fixed shape" in open_model(ModelRequest(save(model_of(varying)))).notes["whole_model"]
+    monkeypatch.setattr("opcheck.runner.suites.model.suite._MOST_BYTES", 1)
+    assert "2 GiB" in open_model(ModelRequest(save(network(1)))).notes["whole_model"]
