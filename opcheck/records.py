@@ -152,7 +152,7 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     first_non_finite: str = ""  # the first node to make NaN or infinity from finite inputs
     # What happened to this case in a process that earlier cases had damaged. Its status is from a fresh one.
     damage: str = ""
-    flaky: Status | None = None  # what another try gave, where the two differ; `status` is the worse
+    flaky: ShownStatus | None = None  # what another try gave, where the two differ; `status` is the worse
     eased: bool = False  # it passes only on its profile's terms, so not towards the score of the spec
     severity: str = ""  # of a wrong answer: a key of `statuses.SEVERITIES`, or one of a later release
     symptom: str = ""  # how it shows, more closely

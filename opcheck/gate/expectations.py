@@ -121,10 +121,7 @@ class Expectations:
 
 def allows(entry: Entry | None, *statuses: ShownStatus) -> bool:
     """With no entry a case must pass, or be an erratum. A skipped case proves nothing either way."""
-    allowed = {"skipped", *(entry.statuses if entry else ("pass", "disputed"))}
-    if entry and len(entry.statuses) > 1 and "pass" in allowed:  # `flaky` does not say how a case passed
-        allowed.add("eased")
-    return allowed.issuperset(statuses)
+    return {"skipped", *(entry.statuses if entry else ("pass", "disputed"))}.issuperset(statuses)
 
 
 def read_expectations(path: Path) -> Expectations:

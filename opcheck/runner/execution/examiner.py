@@ -145,10 +145,10 @@ class Examiner:
         if innocent and before.status != after.status:
             return replace(after, damage=f"{before.status}: {before.message}")
         # One that was killed was so by the machine, since nothing makes it happen again.
-        if before.status == after.status or _was_killed(first):
+        if (before.status, before.eased) == (after.status, after.eased) or _was_killed(first):
             return after
         worse, other = sorted((before, after), key=lambda result: RANKS[shown_status(result)])
-        return worse if is_unloaded(other) else replace(worse, flaky=other.status)
+        return worse if is_unloaded(other) else replace(worse, flaky=shown_status(other))
 
     def _is_damage(self, trial: _Trial) -> bool:
         """Whether it goes wrong each time after the same cases and never alone, unlike a fault of chance.

@@ -95,7 +95,7 @@ def is_beyond_rounding(case: Case, answers: list[Any], computes: Narrowings) -> 
         for own, answer in zip(case.data_sets, answers, strict=False):
             inputs = [_rounded(x, floats) for x in own.inputs]
             forms = (case.model, own.inputs), (case.model, inputs), (coarse, inputs)
-            if set.intersection(*(far_outputs(*form, answer) for form in forms)):
+            if set.intersection(*(far_outputs(model, fed, answer) for model, fed in forms)):
                 return True
     return False
 

@@ -169,3 +169,12 @@ def test_a_failure_of_chance_does_not_hide_the_damage_that_follows():
 def test_damage_is_found_where_no_case_has_passed():
     faulty_suite("spoil", "good", "good", "good", "spoil")
     assert statuses(run(backend(SPOILING))) == ["error", "pass", "pass", "pass", "error"]
+
+
+def test_a_flaky_case_says_if_it_passes_only_as_claimed():
+    faulty_suite("good", "flaky")
+    fickle = backend("return [x if name == 'flaky' and once('seen') else -x * np.float32(1.002)]")
+    Path("opcheck.toml").write_text(
+        f'[backends.npu]\nrun = "{fickle}"\ncomputes = {{ float32 = "bfloat16" }}'
+    )
+    assert [(r.status, r.flaky) for r in run("npu").results] == [("pass", None), ("fail", "eased")]
