@@ -20,6 +20,8 @@ from opcheck.spec import schemas
 from opcheck.support.errors import InvalidModelError as InvalidModelError
 from opcheck.support.errors import UnavailableError, UnsupportedError, UsageError
 
+_ARRAYS = (np.ndarray, np.generic)
+
 
 class PreparedModel(BackendRep):
     def __init__(self, session: Session) -> None:
@@ -28,8 +30,8 @@ class PreparedModel(BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list of values, a dict by name, or one array. Outputs index by position or by name."""
-        alone = isinstance(inputs, np.ndarray | np.generic)
-        return self._outputs(*self.session.run([inputs] if alone else inputs))
+        alone = isinstance(inputs, _ARRAYS)
+        return tuple.__new__(self._outputs, self.session.run([inputs] if alone else inputs))
 
 
 class Engine(Backend):

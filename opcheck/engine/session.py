@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from opcheck.spec.dtypes import Array
 from opcheck.support.errors import InvalidModelError
 
 _TENSOR = "tensor"  # marks a tensor's place in the outline of a value
+_CONTAINERS = ("optional_type", "sequence_type", "map_type")
 
 
 class Session:
@@ -31,38 +33,57 @@ class Session:
         self.first_non_finite: str | None = None  # with `nan_check`, the node that made NaN or infinity
         self._readers = {value.name: _reader(value.name, value.type) for value in model.graph.input}
         self._observer = self._check_finite if nan_check else observer
+        self._usual_names = tuple(self.input_names)
+        types = [value.type for value in model.graph.input]
+        self._takes_tensors = all(declared.WhichOneof("value") not in _CONTAINERS for declared in types)
+        self._replays = not self._observer and not any(map(_holds_map, types))
 
     def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
         """`inputs` has a value for each input that has no initializer. By name, it may override those too."""
-        names = self._names(inputs)
-        values = inputs.values() if isinstance(inputs, Mapping) else inputs
-        arrays: list[Array] = []
-        outline = _outline([self._readers[n](v) for n, v in zip(names, values, strict=True)], arrays)
-
-        def program(data: list[Any]) -> tuple[list[Any], Any]:
-            types = [dtypes.from_numpy(array.dtype) for array in arrays]
-            tensors = map(Tensor, (array.shape for array in arrays), types, types, data)
-            feeds = dict(zip(names, _fill(outline, tensors), strict=True))
-            results = evaluate(self.graph, feeds, ChainMap(), self._observer)
-            outputs: list[Tensor] = []
-            shape = _outline(rounded(results) if self.target.rounds_node_outputs else results, outputs)
-            return [output.data for output in outputs], shape
-
+        if type(inputs) is list and len(inputs) == len(self._usual_names):
+            names, given = self._usual_names, inputs
+        else:
+            names = self._names(inputs)
+            given = inputs.values() if isinstance(inputs, dict | Mapping) else inputs  # type: ignore[assignment]
+        readers = self._readers
+        values = [readers[name](value) for name, value in zip(names, given)]  # noqa: B905  the keyword is slow
+        if self._takes_tensors:
+            arrays, outline = values, len(values)
+        else:
+            outline = _outline(values, arrays := [])
         self.first_non_finite = None
-        results, shape = self.target.run(program, arrays, None if self._observer else (names, outline))
-        return _fill(shape, iter(results))
+        results, shape = self.target.run(
+            partial(self._program, names, outline, arrays),
+            arrays,
+            (names, outline) if self._replays else None,
+        )
+        return results if type(shape) is int else _fill(shape, iter(results))
 
-    def _names(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[str]:
+    def _program(
+        self, names: tuple[str, ...], outline: Any, arrays: list[Array], data: list[Any]
+    ) -> tuple[list[Any], Any]:
+        types = [dtypes.from_numpy(array.dtype) for array in arrays]
+        tensors = map(Tensor, (array.shape for array in arrays), types, types, data)
+        feeds = dict(zip(names, tensors if type(outline) is int else _fill(outline, tensors), strict=True))
+        results = evaluate(self.graph, feeds, ChainMap(), self._observer)
+        outputs: list[Tensor] = []
+        shape = _outline(rounded(results) if self.target.rounds_node_outputs else results, outputs)
+        flat = all(part is _TENSOR for part in shape)
+        return [output.data for output in outputs], len(outputs) if flat else shape
+
+    def _names(self, inputs: Sequence[Any] | Mapping[str, Any]) -> tuple[str, ...]:
+        if isinstance(inputs, dict) and tuple(inputs) == self._usual_names:
+            return self._usual_names
         if not isinstance(inputs, Mapping):
             if len(inputs) != len(self.input_names):
                 raise InvalidModelError(f"the model takes {self.input_names}, but got {len(inputs)} values")
-            return self.input_names
+            return self._usual_names
         for name in inputs.keys() - self._readers.keys():
             raise InvalidModelError(f"the model has no input '{name}': it takes {self.input_names}")
         for name in self.input_names:
             if name not in inputs:
                 raise InvalidModelError(f"the input '{name}' is missing")
-        return list(inputs)
+        return tuple(inputs)
 
     def _check_finite(self, step: Step, inputs: list[Value], outputs: list[Value]) -> None:
         if self.first_non_finite is None and not _finite(outputs) and inputs and _finite(inputs):
@@ -71,6 +92,11 @@ class Session:
 
 def _finite(values: list[Value]) -> bool:
     return all((x.abs() < float("inf")).min().item() for x in tensors_in(values) if x.dtype.is_float)
+
+
+def _holds_map(declared: TypeProto) -> bool:
+    kind = declared.WhichOneof("value")
+    return kind == "map_type" or (kind in _CONTAINERS and _holds_map(getattr(declared, kind).elem_type))
 
 
 def _outline(value: Any, tensors: list[Any]) -> Any:
@@ -112,7 +138,13 @@ def _reader(name: str, declared: TypeProto) -> Callable[[Any], Any]:
     sizes = [dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim]
     fixed, ranked = tuple(sizes), tensor.HasField("shape")
 
+    usual = dtype.numpy if dtype and dtype is not dtypes.STRING else None
+    accepted = fixed  # the latest shape that has passed
+
     def read(value: Any) -> Array:
+        nonlocal accepted
+        if type(value) is np.ndarray and value.dtype is usual and value.shape == accepted:
+            return value
         if type(value) is not np.ndarray:
             value = _as_array(name, value, dtype)
         if value.dtype.kind in "OUST":
@@ -123,6 +155,7 @@ def _reader(name: str, declared: TypeProto) -> Callable[[Any], Any]:
         if ranked and value.shape != fixed and not _matches(value.shape, sizes):
             wanted = ", ".join("?" if size is None else str(size) for size in sizes)
             raise InvalidModelError(f"the input '{name}' has shape {value.shape}, but must have ({wanted})")
+        accepted = value.shape
         return value
 
     return read

@@ -23,7 +23,7 @@ The tensor API has checked the operands, and has widened them to a type that has
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -99,7 +99,7 @@ class Target(ABC):
         return evaluate()
 
     def leave_to_host(self) -> None:
-        """Notes that the current operator computes off the target, so that the run cannot be replayed."""
+        """Notes that the current operator computes off the target, in a way that cannot be replayed."""
         self.host_ops.add(self.op)
 
     def fetch(self, data: Any) -> Array:
@@ -141,11 +141,11 @@ class Target(ABC):
 
     @abstractmethod
     def run(
-        self, program: Program, inputs: list[Array], replay_key: object | None
+        self, program: Program, inputs: list[Array], replay_key: Hashable | None
     ) -> tuple[list[Array], Any]:
         """Runs the program and returns arrays that are the caller's to keep, with the program's outline.
 
-        Two calls with equal `replay_key`, input shapes and input types run the same program.
+        Calls with equal input shapes, input types and `replay_key`, if not None, run the same program.
         """
 
 

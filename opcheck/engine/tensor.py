@@ -492,7 +492,7 @@ def constant(values: Any, dtype: DType | None = None) -> Tensor:
 def from_host(values: Any, dtype: DType | None = None) -> Tensor:
     """The result of an operator that computes off the target. It then shows in `host_ops`."""
     active_target().leave_to_host()
-    return constant(values, dtype)
+    return constant(values.copy() if isinstance(values, np.ndarray) else values, dtype)  # it may change later
 
 
 def on_host(function: Callable[..., Any], operands: Sequence[Tensor], *types: DType) -> list[Tensor]:

@@ -16,7 +16,7 @@ import numpy as np
 from opcheck.backend import PreparedModel
 from opcheck.engine.session import Session
 from opcheck.engine.targets import c_toolchain, nvrtc
-from opcheck.engine.targets.c import HostMemory
+from opcheck.engine.targets.c_memory import HostMemory
 from opcheck.engine.targets.compiled import CompiledTarget
 from opcheck.engine.targets.cuda import GpuDevice
 

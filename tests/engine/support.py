@@ -18,7 +18,7 @@ def run_op(op, *inputs, opset=None, outputs=1, domain="", target="numpy", **attr
     return results[0] if outputs == 1 else tuple(results)
 
 
-def run_tensors(function, *arrays, target="numpy"):
+def run_tensors(function, *arrays, target="numpy", replay_key=None):
     """`target` is a name or an open target."""
 
     def program(data):
@@ -28,5 +28,6 @@ def run_tensors(function, *arrays, target="numpy"):
         return [tensor.rounded().data for tensor in (result if many else [result])], many
 
     arrays = [np.asarray(array) for array in arrays]
-    results, many = (open_target(target) if isinstance(target, str) else target).run(program, arrays, None)
+    opened = open_target(target) if isinstance(target, str) else target
+    results, many = opened.run(program, arrays, replay_key)
     return results if many else results[0]

@@ -65,7 +65,8 @@ class _Fusion:
                 calls.append(make())
                 calls[-1].label = calls[-1].label or node.label
         for node, _ in placed:
-            node.operands, node.foldable = (), node.folded is not None
+            assert node.buffer
+            node.settle(node.buffer)
         return calls
 
     def ask(self, node: Primitive, asker: Asker, depth: int = 0) -> None:

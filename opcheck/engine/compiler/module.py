@@ -1,12 +1,13 @@
-"""Joins the kernels of one flush into a source file, with the parts of the prelude that they use."""
+"""Joins kernels into a source file, with the parts of the prelude that they use."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from importlib.resources import files
 from string import Template
 
-from opcheck.engine.compiler.kernel import Call
+KEPT_KERNELS = 2048  # for each model, since a process can load only so many modules
 
 _FLOAT_TYPES = (
     {"T": "f32", "f": "f", "bits": 32, "fraction": 23, "bias": 127},
@@ -21,7 +22,6 @@ _COMMENT = re.compile(r"^ *//.*\n", re.MULTILINE)
 class Module:
     source: str
     names: dict[str, str]  # each kernel's function, by the kernel's own source
-    tuned: bool
 
 
 def _with_horners_rule(function: str) -> str:
@@ -46,9 +46,8 @@ def _prelude() -> tuple[str, dict[str, str]]:
     return head, functions
 
 
-def assemble(dialect: str, calls: list[Call]) -> Module:
+def assemble(dialect: str, sources: Sequence[str]) -> Module:
     """`dialect` defines INLINE, LIBM and BITCAST, and whatever else its kernels use."""
-    sources = dict.fromkeys(call.source for call in calls if call.source)
     names = {source: f"kernel{position}" for position, source in enumerate(sources)}
     kernels = "\n\n".join(source.replace("KERNEL", name) for source, name in names.items())
     head, functions = _prelude()
@@ -58,4 +57,4 @@ def assemble(dialect: str, calls: list[Call]) -> Module:
             used.append(functions[name])
             called.update(_CALLED.findall(functions[name]))
     source = "\n\n".join([head, dialect, *reversed(used), kernels]) + "\n"
-    return Module(source, names, any(call.tuned for call in calls))
+    return Module(source, names)

@@ -32,8 +32,8 @@ class Buffer:
         self.size, self.dtype = owner.size, owner.dtype
         self.owner = weakref.ref(owner)  # while it lives, a later flush may need the contents
         self.fixed = not owner.varies
-        self.array = array  # the contents of an input or a constant, on the host
-        self.memory: Any = None  # None until it is uploaded or computed, and for a temporary
+        self.array = array  # the contents of a constant, on the host
+        self.memory: Any = None  # if it is the same in every run
 
     @property
     def nbytes(self) -> int:
@@ -44,8 +44,8 @@ class Primitive:
     """One primitive's result. Once it has a buffer, it forgets its operands."""
 
     __slots__ = (
-        *("__weakref__", "buffer", "dtype", "foldable", "folded", "label", "op", "operands", "packed"),
-        *("params", "pinned", "products", "serial", "shape", "size", "sources", "summarises", "varies"),
+        *("__weakref__", "buffer", "dtype", "foldable", "folded", "label", "number", "op", "operands"),
+        *("packed", "params", "pinned", "products", "serial", "shape", "size", "summarises", "varies"),
         *("weight", "windowed"),
     )
 
@@ -65,7 +65,7 @@ class Primitive:
         self.buffer: Buffer | None = None
         self.pinned = op in _NEVER_FUSED  # whether it must get a buffer
         self.folded: Array | None = None  # its value on the host, if known
-        self.sources: frozenset[int] = frozenset()  # the inputs that `folded` came from
+        self.number = -1  # if it is folded and varies: its value's place among those of the run
         self.products = 0  # how many matrix products have it on their right
         self.packed: Primitive | None = None
 
@@ -91,13 +91,16 @@ class Primitive:
         self.summarises: int = summarises  # for a reduction and what follows from it: the elements reduced
 
     @classmethod
-    def from_host(cls, array: Array, dtype: DType, input_position: int | None = None) -> Primitive:
+    def from_host(cls, array: Array, dtype: DType) -> Primitive:
         node = cls("host", (), (), array.shape, dtype)
         node.pinned, node.folded = True, array
-        if input_position is not None:
-            node.varies, node.sources = True, frozenset([input_position])
         node.buffer = Buffer(node, array)
         return node
+
+    def settle(self, buffer: Buffer) -> None:
+        """From now on, its elements are those in the buffer."""
+        self.pinned, self.buffer, buffer.owner = True, buffer, weakref.ref(self)
+        self.operands, self.foldable = (), self.folded is not None
 
     def under_reshapes(self) -> Primitive:
         """The node that has the same elements in the same order."""

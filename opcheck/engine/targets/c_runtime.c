@@ -84,10 +84,13 @@ static void launch(Kernel *kernel, void **args, i64 tasks, int threads, char *sc
 }
 
 // Each call is a kernel, its tasks, its threads, its number of arguments, and a (slot, offset) pair for each.
-void opcheck_run(const i64 *calls, i64 count, char **addresses, char *scratch, i64 scratch_size) {
-  for (; count--; calls += 4 + 2 * calls[3]) {
-    void *args[calls[3]];
-    for (int k = 0; k < calls[3]; k++) args[k] = addresses[calls[4 + 2 * k]] + calls[5 + 2 * k];
-    launch((Kernel *)calls[0], args, calls[1], calls[2], scratch, scratch_size);
+typedef struct { const i64 *calls; i64 count; char **addresses, *scratch; i64 scratch_size; } Launches;
+
+void opcheck_run(const Launches *all) {
+  const i64 *call = all->calls;
+  for (i64 left = all->count; left--; call += 4 + 2 * call[3]) {
+    void *args[call[3]];
+    for (int k = 0; k < call[3]; k++) args[k] = all->addresses[call[4 + 2 * k]] + call[5 + 2 * k];
+    launch((Kernel *)call[0], args, call[1], call[2], all->scratch, all->scratch_size);
   }
 }

@@ -36,6 +36,8 @@ TUNED = ("-O2", "-ftree-vectorize", "-fopenmp-simd", *_NATIVE, *_UNLINKED)
 _GCC_ONLY = ("-fno-thread-jumps", "-fno-tree-pre", "-fno-tree-sink", "-fno-code-hoisting", "-fpeel-loops")
 RUNTIME = ("-O2", "-pthread", "-lm")
 
+Flags = tuple[str, ...]
+
 _loads = count(1)
 
 
@@ -75,23 +77,26 @@ def _temporary_folder() -> Path:
     return folder
 
 
-def _build(source: str, flags: tuple[str, ...], language: str) -> bytes:
+def _build(source: str, flags: Flags, language: str) -> bytes:
     with TemporaryDirectory(prefix="opcheck-", dir=_temporary_folder()) as folder:
         output = Path(folder, "module.so")
         command = [*find_compiler().command, f"-x{language}", "-", *_COMMON, *flags, "-o", str(output)]
         environment = os.environ | {"TMPDIR": folder}
-        built = subprocess.run(command, input=source, capture_output=True, text=True, env=environment)
-        if built.returncode:
-            raise RuntimeError(f"the C compiler failed: {built.stderr.strip()}")
+        done = subprocess.run(command, input=source, capture_output=True, text=True, env=environment)
+        if done.returncode:
+            raise RuntimeError(f"the C compiler failed: {done.stderr.strip()}")
         return output.read_bytes()
 
 
-def load(
-    source: str, flags: tuple[str, ...], mode: int = ctypes.RTLD_LOCAL, language: str = "c"
-) -> ctypes.CDLL:
+@lru_cache(maxsize=64)  # what several cores have built waits here to be loaded, even without a cache on disk
+def built(source: str, flags: Flags, language: str) -> bytes:
     compiler = find_compiler()
     toolchain = f"{compiler.command} {_COMMON} {flags} {compiler.identity}"
-    library = compiled(toolchain, source, lambda: _build(source, flags, language))
+    return compiled(toolchain, source, lambda: _build(source, flags, language))
+
+
+def load(source: str, flags: Flags, mode: int = ctypes.RTLD_LOCAL, language: str = "c") -> ctypes.CDLL:
+    library = built(source, flags, language)
     with _private_file() as (file, path):
         file.write(library)
         file.flush()
@@ -115,7 +120,7 @@ def _private_file() -> Iterator[tuple[IO[bytes], str]]:
 class Kernels:
     """A loaded module. It is unloaded once unused, since a process can map only so many."""
 
-    def __init__(self, source: str, flags: tuple[str, ...], language: str = "c") -> None:
+    def __init__(self, source: str, flags: Flags, language: str = "c") -> None:
         self._handle = load(source, flags, language=language)._handle
         weakref.finalize(self, _ctypes.dlclose, self._handle).atexit = False
 

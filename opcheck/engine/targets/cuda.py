@@ -10,10 +10,10 @@ from opcheck.engine.compiler import gpu, gpu_matmul
 from opcheck.engine.compiler.fuse import Asker
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
-from opcheck.engine.compiler.module import Module
+from opcheck.engine.compiler.module import KEPT_KERNELS, assemble
 from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.target import Shape
-from opcheck.engine.targets.device import Argument, Memory
+from opcheck.engine.targets.device import Addresses, Argument, Memory
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
 
@@ -27,6 +27,7 @@ template <class T, int N> struct alignas(sizeof(T) * N) Pack { T lanes[N]; };"""
 _TIMED_TOGETHER = 10  # runs, so that the time to issue the first is lost among them
 
 Launch = Callable[[], None]
+Launcher = Callable[[list[int]], None]  # takes the pointers
 
 
 class Driver(Protocol):
@@ -55,10 +56,12 @@ class Driver(Protocol):
 
 class GpuDevice:
     dialect = _DIALECT
+    prefers_fixed_addresses = True  # a recorded graph holds them
 
     def __init__(self, driver: Driver, tuned_from: int = 8192) -> None:
         self.driver = driver
         self.tuning = Tuning(tuned_from, 128, tuned_from // 4, stages_windows=False, longest_scatter=64)
+        self._kernels: dict[tuple[str, bool], tuple[Any, str]] = {}  # the module and the name in it
 
     def versions(self) -> dict[str, str]:
         return self.driver.versions()
@@ -75,11 +78,13 @@ class GpuDevice:
     def matmul(self, node: Primitive, ask: Callable[[Primitive, Asker], None]) -> Callable[[], Call]:
         return gpu_matmul.plan(node, ask)
 
-    def allocate(self, nbytes: int, previous: Any = None) -> Memory:
-        return previous or self.driver.allocate(nbytes)
+    def allocate(self, nbytes: int) -> Memory:
+        return self.driver.allocate(nbytes)
 
-    def upload(self, array: Array, previous: Any = None) -> Memory:
-        memory = self.allocate(array.nbytes, previous)
+    lease = allocate
+
+    def upload(self, array: Array, memory: Any = None) -> Memory:
+        memory = memory or self.allocate(array.nbytes)
         self.driver.copy_in(memory.address, np.ascontiguousarray(array))
         return memory
 
@@ -88,53 +93,64 @@ class GpuDevice:
         self.driver.copy_out(array, memory.address)
         return array
 
-    def link(self, module: Module, calls: list[Call], arguments: list[list[Argument]]) -> "GpuExecutable":
-        return GpuExecutable(self.driver, module, calls, arguments)
+    def build(self, calls: list[Call], tuned: bool) -> None:
+        sources = dict.fromkeys(call.source for call in calls if call.source)
+        if missing := [source for source in sources if (source, tuned) not in self._kernels]:
+            if len(self._kernels) > KEPT_KERNELS:
+                self._kernels = {key: kernel for key, kernel in self._kernels.items() if key[0] in sources}
+            module = assemble(self.dialect, missing)
+            loaded = self.driver.load(module.source, tuned)
+            self._kernels |= {(source, tuned): (loaded, name) for source, name in module.names.items()}
 
-
-class GpuExecutable:
-    def __init__(
-        self, driver: Driver, module: Module, calls: list[Call], arguments: list[list[Argument]]
-    ) -> None:
-        self._driver = driver
-        self._arguments = arguments
-        loaded = driver.load(module.source, module.tuned) if module.names else None
-        self._launchers = [
+    def link(
+        self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], addresses: Addresses
+    ) -> "GpuExecutable":
+        driver = self.driver
+        launchers: list[Launcher] = [
             partial(
-                driver.launch, loaded, module.names[c.source], c.settings["blocks"], c.settings["threads"]
+                driver.launch, *self._kernels[c.source, tuned], c.settings["blocks"], c.settings["threads"]
             )
             if c.source
             else partial(driver.multiply, c.settings["product"], c.pointers[0].dtype)
             for c in calls
         ]
-        self._addresses: list[int] = []
+        return GpuExecutable(driver, launchers, arguments, addresses)
+
+
+class GpuExecutable:
+    def __init__(
+        self, driver: Driver, launchers: list[Launcher], arguments: list[list[Argument]], addresses: Addresses
+    ) -> None:
+        self._driver, self._launchers = driver, launchers
+        self._arguments, self._addresses = arguments, addresses
+        self._latest_addresses = addresses[:0]
         self._recorded: Launch | None = None
 
-    def _launches(self, addresses: list[int]) -> list[Launch]:
+    def _launches(self) -> list[Launch]:
         return [
-            partial(launcher, [addresses[slot] + offset for slot, offset in arguments])
+            partial(launcher, [self._addresses[slot] + offset for slot, offset in arguments])
             for launcher, arguments in zip(self._launchers, self._arguments, strict=True)
         ]
 
     def _launch_all(self) -> None:
-        for launch in self._launches(self._addresses):
+        for launch in self._launches():
             launch()
 
-    def run(self, addresses: list[int]) -> None:
+    def run(self) -> None:
         """From the second run on, all launches go as one graph."""
-        if addresses != self._addresses:
-            self._addresses, self._recorded = addresses, None
+        if self._addresses != self._latest_addresses:
+            self._latest_addresses, self._recorded = self._addresses[:], None
             self._launch_all()
         else:
             self._recorded = self._recorded or self._driver.record(self._launch_all)
             self._recorded()
 
-    def time_calls(self, addresses: list[int]) -> list[float]:
-        return [self._driver.seconds(launch) for launch in self._launches(addresses)]
+    def time_calls(self) -> list[float]:
+        return [self._driver.seconds(launch) for launch in self._launches()]
 
-    def resident_timer(self, addresses: list[int]) -> Callable[[], float]:
+    def resident_timer(self) -> Callable[[], float]:
         def run_back_to_back() -> None:
             for _ in range(_TIMED_TOGETHER):
-                self.run(addresses)
+                self.run()
 
         return lambda: self._driver.seconds(run_back_to_back) / _TIMED_TOGETHER

@@ -1,37 +1,40 @@
 """What a compiled target needs from the machine that runs its kernels."""
 
+from array import array as packed_array
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from opcheck.engine.compiler.fuse import Scheduler
 from opcheck.engine.compiler.kernel import Call
-from opcheck.engine.compiler.module import Module
 from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.target import Shape
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
 
+Addresses: TypeAlias = "packed_array[int]"  # a plan changes some of them before each run
 Argument = tuple[int, int]  # a position in the list of addresses, and a byte offset from that address
 
 
 class Memory(Protocol):
     """Freed when the last reference goes."""
 
-    address: int
+    @property
+    def address(self) -> int: ...
 
 
 class Executable(Protocol):
-    def run(self, addresses: list[int]) -> None: ...
+    def run(self) -> None: ...
 
-    def time_calls(self, addresses: list[int]) -> list[float]:
+    def time_calls(self) -> list[float]:
         """Runs once, and returns the seconds that each call took."""
 
-    def resident_timer(self, addresses: list[int]) -> Callable[[], float] | None:
+    def resident_timer(self) -> Callable[[], float] | None:
         """Something that times a run by the device's own clock, if it has one."""
 
 
 class Device(Scheduler, Protocol):
     dialect: str
+    prefers_fixed_addresses: bool  # whether a plan keeps the memory of its inputs and results between runs
 
     def versions(self) -> dict[str, str]: ...
 
@@ -41,11 +44,20 @@ class Device(Scheduler, Protocol):
     def narrowed(self, node: Primitive, dtype: DType) -> Primitive | None:
         """A node that gives the `matmul` node's result already rounded, if the device can."""
 
-    def allocate(self, nbytes: int, previous: Any = None) -> Memory:
-        """May return `previous`, which has the same size, if no caller's array lives in it."""
+    def allocate(self, nbytes: int) -> Memory: ...
 
-    def upload(self, array: Array, previous: Any = None) -> Memory: ...
+    def lease(self, nbytes: int) -> Memory:
+        """Memory for a result of one run."""
 
-    def download(self, memory: Any, shape: Shape, dtype: DType) -> Array: ...
+    def upload(self, array: Array, memory: Any = None) -> Memory:
+        """Into `memory`, if the plan keeps some."""
 
-    def link(self, module: Module, calls: list[Call], arguments: list[list[Argument]]) -> Executable: ...
+    def download(self, memory: Any, shape: Shape, dtype: DType) -> Array:
+        """An array that no later run changes."""
+
+    def build(self, calls: list[Call], tuned: bool) -> None:
+        """Compiles together those of the kernels that are new."""
+
+    def link(
+        self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], addresses: Addresses
+    ) -> Executable: ...

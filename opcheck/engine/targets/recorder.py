@@ -1,17 +1,15 @@
-"""Records primitives as nodes for the compiler, and folds shape arithmetic on the host."""
+"""Records primitives as nodes for the compiler."""
 
 from collections.abc import Callable, Sequence
 from math import prod
 
-import numpy as np
-
-from opcheck.engine import eager
 from opcheck.engine.compiler import rewrite
 from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.target import Params, Shape, active_target, identity_of
 from opcheck.engine.targets.device import Device
+from opcheck.engine.targets.folding import fold_constant
 from opcheck.engine.tensor import Tensor
-from opcheck.spec.dtypes import Array, DType
+from opcheck.spec.dtypes import DType
 
 _SPLIT_FROM = 1 << 15  # elements for one task
 _LONGEST_SUM = 1 << 18
@@ -91,23 +89,3 @@ def _parts(x: Primitive, axes: tuple[int, ...], wanted_tasks: int) -> int:
     if count * side_by_side < _SPLIT_FROM or (tasks >= wanted_tasks and count < _LONGEST_SUM):
         return 1
     return min(count * side_by_side >> 13, max(4 * wanted_tasks // tasks, count >> 14))
-
-
-def fold(node: Primitive) -> Array | None:
-    """The node's value, if the host has it or it could be shape arithmetic. Kernels never use it."""
-    needed, pending = set(), [node]
-    while pending:
-        if (found := pending.pop()).folded is None and found not in needed:
-            if not found.foldable:
-                return None
-            needed.add(found)
-            pending += found.operands
-    for step in sorted(needed, key=lambda step: step.serial):
-        values = [np.asarray(operand.folded) for operand in step.operands]
-        step.folded = eager.evaluate(step.op, values, step.params, step.shape, step.dtype)
-        step.sources = frozenset().union(*[operand.sources for operand in step.operands])
-    return node.folded
-
-
-def fold_constant(node: Primitive) -> Array | None:
-    return None if node.varies else fold(node)

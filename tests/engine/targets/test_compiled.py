@@ -121,7 +121,7 @@ def test_temporaries_share_memory():
     steps = " ".join(f"t{k + 1} = CumSum(t{k}, axis)" for k in range(20))
     prepared = prepare(f"g (float[64, 64] t0) => (float[64, 64] t20) <int64 axis = {{0}}> {{ {steps} }}", "c")
     prepared.run([floats(64, 64)])
-    assert prepared.session.target.latest_replay.plan._arena.array.nbytes == 2 * 64 * 64 * 4
+    assert prepared.session.target.arena.nbytes == 2 * 64 * 64 * 4
 
 
 def test_a_profile_names_the_nodes_of_each_kernel(compiled):

@@ -1,0 +1,61 @@
+"""The CPU's memory: arrays for kernels to write, and a pool of large ones."""
+
+import ctypes
+import weakref
+from collections import deque
+
+import numpy as np
+
+from opcheck.engine.compiler.cpu_writer import LINE
+from opcheck.spec.dtypes import Array
+
+_POOLED_FROM = 1 << 16  # bytes; the system hands out larger blocks as fresh pages, which are slow to touch
+_IDLE_BYTES = 1 << 25  # in blocks of one size, unless they are only a few
+_FEW = 4
+_IDLE_SIZES = 16
+_BYTES = np.dtype(np.uint8)
+_read_pointer = ctypes.c_size_t.from_address
+_DATA_FIELD = object.__basicsize__
+
+
+class HostMemory:
+    __slots__ = ("address", "array")
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+        # As NumPy's C interface reads it. `array.ctypes.data` would add half to a small model's run.
+        self.address: int = _read_pointer(id(array) + _DATA_FIELD).value
+
+
+def aligned_block(nbytes: int) -> HostMemory:
+    block = HostMemory(np.empty(nbytes + LINE, _BYTES))
+    return HostMemory(block.array[-block.address % LINE :][:nbytes])
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._idle: dict[int, deque[memoryview]] = {}  # by size, the latest to be asked for last
+        self._leases: dict[int, weakref.ref[Array]] = {}
+
+    def lease(self, nbytes: int) -> HostMemory:
+        if nbytes < _POOLED_FROM:
+            return HostMemory(np.empty(nbytes, _BYTES))
+        step = 1 << (nbytes.bit_length() - 3)  # so that a result that grows keeps its block for a while
+        size = -(-nbytes // step) * step
+        idle = self._idle.pop(size, None)
+        self._idle[size] = idle = deque(maxlen=max(_FEW, _IDLE_BYTES // size)) if idle is None else idle
+        if len(self._idle) > _IDLE_SIZES:
+            del self._idle[next(iter(self._idle))]
+        block = idle.pop() if idle else aligned_block(size).array.data
+        # Every view of the lease refers to it, so the block returns only once the caller holds none.
+        lease, pool, key = np.frombuffer(block, _BYTES, nbytes), weakref.ref(self), id(block)
+        self._leases[key] = weakref.ref(lease, lambda _: _give_back(pool(), block))
+        return HostMemory(lease)
+
+
+def _give_back(pool: Pool | None, block: memoryview) -> None:
+    """Any thread may call this, at any time."""
+    if pool:
+        del pool._leases[id(block)]
+        if (idle := pool._idle.get(block.nbytes)) is not None:
+            idle.append(block)
