@@ -107,10 +107,13 @@ def _narrowed(
 
     seen = judge_by(case)  # the values may be right, and only come in the narrower type
     if seen.result.status == "fail" and seen.result.symptom != "changed_input":
+        has_shapes = _has_expected_shapes(case, answer)
         try:
             tried = [judge_by(reading) for reading in narrowing.readings(case, computes)]
         except Exception as error:
-            if seen.result.severity == "shape" or not _has_expected_shapes(case, answer):
+            if not has_shapes and narrowing.rounding_decides_a_shape(case, computes):
+                raise Skipped(f"full precision, and with {pairs} rounding decides a shape") from error
+            if seen.result.severity == "shape" or not has_shapes:
                 return seen
             is_wrong = narrowing.is_beyond_rounding(case, answer.outputs, computes)
             if is_wrong and not narrowing.too_large_inside(case, computes):

@@ -11,7 +11,7 @@ import numpy as np
 from google.protobuf.message import Message
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, TypeProto, numpy_helper
 
-from opcheck.runner.cases.case import Case
+from opcheck.runner.cases.case import Case, DataSet
 from opcheck.runner.judge.compare import element_errors
 from opcheck.runner.variants.retype import round_to
 from opcheck.spec import dtype_attributes
@@ -75,29 +75,47 @@ def readings(case: Case, computes: Narrowings) -> list[Case]:
 
 
 def is_beyond_rounding(case: Case, answers: list[Any], computes: Narrowings) -> bool:
-    """For a case that has no narrower form: whether an output is plainly wrong at any such precision.
+    """For a case that has no narrower form: whether an output is plainly wrong at any such precision."""
+    coarser = max((narrow.eps / wide.eps for wide, narrow in computes.items() if wide.is_float), default=1)
 
-    It must be far from the oracle's answer whether nothing is rounded, or the inputs, or the constants too.
-    """
-    from opcheck.runner.oracle import expect
-
-    floats = {wide: narrow for wide, narrow in computes.items() if wide.is_float}
-    coarser = max((narrow.eps / wide.eps for wide, narrow in floats.items()), default=1)
-
-    def far_outputs(model: ModelProto, inputs: list[Any], answer: Any) -> set[int]:
-        right = expect(model, inputs)
+    def far_outputs(right: DataSet, answer: Any) -> set[int]:
         given = as_types_of(answer, right.outputs, computes)
         triples = zip(given, right.outputs, right.allowances or repeat(None), strict=False)
         return {place for place, triple in enumerate(triples) if _is_far(*triple, coarser)}
 
     with suppress(Exception), np.errstate(all="ignore"):  # the oracle cannot compute it, or cannot decide
-        coarse = _with_rounded_constants(case.model, floats)
-        for own, answer in zip(case.data_sets, answers, strict=False):
-            inputs = [_rounded(x, floats) for x in own.inputs]
-            forms = (case.model, own.inputs), (case.model, inputs), (coarse, inputs)
-            if set.intersection(*(far_outputs(model, fed, answer) for model, fed in forms)):
-                return True
+        return any(
+            set.intersection(
+                *(far_outputs(right, answer) for right in _at_each_rounding(case, own, computes))
+            )
+            for own, answer in zip(case.data_sets, answers, strict=False)
+        )
     return False
+
+
+def rounding_decides_a_shape(case: Case, computes: Narrowings) -> bool:
+    from opcheck.runner.oracle import UndecidedError
+
+    try:
+        return not all(
+            have_same_shapes(other.outputs, own.outputs)
+            for own in case.data_sets
+            for other in _at_each_rounding(case, own, computes)
+        )
+    except Exception as error:
+        return isinstance(error, UndecidedError)
+
+
+def _at_each_rounding(case: Case, data_set: DataSet, computes: Narrowings) -> list[DataSet]:
+    """The oracle's answers with nothing rounded, with the inputs rounded, and with the constants too."""
+    from opcheck.runner.oracle import expect
+
+    floats = {wide: narrow for wide, narrow in computes.items() if wide.is_float}
+    inputs, coarse = (
+        [_rounded(x, floats) for x in data_set.inputs],
+        _with_rounded_constants(case.model, floats),
+    )
+    return [expect(case.model, data_set.inputs), expect(case.model, inputs), expect(coarse, inputs)]
 
 
 def _rounded(value: Any, floats: Narrowings) -> Any:

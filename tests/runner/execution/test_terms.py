@@ -167,6 +167,15 @@ def test_constants_that_a_narrow_backend_rounds_may_explain_a_far_answer():
     ]
 
 
+@pytest.mark.parametrize(("limit", "status"), [(3.0001, "unclaimed"), (3.5, "fail")])
+def test_a_wrong_shape_fails_unless_the_narrower_type_gives_another(limit, status):
+    signature = "(float a, float b, float c) => (float[] y)"
+    case = case_of("y = Range(a, b, c)", *(np.array(x, "f") for x in (0, limit, 1)), signature=signature)
+    assert (
+        outcome('computes = { float32 = "float16" }', case, lambda *_: np.float32([0, 1, 2])).status == status
+    )
+
+
 def test_a_backend_claims_the_shipped_domains_of_what_it_runs_unless_it_says_otherwise():
     assert shipped_domains("numpy") == {"com.microsoft", "opcheck.ngraph"}
     assert (shipped_domains("openvino"), shipped_domains("py:a.py")) == ({"opcheck.ngraph"}, set())
