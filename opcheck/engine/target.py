@@ -26,7 +26,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array, DType
@@ -50,6 +50,17 @@ ELEMENTWISE = (
     | {"not", "and", "or", "xor", "shl", "shr", "where", "cast", "bitcast", "real", "imag"}
 )
 VIEWS = frozenset({"reshape", "broadcast", "permute", "slice", "pad", "window"})
+
+
+class Sliding(NamedTuple):
+    """The geometry of a convolution, with an entry for each spatial axis."""
+
+    group: int
+    befores: Shape  # the padding in front
+    strides: Shape
+    dilations: Shape
+    counts: Shape  # the result's sizes
+    transposed: bool = False
 
 
 def identity_of(combiner: str, dtype: DType) -> float:
@@ -111,6 +122,10 @@ class Target(ABC):
         """Each array that the function gives for the operands' values, with the data that stands for it."""
         self.leave_to_host()
         return [(array, self.constant(array)) for array in function(*map(self.fetch, operands))]
+
+    def convolve(self, x: Any, w: Any, sliding: Sliding) -> Any:
+        """The result, from a target that has a quicker way than windows and a product. Otherwise None."""
+        return None
 
     def versions(self) -> dict[str, str]:
         """The compilers and devices that results depend on."""

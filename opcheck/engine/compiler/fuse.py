@@ -10,11 +10,16 @@ from functools import partial
 from heapq import heappop, heappush
 from typing import Protocol
 
+import numpy as np
+
+from opcheck.engine.compiler import gpu_matmul
 from opcheck.engine.compiler.access import Index
+from opcheck.engine.compiler.expr import Builder, Expr
 from opcheck.engine.compiler.group import Group, Tuning
-from opcheck.engine.compiler.kernel import Call, Kernel, Local, load, store
+from opcheck.engine.compiler.kernel import Call, Kernel, Local, Pointer, load, store
 from opcheck.engine.compiler.nodes import CHEAP, Buffer, Primitive
 from opcheck.engine.target import VIEWS
+from opcheck.spec.dtypes import Array
 
 _MAX_DEPTH = 64
 _MAX_SELECTED_PIECES = 4
@@ -28,10 +33,8 @@ class Scheduler(Protocol):
 
     tuning: Tuning
 
-    def schedule(self, kernel: Kernel) -> Call: ...
-
-    def matmul(self, node: Primitive, ask: Callable[[Primitive, Asker], None]) -> Callable[[], Call]:
-        """Asks for a large product's operands, and returns what makes its call once they are placed."""
+    def schedule(self, kernel: Kernel, product: Primitive | None) -> Call:
+        """With a `product` node, the kernel finishes that node's elements."""
 
 
 def fuse(results: list[Primitive], scheduler: Scheduler) -> list[Call]:
@@ -76,8 +79,8 @@ class _Fusion:
             self.askers[node][asker] = max(depth, self.askers[node].get(asker, 0))
 
     def ask_operands(self, node: Primitive, asker: Asker, depth: int) -> None:
-        if asker is None or node.op == "take":
-            for operand in node.operands[: None if asker is None else 1]:
+        if asker is None or node.op in ("take", "product"):
+            for operand in node.operands[: 1 if asker and node.op == "take" else None]:
                 self.ask(operand, None, depth)
         if asker is not None:
             group, index = asker
@@ -91,9 +94,14 @@ class _Fusion:
             return False
         if max(askers.values()) > (2 * _MAX_DEPTH if node.op in VIEWS else _MAX_DEPTH):
             return False
+        asker = next(iter(askers))
+        if node.op == "product" or (node.finishes and node.op not in VIEWS):
+            # Its buffer costs nothing, since it takes the place of the product's.
+            return (
+                node.finishes and len(askers) == 1 and asker is not None and asker[0].finishes(node, asker[1])
+            )
         if node.op in VIEWS or node.weight <= CHEAP:
             return True
-        asker = next(iter(askers))
         if asker is None or len(askers) > 1:
             return False
         group, index = asker
@@ -109,7 +117,15 @@ class _Fusion:
 
     def start_kernels(self, node: Primitive, buffer: Buffer) -> Iterator[Callable[[], Call]]:
         if node.op == "matmul":
-            yield self.scheduler.matmul(node, self.ask)
+            for operand in node.operands:
+                self.ask(operand, None)
+            yield partial(gpu_matmul.call, node)
+        elif node.op == "transform":
+            axes = sorted({axis for axis, _ in node.params})
+            shape = tuple(1 if axis in axes else size for axis, size in enumerate(node.shape))
+            group = Group(shape, node.size, self.scheduler.tuning, flat=True)
+            self.ask_operands(node, (group, group.index), 1)
+            yield partial(self.transform, group, node, buffer, axes)
         elif node.op == "concat" and self.copies_pieces(node):
             start = 0
             for piece in node.operands:
@@ -126,6 +142,8 @@ class _Fusion:
             yield partial(self.scan, self.group_over(node.operands[0], flat=True), node, buffer)
         else:
             group = Group(node.shape, 0, self.scheduler.tuning)
+            if node.op == "product":
+                group.finishes(node, group.index)
             self.ask_operands(node, (group, group.index), 1)
             yield partial(self.fill, group, node, buffer)
 
@@ -135,7 +153,7 @@ class _Fusion:
         return group
 
     def finish(self, group: Group, kernel: Kernel) -> Call:
-        call = self.scheduler.schedule(kernel)
+        call = self.scheduler.schedule(kernel, group.product)
         call.label = " + ".join(label for label in reversed(group.labels) if label)
         return call
 
@@ -143,6 +161,17 @@ class _Fusion:
         place = group.address(buffer, group.exprs.flatten(group.index, node.shape))
         effect = store(group.exprs, *place, group.compute(node, group.index))
         return self.finish(group, group.kernel([effect]))
+
+    def transform(self, group: Group, node: Primitive, buffer: Buffer, axes: list[int]) -> Call:
+        """One step writes all the elements that come from the same ones, so that they share their sums."""
+        exprs = group.exprs
+        sources = [group.value(*request) for request in group.operands(node, group.index)]
+        values = np.array(sources, object).reshape([node.operands[0].shape[axis] for axis in axes])
+        for axis, matrix in node.params:
+            values = np.apply_along_axis(partial(_mixed, exprs, matrix), axes.index(axis), values)
+        places = [exprs.flatten(index, node.shape) for index in group.across(group.index, axes, node.shape)]
+        effects = [store(exprs, Pointer(buffer, 0), *pair) for pair in zip(places, values.flat, strict=True)]
+        return self.finish(group, group.kernel(effects))
 
     def copy(
         self, group: Group, source: Primitive, node: Primitive, buffer: Buffer, axis: int, start: int
@@ -168,3 +197,19 @@ class _Fusion:
             store(exprs, *place, load(exprs, total, exprs.zero, group.axes[axis])),
         ]
         return self.finish(group, group.kernel(effects, in_order=group.axes[axis]))
+
+
+def _mixed(exprs: Builder, matrix: tuple[tuple[float, ...], ...], values: Array) -> Array:
+    def combination(row: tuple[float, ...]) -> Expr:
+        dtype, total = values[0].dtype, None
+        for factor, value in sorted(zip(row, values, strict=True), key=lambda term: term[0] != 1):
+            if factor:
+                op, size = ("sub", -factor) if factor < 0 and total else ("add", factor)
+                term = (
+                    value if size == 1 else exprs.compute("mul", (value, exprs.literal(size, dtype)), dtype)
+                )
+                total = exprs.compute(op, (total, term), dtype) if total else term
+        assert total
+        return total
+
+    return np.array([combination(row) for row in matrix], object)

@@ -1,12 +1,10 @@
 """Large matrix products on the GPU, described as one strided, batched call of the BLAS library."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
 
 from opcheck.engine.compiler.access import Layout, dense_layout, strided_layout
-from opcheck.engine.compiler.fuse import Asker
 from opcheck.engine.compiler.kernel import Call, Pointer
 from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.target import Shape
@@ -39,6 +37,7 @@ def product(a: Primitive, b: Primitive, shape: Shape) -> Primitive:
     if halves[0].dtype is halves[1].dtype:
         a, b = halves
     (a_base, left), (b_base, right) = _placed(a, shape[:-2]), _placed(b, shape[:-2])
+    a_base.pinned = b_base.pinned = True
     params = Product(prod(shape[:-2]), shape[-2], shape[-1], a.shape[-1], left, right, a.dtype)
     return Primitive("matmul", (a_base, b_base), (params,), shape, _accumulator(a.dtype))
 
@@ -82,15 +81,8 @@ def _placed(node: Primitive, batch: Shape) -> tuple[Primitive, Matrices]:
     raise AssertionError("a dense layout always suits")
 
 
-def plan(node: Primitive, ask: Callable[[Primitive, Asker], None]) -> Callable[[], Call]:
-    (described,), operands = node.params, node.operands
-    for operand in operands:
-        operand.pinned = True
-        ask(operand, None)
-
-    def make() -> Call:
-        buffers = zip((node, *operands), (0, described.a.offset, described.b.offset), strict=True)
-        pointers = [Pointer(x.buffer, offset) for x, offset in buffers if x.buffer]
-        return Call(pointers, settings={"product": described})
-
-    return make
+def call(node: Primitive) -> Call:
+    (described,) = node.params
+    buffers = zip((node, *node.operands), (0, described.a.offset, described.b.offset), strict=True)
+    pointers = [Pointer(x.buffer, offset) for x, offset in buffers if x.buffer]
+    return Call(pointers, settings={"product": described})

@@ -1,6 +1,7 @@
 """The primitives that end up in one kernel, and their lowering to scalar expressions."""
 
 from dataclasses import dataclass
+from itertools import product as combinations
 from math import inf, prod
 
 from opcheck.engine.compiler.access import Index, broadcast_index, reshape_index, view_index
@@ -8,6 +9,7 @@ from opcheck.engine.compiler.expr import Builder, Expr, mask_of
 from opcheck.engine.compiler.kernel import Kernel, Local, Phase, Pointer, extent_of, load, store
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.nodes import Buffer, Primitive
+from opcheck.engine.shapes import strides_of
 from opcheck.engine.target import ELEMENTWISE, Shape
 from opcheck.spec.dtypes import INT64
 
@@ -26,6 +28,7 @@ class Tuning:
     tuned_from: int  # the least work that repays an optimised kernel
     tasks: int  # how many independent rows keep the machine busy
     largest_summed_matrix: int  # elements of a right operand, up to which a product is fused as a sum
+    keeps_layouts: bool  # whether permutations are put off
     stages_windows: bool  # whether a window's source is first copied, padded, to a local plane
     longest_scatter: float = inf  # the most updates that one thread should write in turn
 
@@ -52,6 +55,8 @@ class Group:
         self.work = max(work, self.size)
         self.tuning = tuning
         self.flat = flat  # takes in neither
+        self.product: Primitive | None = None  # whose elements it finishes
+        self._finishing: int | None = None  # the serial of that product, as soon as it is known
         self.labels: dict[str, None] = {}
         self._outer: int | None = None  # the variables that tell rows or planes apart
         self._row: list[Expr] = []
@@ -86,6 +91,23 @@ class Group:
             return mask == self._outer and extent_of(self._row) == node.summarises
         return self.size // self.exprs.iterations(mask) in (1, node.summarises)
 
+    def finishes(self, node: Primitive, index: Index) -> bool:
+        """Takes in a product, or what follows from one, if each element is asked for once, row by row."""
+        if self._finishing != node.barrier and (self.flat or self._outer is not None):
+            return False
+        strides = dict(self.exprs.flatten(index, node.shape).terms)
+        if node.size != self.size or strides.keys() != set(self.loops):
+            return False
+        stored = sorted(self.loops, key=lambda var: -strides[var])
+        if [strides[var] for var in stored] != list(strides_of(tuple(var.extent for var in stored))):
+            return False
+        if stored != self.loops and (stored[-1] is not self.loops[-1] or stored[-1].extent != node.shape[-1]):
+            return False
+        self._finishing, self.flat = node.barrier, True
+        if node.op == "product":
+            self.product, self.work = node, max(self.work, self.tuning.tuned_from)
+        return True
+
     def operands(self, node: Primitive, index: Index) -> list[Request]:
         """What computing this element here asks of the node's operands. A take's source is left out."""
         request = (node, index)
@@ -102,6 +124,11 @@ class Group:
                 for x in node.operands
             ]
         source = node.operands[0]
+        if op == "product":
+            return []
+        if op == "transform":
+            axes = sorted({axis for axis, _ in node.params})
+            return [(source, inner) for inner in self.across(index, axes, source.shape)]
         if op == "take":
             indices = node.operands[1]
             return [(indices, index[node.params[0] :][: len(indices.shape)])]
@@ -118,6 +145,14 @@ class Group:
         if op == "window" and self._stages(node, index, inner):
             inner = self._stage(node, index, inner)
         return [(source, inner), *((fill, ()) for fill in node.operands[1:])]
+
+    def across(self, index: Index, axes: list[int], shape: Shape) -> list[Index]:
+        """The index at each place along some axes."""
+        choices = [
+            [self.exprs.linear((), k) for k in range(size)] if axis in axes else [i]
+            for axis, (i, size) in enumerate(zip(index, shape, strict=True))
+        ]
+        return list(combinations(*choices))
 
     def _reduced_index(self, node: Primitive, index: Index) -> Index:
         exprs, axes = self.exprs, node.params[1]
@@ -141,6 +176,8 @@ class Group:
         if not (self.tuning.stages_windows and self.tuned and window.params) or self.flat or self._row:
             return False
         source, first, own = window.operands[0], window.params[0][0], mask_of(self.loops)
+        if [axis for axis, *_ in window.params] != list(range(first, len(source.shape))):
+            return False  # it already runs along another axis
         planes, positions = mask_of(inner[:first]), mask_of(inner[first:])
         overlaps = any(size > step for _, size, step, _ in window.params)
         direct = source.pinned and window.params[-1][2] == 1
@@ -196,6 +233,8 @@ class Group:
                 return exprs.literal(node.params[0], node.dtype)
             case "iota":
                 return exprs.make("value", index, None, INT64)
+            case "product":
+                return exprs.make("product", (exprs.flatten(index, node.shape),), None, node.dtype)
             case "take":
                 (source, indices), axis = node.operands, node.params[0]
                 picked = exprs.pick(values[0], source.shape[axis])

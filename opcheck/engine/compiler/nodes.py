@@ -8,11 +8,13 @@ from math import prod
 from typing import Any
 
 from opcheck.engine.target import ELEMENTWISE, FLOAT_FUNCTIONS, VIEWS, Params, Shape
+from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
 
 CHEAP = 4  # up to this weight, computing a value again beats a trip through memory
 _COSTLY = (FLOAT_FUNCTIONS | {"div", "floordiv", "mod", "fmod", "pow"}) - {"floor", "ceil", "rint", "trunc"}
-_NEVER_FUSED = frozenset({"scan", "scatter", "matmul"})
+_NEVER_FUSED = frozenset({"scan", "scatter", "matmul", "transform"})
+_NEVER_FOLDED = frozenset({"matmul", "product", "transform"})
 _HOISTED_FROM = 1024
 _FOLDABLE_SIZE = 4096
 _serials = count()
@@ -46,7 +48,7 @@ class Primitive:
     __slots__ = (
         *("__weakref__", "buffer", "dtype", "foldable", "folded", "label", "number", "op", "operands"),
         *("packed", "params", "pinned", "products", "serial", "shape", "size", "summarises", "varies"),
-        *("weight", "windowed"),
+        *("barrier", "finishes", "weight", "windowed"),
     )
 
     def __init__(
@@ -69,8 +71,10 @@ class Primitive:
         self.products = 0  # how many matrix products have it on their right
         self.packed: Primitive | None = None
 
-        varies, foldable, weight = False, size <= _FOLDABLE_SIZE and op != "matmul", weight_of(op)
+        varies, foldable, weight = False, size <= _FOLDABLE_SIZE and op not in _NEVER_FOLDED, weight_of(op)
         windowed, summarises = op == "window", 0
+        barrier = max([operand.barrier for operand in operands], default=-1)
+        finishes = False
         for operand in operands:
             varies = varies or operand.varies
             # Arithmetic on float inputs is tensor data, whatever it is used for.
@@ -80,8 +84,9 @@ class Primitive:
                 # A much smaller operand is hoisted or gets a buffer by itself, so it adds no work here.
                 weight += operand.weight if operand.size * _HOISTED_FROM > size else 0
                 windowed = windowed or operand.windowed
-                if operand.summarises and operand.size == size and (op in ELEMENTWISE or op == "reshape"):
-                    summarises = operand.summarises
+                if operand.size == size and (op in ELEMENTWISE or op == "reshape"):
+                    summarises = operand.summarises or summarises
+                    finishes = finishes or (operand.finishes and operand.barrier == barrier)
         if op == "reduce":
             weight, windowed, summarises = weight + 4 * CHEAP, False, operands[0].size // size
         self.varies: bool = varies  # whether it depends on the model's inputs
@@ -89,6 +94,10 @@ class Primitive:
         self.weight: int = min(weight, 1000)  # of all that is fused into it
         self.windowed: bool = windowed
         self.summarises: int = summarises  # for a reduction and what follows from it: the elements reduced
+        # The serial of the latest node before it that combines many elements.
+        self.barrier: int = self.serial if self.pinned or op in ("reduce", "product") else barrier
+        # Whether that is a product, from which each element follows by itself.
+        self.finishes: bool = finishes or (op == "product" and varies)
 
     @classmethod
     def from_host(cls, array: Array, dtype: DType) -> Primitive:
@@ -108,3 +117,8 @@ class Primitive:
         while node.op == "reshape" and not node.pinned:
             node = node.operands[0]
         return node
+
+
+def tensor_of(node: Primitive) -> Tensor:
+    """For a rewrite, which is written on the tensor API."""
+    return Tensor(node.shape, node.dtype, node.dtype, node)

@@ -17,8 +17,8 @@ from opcheck.engine.ops.sliding import (
     windows,
 )
 from opcheck.engine.registry import operator
-from opcheck.engine.target import Shape
-from opcheck.engine.tensor import Tensor, constant, iota
+from opcheck.engine.target import Shape, Sliding
+from opcheck.engine.tensor import Tensor, constant, convolved, iota
 from opcheck.spec.dtypes import INT32
 from opcheck.support.errors import InvalidModelError
 
@@ -38,6 +38,12 @@ def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
     if bias.shape != y.shape[1:2]:
         raise InvalidModelError(f"a bias of shape {bias.shape} does not suit {y.shape[1]} output channels")
     return y + bias.reshape(bias.shape + (1,) * (y.ndim - 2))
+
+
+def _sliding(slides: Sequence[Slide], group: int, transposed: bool = False) -> Sliding:
+    axes = [(s.before, s.stride, s.dilation, s.size if transposed else s.count) for s in slides]
+    befores, strides, dilations, counts = zip(*axes, strict=True)
+    return Sliding(group, befores, strides, dilations, counts, transposed)
 
 
 def _filtered(columns: Tensor, w: Tensor, group: int, slides: Sequence[Slide]) -> Tensor:
@@ -66,6 +72,8 @@ def conv(
     image, rank = spatial_shape(x), x.ndim - 2
     kernel = _kernel(x, w, kernel_shape, group, prod(w.shape[1:2]) * group)
     slides = slides_over(image, kernel, strides, dilations, pads, auto_pad)
+    if (y := convolved(x, w, _sliding(slides, group))) is not None:
+        return _biased(y, bias)
     patches = windows(x, slides)
     if group > 1 and w.shape[1] == 1:  # depthwise: the matrices would be too thin to pay
         filters = w.reshape((group, w.shape[0] // group, *(1,) * rank, *kernel))
@@ -128,6 +136,8 @@ def conv_transpose(
     ):  # as exporters for the first version wrote it
         output_shape = output_shape[2:]
     slides = slides_from(counts, kernel, strides, dilations, pads, auto_pad, output_padding, output_shape)
+    if (y := convolved(x, w, _sliding(slides, group, transposed=True))) is not None:
+        return _biased(y, bias)
     batch, depth = x.shape[0], x.shape[1] // group
     filters = w.reshape((group, depth, prod(w.shape[1:]))).transposed()
     columns = filters @ x.reshape((batch, group, depth, prod(counts)))

@@ -1,19 +1,17 @@
 """The CPU as a device for generated C."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 import psutil
 
-from opcheck.engine.compiler import cpu, cpu_matmul
+from opcheck.engine.compiler import cpu, cpu_convolution, cpu_matmul, quantised
 from opcheck.engine.compiler.cpu_writer import LINE
-from opcheck.engine.compiler.fuse import Asker
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.nodes import Primitive
-from opcheck.engine.target import Shape
+from opcheck.engine.target import Shape, Sliding
 from opcheck.engine.targets import c_toolchain
 from opcheck.engine.targets.c_executable import CpuExecutable, flags_for, launch_loop
 from opcheck.engine.targets.c_library import DIALECT, Library
@@ -35,10 +33,13 @@ class CpuDevice:
     prefers_fixed_addresses = False
 
     def __init__(self, threads: int | None = None, tuned_from: int = 2048) -> None:
-        c_toolchain.find_compiler()
+        macros = c_toolchain.find_compiler().identity
+        self.multiplies_bytes = ("__AVX512VNNI__" if "__AVX512F__" in macros else "__AVXVNNI__") in macros
         launch_loop()  # so that a machine that cannot load kernels is refused once, and not for each model
         self.threads = threads or _available_threads()
-        self.tuning = Tuning(tuned_from, 2 * self.threads, tuned_from // 4, stages_windows=True)
+        self.tuning = Tuning(
+            tuned_from, 2 * self.threads, tuned_from // 4, keeps_layouts=True, stages_windows=True
+        )
         self._pool = Pool()
         self._library = Library(self.threads)
         self._scratch = aligned_block(0)
@@ -46,24 +47,23 @@ class CpuDevice:
     def versions(self) -> dict[str, str]:
         return {"cc": c_toolchain.find_compiler().version}
 
-    def schedule(self, kernel: Kernel) -> Call:
+    def schedule(self, kernel: Kernel, product: Primitive | None) -> Call:
+        if product:
+            return cpu_matmul.schedule(kernel, product, self.threads)
         return cpu.schedule(kernel, self.threads)
 
-    def product(self, a: Tensor, b: Tensor, shape: Shape) -> Primitive | None:
-        right: Primitive = b.data
-        right.products += 1
-        packs = b.ndim == 2 and (not right.varies or right.products > 1)
-        if a.dtype.bits < 32 or shape[-1] < 4 or (shape[-2] < 3 and not packs):
-            return None
-        if packs and right.packed is None:
-            right.packed = cpu_matmul.pack(b).data
-        return Primitive("matmul", (a.data, right.packed or right), (packs,), shape, a.dtype)
+    def product(self, a: Tensor, b: Tensor, shape: Shape) -> Tensor | None:
+        if self.multiplies_bytes and a.shape[-1] <= quantised.MOST_DEPTH:
+            left, right = quantised.quantised(a, [-1]), quantised.quantised(b, [-2])
+            if left and right:
+                return quantised.multiply(left, right, shape[:-2], a.dtype)
+        return cpu_matmul.multiply(a, b, shape[:-2])
+
+    def convolution(self, x: Tensor, w: Tensor, sliding: Sliding) -> Tensor | None:
+        return cpu_convolution.convolve(x, w, sliding, self.multiplies_bytes)
 
     def narrowed(self, node: Primitive, dtype: DType) -> None:
         return None
-
-    def matmul(self, node: Primitive, ask: Callable[[Primitive, Asker], None]) -> Callable[[], Call]:
-        return cpu_matmul.TiledProduct(node, ask, self.tuning, self.threads).call
 
     def allocate(self, nbytes: int) -> HostMemory:
         return aligned_block(nbytes)

@@ -17,7 +17,13 @@ DIALECT = """\
 #define INLINE static inline __attribute__((always_inline))
 #define LIBM(function) __builtin_##function
 #define BITCAST(From, To, x) (((union { From from; To to; }){x}).to)"""
-_MULTIPLY_TYPES = {"f32": "float", "f64": "double", "u32": "unsigned", "u64": "unsigned long long"}
+_MULTIPLY_TYPES = {
+    "f32": "float",
+    "f64": "double",
+    "u32": "unsigned",
+    "u64": "unsigned long long",
+    cpu_matmul.QUADS: "unsigned\n#define QUADS",
+}
 _SHARED_OUT_FROM = 1 << 13  # characters of source for each compiler, which must repay starting it
 
 _loaded_routines: set[str] = set()
@@ -31,8 +37,9 @@ def source_of(name: str) -> str:
 def _routines(kernels: str) -> Iterator[tuple[str, Flags]]:
     """The source and flags of each shared routine that the kernels call."""
     for name, c_type in _MULTIPLY_TYPES.items():
-        if (routine := cpu_matmul.ROUTINE + name) in kernels:
-            source = f"#define T {c_type}\n#define MULTIPLY {routine}\n{source_of('c_multiply.c')}"
+        if (routine := cpu_matmul.MULTIPLY + name) in kernels:
+            names = f"#define MULTIPLY {routine}\n#define PACK {cpu_matmul.PACK}{name}"
+            source = f"#define T {c_type}\n{names}\n{source_of('c_multiply.c')}"
             yield source, (*c_toolchain.TUNED, "-ffp-contract=fast")
 
 

@@ -1,63 +1,117 @@
-// c (+)= a b for one tile, with T the element type. `b` comes in strips of 256 bytes' worth of columns, and
-// may be read past its last column up to the end of a vector.
+// c = a b for one tile, with T the element type. With QUADS, each element holds four bytes of the depth.
+//
+// An element of `a` lies at a row's offset plus a run's offset plus some steps, so that the windows of an image
+// are read where they are. `b` comes in contiguous strips of columns. Rows of `b` and `c` hold whole vectors.
 #if defined __AVX512F__
-enum { BYTES = 64, VECTORS = 4 };
+enum { BYTES = 64, VECTORS = 4, MOST_ROWS = 8 };
 #elif defined __AVX__
-enum { BYTES = 32, VECTORS = 2 };
+enum { BYTES = 32, VECTORS = 2, MOST_ROWS = 6 };
 #elif defined __aarch64__
-enum { BYTES = 16, VECTORS = 4 };
+enum { BYTES = 16, VECTORS = 4, MOST_ROWS = 6 };
 #else
-enum { BYTES = 16, VECTORS = 2 };
+enum { BYTES = 16, VECTORS = 2, MOST_ROWS = 6 };
 #endif
-enum { ROWS = 6, LANES = BYTES / sizeof(T), STRIP = 256 / sizeof(T) };
+enum { LANES = BYTES / sizeof(T), LINE = 64, PASS_DEPTH = 384 };
 
 typedef long long i64;
+typedef T Element __attribute__((aligned(1), may_alias));
 typedef T Vector __attribute__((vector_size(BYTES), aligned(sizeof(T)), may_alias));
+typedef struct { i64 offset, length; } Run;
+
+// As much of the depth as stays in the cache while all rows go over it.
+typedef struct { const Run *first, *end; i64 step, strip, pace, c_row; const T *b; const char *ahead; int adds; } Pass;
 
 #define EACH(i, n) _Pragma("GCC unroll 8") for (int i = 0; i < n; i++)
+#ifndef QUADS
+#define ADD_PRODUCT(sum, a, b) sum += a * b
+#elif defined __AVX512VNNI__
+#define ADD_PRODUCT(sum, a, b) asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a - (Vector){0}), "v"(b))
+#else
+#define ADD_PRODUCT(sum, a, b) asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a - (Vector){0}), "x"(b))
+#endif
 
 static inline __attribute__((always_inline)) void block(
-    const int rows, const int vectors, i64 width, i64 depth, const T *a, i64 a_row, i64 a_step,
-    const T *b, i64 b_row, T *c, i64 c_row, int adds) {
-  Vector sums[ROWS][VECTORS];
-  EACH(i, rows) EACH(j, vectors) {
-    sums[i][j] = (Vector){0};
-    __builtin_prefetch(c + i * c_row + j * LANES, 1);
+    const int rows, const int vectors, Pass *pass, const char *a, const i64 *offsets, T *c) {
+  Vector sums[MOST_ROWS][VECTORS];
+  const char *row[MOST_ROWS], *ahead = pass->ahead;
+  const T *b = pass->b;
+  const i64 step = pass->step, strip = pass->strip, pace = pass->pace, c_row = pass->c_row;
+  EACH(i, rows) {
+    row[i] = a + offsets[i];
+    EACH(j, vectors) sums[i][j] = (Vector){0};
   }
-  for (i64 k = 0; k < depth; k++, a += a_step, b += b_row) {
-    Vector right[VECTORS];
-    EACH(j, vectors) right[j] = *(const Vector *)(b + j * LANES);
-    EACH(i, rows) EACH(j, vectors) sums[i][j] += a[i * a_row] * right[j];
-  }
-  if (width >= vectors * LANES) {
-    EACH(i, rows) EACH(j, vectors) {
-      Vector *place = (Vector *)(c + i * c_row + j * LANES);
-      if (adds) sums[i][j] += *place;
-      *place = sums[i][j];
-    }
-    return;
-  }
-  T edge[ROWS][VECTORS * LANES];
-  EACH(i, rows) EACH(j, vectors) *(Vector *)&edge[i][j * LANES] = sums[i][j];
-  _Pragma("GCC unroll 1") for (int i = 0; i < rows; i++, c += c_row)
-    for (int j = 0; j < width; j++) c[j] = adds ? c[j] + edge[i][j] : edge[i][j];
+  const Run *run = pass->first;
+  do {
+    i64 at = run->offset;
+    const T *end = b + run->length * strip;
+    do {
+      Vector right[VECTORS];
+      __builtin_prefetch(ahead, 0, 2);
+      EACH(j, vectors) right[j] = *(const Vector *)(b + j * LANES);
+      EACH(i, rows) {
+        T left = *(const Element *)(row[i] + at);
+        EACH(j, vectors) ADD_PRODUCT(sums[i][j], left, right[j]);
+      }
+      at += step, b += strip, ahead += pace;
+    } while (b != end);
+  } while (++run != pass->end);
+  pass->ahead = ahead;
+  if (pass->adds) EACH(i, rows) EACH(j, vectors) sums[i][j] += *(Vector *)(c + i * c_row + j * LANES);
+  EACH(i, rows) EACH(j, vectors) *(Vector *)(c + i * c_row + j * LANES) = sums[i][j];
 }
 
-#define BLOCK(rows, vectors) \
-  block(rows, vectors, width - n, depth, a + m * a_row, a_row, a_step, strip, b_row, c + m * c_row + n, c_row, adds)
-#define BLOCKS(rows) \
-  for (i64 n = 0; n < width; n += VECTORS * LANES) { \
-    const T *strip = b + n / STRIP * b_strip + n % STRIP; \
-    if (width - n > (VECTORS - 1) * LANES) BLOCK(rows, VECTORS); \
-    else if (width - n <= LANES) BLOCK(rows, 1); \
-    else if (width - n <= 2 * LANES) BLOCK(rows, 2); \
-    else BLOCK(rows, VECTORS - 1); \
+#define BLOCKS(rows, vectors, condition) \
+  for (; height - m >= rows && condition; m += rows) block(rows, vectors, pass, a, offsets + m, c + m * pass->c_row);
+#define COLUMN(name, vectors, rows) \
+  static __attribute__((noinline)) void name(i64 height, Pass *pass, const char *a, const i64 *offsets, T *c) { \
+    i64 m = 0; \
+    BLOCKS(rows, vectors, (rows > 6 || (height - m != 7 && height - m != 8))) \
+    BLOCKS(4, vectors, height - m != 5) \
+    BLOCKS(3, vectors, 1) \
+    BLOCKS(1, vectors, 1) \
   }
+COLUMN(one_vector, 1, MOST_ROWS)
+COLUMN(two_vectors, 2, MOST_ROWS)
+COLUMN(nearly_all_vectors, VECTORS - 1, MOST_ROWS)
+COLUMN(all_vectors, VECTORS, 6)
 
-void MULTIPLY(i64 height, i64 width, i64 depth, const T *a, i64 a_row, i64 a_step,
-              const T *b, i64 b_row, i64 b_strip, T *c, i64 c_row, int adds) {
-  i64 m = 0;
-  for (; height - m >= ROWS && height - m != 8; m += ROWS) BLOCKS(ROWS)
-  for (; height - m >= 4; m += 4) BLOCKS(4)
-  for (; m < height; m++) BLOCKS(1)
+void MULTIPLY(i64 height, i64 width, const char *a, const i64 *offsets, const Run *runs, i64 run_count, i64 step,
+              const T *b, i64 strip, T *c, i64 c_row) {
+  Pass pass = {.step = step, .strip = strip, .c_row = c_row};
+  // Each pass fetches the piece of `b` after its own, a little at each step, so that none waits for memory.
+  pass.pace = (strip * sizeof(T) * 6 + height - 1) / height;
+  if (pass.pace > LINE) pass.pace = LINE;
+  for (i64 first = 0; first < width; first += strip) {
+    for (pass.end = runs; pass.end != runs + run_count;) {
+      i64 depth = 0;
+      pass.first = pass.end, pass.adds = pass.first != runs;
+      while (pass.end != runs + run_count && depth < PASS_DEPTH) depth += pass.end++->length;
+      pass.ahead = (const char *)(b + depth * strip);
+      for (i64 n = 0; n < strip && first + n < width; n += VECTORS * LANES) {
+        i64 left = (strip < width - first ? strip : width - first) - n;
+        pass.b = b + n;
+        (left > (VECTORS - 1) * LANES ? all_vectors
+         : left <= LANES              ? one_vector
+         : left <= 2 * LANES          ? two_vectors
+                                      : nearly_all_vectors)(height, &pass, a, offsets, c + first + n);
+      }
+      b += depth * strip;
+    }
+  }
+}
+
+// Lays `width` columns of a matrix out in strips.
+void PACK(T *strips, i64 strip, const T *b, i64 b_row, i64 depth, i64 width) {
+  for (i64 k = 0; k < depth; k++, b += b_row) {
+    for (i64 first = 0; first < width; first += strip) {
+      T *to = strips + first * depth + k * strip;
+      i64 n = 0, count = strip < width - first ? strip : width - first;
+      for (; n + LANES <= count; n += LANES) {
+        __builtin_prefetch(b + 8 * b_row + first + n);
+        *(Vector *)(to + n) = *(const Vector *)(b + first + n);
+      }
+      if (n < count) *(Vector *)(to + n) = (Vector){0};  // what was there might be subnormal, and slow
+      for (; n < count; n++) to[n] = b[first + n];
+    }
+  }
 }

@@ -7,12 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from opcheck.engine.compiler import gpu, gpu_matmul
-from opcheck.engine.compiler.fuse import Asker
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.module import KEPT_KERNELS, assemble
-from opcheck.engine.compiler.nodes import Primitive
-from opcheck.engine.target import Shape
+from opcheck.engine.compiler.nodes import Primitive, tensor_of
+from opcheck.engine.target import Shape, Sliding, active_target
 from opcheck.engine.targets.device import Addresses, Argument, Memory
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
@@ -60,23 +59,29 @@ class GpuDevice:
 
     def __init__(self, driver: Driver, tuned_from: int = 8192) -> None:
         self.driver = driver
-        self.tuning = Tuning(tuned_from, 128, tuned_from // 4, stages_windows=False, longest_scatter=64)
+        self.tuning = Tuning(
+            tuned_from, 128, tuned_from // 4, keeps_layouts=False, stages_windows=False, longest_scatter=64
+        )
         self._kernels: dict[tuple[str, bool], tuple[Any, str]] = {}  # the module and the name in it
 
     def versions(self) -> dict[str, str]:
         return self.driver.versions()
 
-    def schedule(self, kernel: Kernel) -> Call:
+    def schedule(self, kernel: Kernel, product: Primitive | None) -> Call:
         return gpu.schedule(kernel)
 
-    def product(self, a: Tensor, b: Tensor, shape: Shape) -> Primitive | None:
-        return gpu_matmul.product(a.data, b.data, shape) if a.dtype.is_float else None
+    def product(self, a: Tensor, b: Tensor, shape: Shape) -> Tensor | None:
+        if not a.dtype.is_float:
+            return None
+        node = gpu_matmul.product(a.data, b.data, shape)
+        node.label = active_target().node
+        return tensor_of(node)
+
+    def convolution(self, x: Tensor, w: Tensor, sliding: Sliding) -> None:
+        return None
 
     def narrowed(self, node: Primitive, dtype: DType) -> Primitive | None:
         return gpu_matmul.narrowed(node, dtype)
-
-    def matmul(self, node: Primitive, ask: Callable[[Primitive, Asker], None]) -> Callable[[], Call]:
-        return gpu_matmul.plan(node, ask)
 
     def allocate(self, nbytes: int) -> Memory:
         return self.driver.allocate(nbytes)

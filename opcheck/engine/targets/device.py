@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 from opcheck.engine.compiler.fuse import Scheduler
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.compiler.nodes import Primitive
-from opcheck.engine.target import Shape
+from opcheck.engine.target import Shape, Sliding
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
 
@@ -38,8 +38,11 @@ class Device(Scheduler, Protocol):
 
     def versions(self) -> dict[str, str]: ...
 
-    def product(self, a: Tensor, b: Tensor, shape: Shape) -> Primitive | None:
-        """A `matmul` node for a large product, or None to have it written as a sum."""
+    def product(self, a: Tensor, b: Tensor, shape: Shape) -> Tensor | None:
+        """A large product, or None to have it written as a sum."""
+
+    def convolution(self, x: Tensor, w: Tensor, sliding: Sliding) -> Tensor | None:
+        """A large convolution, or None to leave it to its definition."""
 
     def narrowed(self, node: Primitive, dtype: DType) -> Primitive | None:
         """A node that gives the `matmul` node's result already rounded, if the device can."""

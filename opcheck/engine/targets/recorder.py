@@ -1,10 +1,11 @@
 """Records primitives as nodes for the compiler."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 
-from opcheck.engine.compiler import rewrite
-from opcheck.engine.compiler.nodes import Primitive
+from opcheck.engine.compiler import layout, rewrite
+from opcheck.engine.compiler.nodes import Primitive, tensor_of
 from opcheck.engine.target import Params, Shape, active_target, identity_of
 from opcheck.engine.targets.device import Device
 from opcheck.engine.targets.folding import fold_constant
@@ -18,6 +19,15 @@ _LONGEST_SUM = 1 << 18
 def record(
     device: Device, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
 ) -> Primitive:
+    is_large = operands and 0 not in shape and max(operands[0].size, prod(shape)) >= device.tuning.tuned_from
+    if is_large and device.tuning.keeps_layouts:
+        return layout.put_off(partial(_record, device), op, operands, params, shape, dtype)
+    return _record(device, op, operands, params, shape, dtype)
+
+
+def _record(
+    device: Device, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
+) -> Primitive:
     label = active_target().node
     if 0 in shape:
         return Primitive("full", (), (0,), shape, dtype)
@@ -25,6 +35,8 @@ def record(
     if x is None:
         return Primitive(op, (), params, shape, dtype, label)
     match op:
+        case "permute" if layout.keeps_order(x.shape, params):
+            return _record(device, "reshape", operands, (), shape, dtype)
         case "cast" | "bitcast" if x.dtype is dtype:
             return x
         case "cast" if narrowed := device.narrowed(x.under_reshapes(), dtype):
@@ -63,7 +75,7 @@ def _rewritten(
     target = active_target()
     tape, target.tape = target.tape, None
     try:
-        return function(*[Tensor(x.shape, x.dtype, x.dtype, x) for x in operands], *arguments).data
+        return function(*map(tensor_of, operands), *arguments).data
     finally:
         target.tape = tape
 
@@ -73,9 +85,9 @@ def _product(a: Tensor, b: Tensor, device: Device, shape: Shape) -> Tensor:
     if prod(b.shape[-2:]) > most or (a.shape[-1] > 8 and prod(shape) * a.shape[-1] > most << 12):
         if prod(b.shape[:-2]) == 1:  # one large product in place of many small ones
             a, b = a.flatten(a.ndim - 1), b.reshape(b.shape[-2:])
-        if node := device.product(a, b, (a.shape[0], b.shape[1]) if b.ndim == 2 else shape):
-            node.label = active_target().node
-            return Tensor(node.shape, node.dtype, node.dtype, node).reshape(shape)
+        result = device.product(a, b, (a.shape[0], b.shape[1]) if b.ndim == 2 else shape)
+        if result is not None:
+            return result.reshape(shape)
     return rewrite.multiply_and_sum(a, b).reshape(shape)
 
 

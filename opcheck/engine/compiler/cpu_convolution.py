@@ -1,0 +1,125 @@
+"""Large convolutions on the CPU. Images lie channels-last, so that a window is a few long runs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+from opcheck.engine.compiler import quantised, winograd
+from opcheck.engine.compiler.layout import is_pending
+from opcheck.engine.compiler.loops import ceil_div
+from opcheck.engine.compiler.quantised import Quantised
+from opcheck.engine.target import Sliding
+from opcheck.engine.tensor import Operand, Tensor
+from opcheck.spec.dtypes import FLOAT32, INT32, UINT8, DType
+
+_FEWEST_WINOGRAD_CHANNELS = 16
+
+
+def convolve(x: Tensor, w: Tensor, sliding: Sliding, multiplies_bytes: bool) -> Tensor | None:
+    """None where the plain definition is as good."""
+    if sliding.transposed:
+        return _transposed(x, w, sliding) if max(sliding.dilations) == 1 and w.shape[1] > 1 else None
+    found = (quantised.quantised(x, range(x.ndim)), quantised.quantised(w, range(1, w.ndim)))
+    a, b = found if prod(w.shape[1:]) <= quantised.MOST_DEPTH else (None, None)
+    if sliding.group > 1 and w.shape[1] == 1:
+        if w.shape[0] != sliding.group or not _lies_channels_last(x):
+            return None
+        if a and b and a.scale is None and b.scale is None:
+            return _depthwise(x.cast(INT32), w.cast(INT32), sliding).cast(x.dtype)
+        return _depthwise(x, w, sliding)
+    if a and b and multiplies_bytes:
+        return _of_bytes(a.stored_as(UINT8), b, sliding, x.dtype)
+    is_pointwise = w.size == prod(w.shape[:2]) and max(sliding.strides) == 1
+    if is_pointwise and not _lies_channels_last(x):  # a plain product, which turns nothing round
+        return None
+    return _dense(x, w, sliding).moveaxis(-1, 1)
+
+
+def _lies_channels_last(x: Tensor) -> bool:
+    return not is_pending(x.moveaxis(1, -1).data)
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    return x.moveaxis(1, -1).materialize().moveaxis(-1, 1)
+
+
+def _windows(x: Tensor, w: Tensor, sliding: Sliding, fill: Operand = 0) -> Tensor:
+    """`(N, C, *counts, *taps)`."""
+    kernel, x = w.shape[2:], _channels_last(x)
+    axes = zip(
+        x.shape[2:], kernel, sliding.befores, sliding.strides, sliding.dilations, sliding.counts, strict=True
+    )
+    widths = [
+        (before, max((n - 1) * s + (k - 1) * d + 1 - size - before, 0)) for size, k, before, s, d, n in axes
+    ]
+    windows = _channels_last(x.pad(widths, fill)).window(kernel, sliding.strides, sliding.dilations)
+    return windows[(slice(None), slice(None), *map(slice, sliding.counts))]
+
+
+def _depthwise(x: Tensor, w: Tensor, sliding: Sliding) -> Tensor:
+    rank = w.ndim - 2
+    filters = w.moveaxis(0, -1).materialize().moveaxis(-1, 0).reshape((-1, *(1,) * rank, *w.shape[2:]))
+    return (_windows(x, w, sliding) * filters).sum(range(-rank, 0))
+
+
+def _patches(x: Tensor, w: Tensor, sliding: Sliding, fill: Operand = 0) -> Tensor:
+    """`(group, pixels, depth)`, with the channels last in the depth."""
+    windows = _windows(x, w, sliding, fill)
+    windows = windows.reshape((x.shape[0], sliding.group, -1, *windows.shape[2:]))
+    return windows.permute([1, 0, *range(3, windows.ndim), 2]).reshape((sliding.group, -1, prod(w.shape[1:])))
+
+
+def _filters(w: Tensor, group: int) -> Tensor:
+    """`(group, depth, filters)`."""
+    return w.moveaxis(1, -1).reshape((group, w.shape[0] // group, -1)).transposed()
+
+
+def _as_image(sums: Tensor, batch: int, counts: Sequence[int]) -> Tensor:
+    pixels = sums.moveaxis(0, 1)
+    pixels = pixels.materialize() if sums.shape[0] > 1 else pixels
+    return pixels.reshape((batch, *counts, -1)).moveaxis(-1, 1)
+
+
+def _dense(x: Tensor, w: Tensor, sliding: Sliding) -> Tensor:
+    """`(N, *counts, filters)`."""
+    if (
+        x.dtype is FLOAT32
+        and sliding.group == max(sliding.strides) == 1
+        and min(w.shape[:2]) >= _FEWEST_WINOGRAD_CHANNELS
+        and (schemes := winograd.best_schemes(x, w, sliding.dilations, sliding.counts))
+    ):
+        return winograd.convolve(_channels_last(x), w, sliding.befores, schemes)
+    sums = _patches(x, w, sliding) @ _filters(w, sliding.group)
+    return _as_image(sums, x.shape[0], sliding.counts).moveaxis(1, -1)
+
+
+def _of_bytes(x: Quantised, w: Quantised, sliding: Sliding, dtype: DType) -> Tensor:
+    image, filters = x.codes, w.codes
+    x = x.each(lambda part: part if part is image else part.reshape(()))
+    if sliding.group == 1:  # so that the channels come in fours
+        widths = [(0, -image.shape[1] % 4)] + [(0, 0)] * (image.ndim - 2)
+        image, filters = _channels_last(image).pad(widths, x.zero), filters.pad(widths)
+        w = replace(w, codes=filters)
+    left = replace(x, codes=_patches(image, filters, sliding, x.zero))
+    right = w.each(lambda part: _filters(part, sliding.group if part.shape[0] > 1 else 1))
+    sums = quantised.multiply(left, right, (sliding.group,), dtype)
+    return _as_image(sums, image.shape[0], sliding.counts)
+
+
+def _transposed(x: Tensor, w: Tensor, sliding: Sliding) -> Tensor:
+    """Each phase of the stride is a plain convolution, with every so many of the taps."""
+    group, strides, rank = sliding.group, sliding.strides, w.ndim - 2
+    taps = [ceil_div(size, stride) for size, stride in zip(w.shape[2:], strides, strict=True)]
+    filters = w.pad([(0, -size % stride) for size, stride in zip(w.shape[2:], strides, strict=True)])
+    filters = filters.reshape(
+        (group, -1, w.shape[1], *(n for pair in zip(taps, strides, strict=True) for n in pair))
+    )
+    filters = filters.permute([0, *range(4, 4 + 2 * rank, 2), 2, 1, *range(3, 3 + 2 * rank, 2)])
+    filters = filters[(..., *[slice(None, None, -1)] * rank)].reshape((-1, w.shape[0] // group, *taps))
+    ends = [before + count for before, count in zip(sliding.befores, sliding.counts, strict=True)]
+    counts, ones = tuple(map(ceil_div, ends, strides)), (1,) * rank
+    y = _dense(x, filters, Sliding(group, tuple(size - 1 for size in taps), ones, ones, counts))
+    y = y.reshape((x.shape[0], *counts, group, *strides, -1))
+    y = y.permute([0, *(k for axis in range(rank) for k in (1 + axis, 2 + rank + axis)), 1 + rank, -1])
+    y = y.materialize().reshape((x.shape[0], *map(prod, zip(counts, strides, strict=True)), -1))
+    return y[(slice(None), *map(slice, sliding.befores, ends))].moveaxis(-1, 1)

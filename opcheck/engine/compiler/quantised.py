@@ -1,0 +1,125 @@
+"""Finds the bytes under the operands of a product, so that the CPU can multiply four at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from opcheck.engine.compiler import cpu_matmul
+from opcheck.engine.compiler.nodes import Primitive, tensor_of
+from opcheck.engine.compiler.walks import walks_of
+from opcheck.engine.tensor import Tensor, apply, full
+from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, UINT32, DType
+
+MOST_DEPTH = (1 << 31) // 255**2  # up to which no sum overflows
+
+
+@dataclass(frozen=True)
+class Quantised:
+    """Stands for `(codes - zero) * scale`. The zero point has the type of the codes."""
+
+    codes: Tensor
+    zero: Tensor | int = 0
+    scale: Tensor | None = None
+
+    def each(self, change: Callable[[Tensor], Tensor]) -> Quantised:
+        zero = self.zero if isinstance(self.zero, int) else change(self.zero)
+        return Quantised(change(self.codes), zero, None if self.scale is None else change(self.scale))
+
+    def stored_as(self, dtype: DType) -> Quantised:
+        """The same values, with codes that are signed or not."""
+        if self.codes.dtype is dtype:
+            return self
+
+        def shifted(x: Tensor) -> Tensor:
+            return (x.bitcast(UINT8) ^ 128).bitcast(dtype)
+
+        zero = (
+            self.zero + (128 if dtype is UINT8 else -128)
+            if isinstance(self.zero, int)
+            else shifted(self.zero)
+        )
+        return Quantised(shifted(self.codes), zero, self.scale)
+
+
+def _beneath(node: Primitive) -> Quantised | None:
+    """All parts have the node's shape."""
+    if node.dtype in (INT8, UINT8):
+        return Quantised(tensor_of(node))
+    if node.dtype not in (INT32, FLOAT32, FLOAT64) or not node.operands:
+        return None
+    if node.op not in ("cast", "sub", "mul", "reshape", "permute", "broadcast"):
+        return None
+    first, last = node.operands[0], node.operands[-1]
+    if node.op == "mul" and (not node.dtype.is_float or last.size == first.size):
+        return None
+    if (found := _beneath(first)) is None:
+        return None
+    if node.op in ("reshape", "permute", "broadcast"):
+        return found.each(lambda x: apply(node.op, [x], node.params, node.shape, x.dtype, x.dtype))
+    if found.scale is not None or first.shape != node.shape:
+        return None
+    if node.op == "mul":
+        return Quantised(found.codes, found.zero, tensor_of(last).broadcast_to(node.shape))
+    if node.op == "cast":
+        return found
+    zero = _beneath(last)
+    if found.zero != 0 or zero is None or zero.zero != 0 or zero.scale is not None:
+        return None
+    same_type = zero.codes.dtype is found.codes.dtype
+    return Quantised(found.codes, zero.codes.broadcast_to(node.shape)) if same_type else None
+
+
+def _shared(parameter: Tensor, summed: Sequence[int]) -> Tensor | None:
+    """With size 1 along each axis that it does not change along, which the summed ones must be."""
+    moves = [any(stride for _, stride in walk) for walk in walks_of(parameter.data, parameter.shape)[1].axes]
+    if any(moves[axis] for axis in summed):
+        return None
+    return parameter[tuple(slice(None if moving else 1) for moving in moves)]
+
+
+def _zero(zero: Tensor | int, summed: Sequence[int]) -> Tensor | int | None:
+    if isinstance(zero, int):
+        return zero
+    base = walks_of(zero.data, zero.shape)[0]
+    if not base.varies and base.folded is not None and base.folded.min() == base.folded.max():
+        return int(base.folded.min())
+    return _shared(zero, summed)
+
+
+def quantised(x: Tensor, summed: Sequence[int]) -> Quantised | None:
+    """Only if the zero point and the scale are the same along the summed axes."""
+    if x.dtype.bits == 8 or (found := _beneath(x.data)) is None:
+        return None
+    zero, scale = _zero(found.zero, summed), None if found.scale is None else _shared(found.scale, summed)
+    if zero is None or (scale is None) != (found.scale is None):
+        return None
+    return Quantised(found.codes, zero, scale)
+
+
+def multiply(a: Quantised, b: Quantised, batch: tuple[int, ...], dtype: DType) -> Tensor:
+    """The zero points come out of the sum: (a - p)(b - q) = a b - q a - p (b - q)."""
+    a, b = a.stored_as(UINT8), b.stored_as(INT8)
+    depth, spare = a.codes.shape[-1], -a.codes.shape[-1] % 4
+    left = a.codes.pad([(0, spare)])
+
+    def times(right: Tensor) -> Tensor:
+        fours = right.pad([(0, spare), (0, 0)]).bitcast(UINT8).cast(UINT32)
+        first, *others = (fours[..., k::4, :] << 8 * k for k in range(4))
+        sums = cpu_matmul.multiply(left, sum(others, first).bitcast(INT32), batch)
+        assert sums is not None
+        return sums
+
+    p, q = (zero if isinstance(zero, int) else zero.cast(INT32) for zero in (a.zero, b.zero))
+    corrections = []
+    if q != 0:
+        corrections.append(times(full((depth, 1), 1, INT8)).materialize() * q)
+    if p != 0:
+        corrections.append((b.codes.cast(INT32).sum(-2, keepdims=True) - q * depth).materialize() * p)
+    sums = times(b.codes)
+    for correction in corrections:
+        sums = sums - correction
+    sums = sums.cast(dtype)
+    for scale in (a.scale, b.scale):
+        sums = sums if scale is None else sums * scale
+    return sums

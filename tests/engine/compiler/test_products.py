@@ -1,0 +1,163 @@
+"""Large products and convolutions on the CPU, with what is fused after them, against `numpy`."""
+
+import numpy as np
+import pytest
+
+from opcheck.engine.ops.convolution import conv, conv_transpose
+from opcheck.engine.ops.linalg import centred
+from opcheck.engine.targets.c import CpuDevice
+from opcheck.engine.targets.compiled import CompiledTarget
+from opcheck.engine.tensor import concat, constant
+from opcheck.spec.dtypes import FLOAT32, FLOAT64
+from tests.engine.support import run_tensors
+
+
+def eager_target():
+    return CompiledTarget("c", CpuDevice(threads=3, tuned_from=16))
+
+
+def whole(rng, shape, dtype=np.float32):
+    return rng.integers(-3, 4, shape).astype(dtype)
+
+
+def any_bytes(rng, shape, dtype):
+    return rng.integers(0, 256, shape).astype(np.uint8).view(dtype)
+
+
+def assert_same(program, *arrays, target=None, tolerance=0):
+    got, wanted = (
+        run_tensors(program, *arrays, target=target or eager_target()),
+        run_tensors(program, *arrays),
+    )
+    for own, right in zip(got, wanted, strict=True):
+        assert (own.shape, own.dtype) == (right.shape, right.dtype)
+        assert np.abs(own - right.astype(np.float64)).max() <= tolerance * np.abs(right).max()
+
+
+def geometry(rng, rank, kernel):
+    plain = rng.random() < 0.5
+    return {
+        "kernel_shape": None,
+        "strides": [1] * rank if plain else rng.integers(1, 4, rank).tolist(),
+        "dilations": rng.choice([1, 1, 1, 2, 3], rank).tolist(),
+        "pads": [int(rng.integers(0, size)) for size in kernel * 2],
+        "auto_pad": "NOTSET",
+    }
+
+
+def convolution(rng):
+    rank = int(rng.choice([1, 2, 2, 3]))
+    kernel = rng.choice([[1, 2, 3, 5, 7, 11], [1, 2, 3, 3, 3, 5], [1, 2, 3]][rank - 1], rank).tolist()
+    group, channels, filters = [(1, 3, 17), (1, 33, 70), (1, 48, 32), (3, 5, 9), (19, 1, 1), (1, 20, 2)][
+        rng.integers(6)
+    ]
+    image = [3 * size + int(rng.integers(0, [90, 12, 3][rank - 1])) for size in kernel]
+    x = (int(rng.integers(1, 3)), group * channels, *image)
+    return x, (group * filters, channels, *kernel), {"group": group, **geometry(rng, rank, kernel)}
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_convolutions_are_right_in_either_layout(seed):
+    rng = np.random.default_rng(seed)
+    x, w, attributes = convolution(rng)
+    x, w = whole(rng, x), whole(rng, w)
+    bias = whole(rng, len(w))
+
+    def program(x, channels_last, fed):
+        y = conv(channels_last.moveaxis(-1, 1), constant(w), constant(bias), **attributes).maximum(0)
+        return conv(x, fed, **attributes), concat([y, y.max(-1, keepdims=True) - y], 1)
+
+    assert_same(program, x, np.moveaxis(x, 1, -1).copy(), w, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_transposed_convolutions_are_right(seed):
+    rng = np.random.default_rng(seed)
+    x, w, attributes = convolution(rng)
+    x, w = whole(rng, (x[0], w[0], *x[2:])), whole(rng, w)
+    extra = [int(rng.integers(stride)) for stride in attributes["strides"]]
+    attributes |= {"dilations": None, "output_padding": extra, "output_shape": None}
+    assert_same(lambda x: [conv_transpose(x, constant(w), **attributes)], x, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_convolutions_of_bytes_are_exact(seed):
+    rng = np.random.default_rng(seed)
+    x, w, attributes = convolution(rng)
+    left, right = rng.choice([np.int8, np.uint8], 2)
+    x, w = any_bytes(rng, x, left), any_bytes(rng, w, right)
+    w_zero = any_bytes(rng, (len(w) if seed % 2 else 1, *[1] * (w.ndim - 1)), right)
+
+    def program(x, zero):
+        image = x.moveaxis(-1, 1) if seed % 3 else x
+        return [conv(centred(image, zero), centred(constant(w), constant(w_zero)), **attributes)]
+
+    assert_same(program, np.moveaxis(x, 1, -1).copy() if seed % 3 else x, any_bytes(rng, 1, left).reshape(()))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_products_of_bytes_are_exact_whatever_the_zero_points(seed):
+    rng = np.random.default_rng(seed)
+    (m, k, n), (left, right) = rng.integers(1, 150, 3), rng.choice([np.int8, np.uint8], 2)
+    stack = [(), (2,)][seed % 2]
+    a, b = any_bytes(rng, (2, m, k), left), any_bytes(rng, (*stack, k, n), right)
+    # One that changes along the depth cannot come out of the sum.
+    a_zero = any_bytes(rng, [(1,), (m, 1), (k,)][seed % 3], left)
+    b_zero = any_bytes(rng, [(1,), (n,), (1,), (k, 1)][seed % 4], right)
+
+    def program(a, a_zero, fed, fed_zero):
+        stored = centred(constant(b), constant(b_zero))
+        scaled = (
+            centred(a, a_zero).to(FLOAT64) * 0.5,
+            stored.to(FLOAT64) * constant(2.0 ** (np.arange(n) % 3)),
+        )
+        return centred(a, a_zero) @ centred(fed, fed_zero), centred(a, None) @ stored, scaled[0] @ scaled[1]
+
+    assert_same(program, a, a_zero, b, b_zero)
+
+
+def test_the_extreme_bytes_do_not_saturate():
+    a, b = np.full((9, 4000), 255, np.uint8), np.full((4000, 20), -128, np.int8)
+    got = run_tensors(lambda a, b: centred(a, None) @ centred(b, None), a, b, target="c")
+    assert (got == -128 * 255 * 4000).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_what_follows_a_product_is_right(seed):
+    rng = np.random.default_rng(seed)
+    (m, k, n), dtype = rng.integers(1, 170, 3), [np.float32, np.float64, np.float16, np.int32][seed % 4]
+    a, b, c = whole(rng, (3, m, k), dtype), whole(rng, (3, k, n), dtype), whole(rng, (3, m, n), dtype)
+
+    def program(a, b, c):
+        shared = a @ b + c
+        return (
+            (a @ b).moveaxis(0, 1) + c.moveaxis(0, 1)[:1],
+            concat([(a @ b[0]).maximum(c), shared], -1),
+            shared - shared.max(-1, keepdims=True),
+            (a @ b - a.flip(1) @ b.transposed().materialize().transposed()).transposed(),
+            (a @ b)[:, ::2].flip(-1),
+        )
+
+    assert_same(program, a, b, c)
+
+
+def test_a_layer_with_bias_residual_and_activation_is_one_launch():
+    rng = np.random.default_rng(0)
+    x, w, bias = whole(rng, (64, 96)), whole(rng, (96, 96)), whole(rng, 96)
+    target = eager_target()
+    run_tensors(lambda x, w, bias: (x @ w + bias + x).tanh().to(FLOAT32), x, w, bias, target=target)
+    assert target.launches == 1
+
+
+@pytest.mark.parametrize(("image", "kernel"), [((30, 30), (3, 3)), ((900,), (7,)), ((900,), (3,))], ids=str)
+def test_a_large_convolution_takes_winograd_s_way(image, kernel):
+    rng = np.random.default_rng(0)
+    x, w = (
+        rng.standard_normal((1, 64, *image), np.float32),
+        rng.standard_normal((64, 64, *kernel), np.float32),
+    )
+    got, wanted = (run_tensors(lambda x: conv(x, constant(w)), x, target=name) for name in ("c", "numpy"))
+    assert np.abs(got - wanted).max() < 1e-5 * np.abs(wanted).max()
+    x[(0, 0, *[13] * len(image))] = np.nan  # which only a transform spreads beyond its windows
+    spoilt = np.isnan(run_tensors(lambda x: conv(x, constant(w)), x, target="c")[0, 0])
+    assert spoilt.sum() > np.prod(kernel)
