@@ -173,9 +173,34 @@ def _scan(operands: Sequence[Array], params: Params, shape: Shape, dtype: DType)
 
 def _argsort(operands: Sequence[Array], params: Params, shape: Shape, dtype: DType) -> Array:
     (x,), (axis, descending) = operands, params
-    if not descending:
-        return np.argsort(x, axis, kind="stable")
-    return shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    rows, count = np.moveaxis(x, axis, -1), shape[axis]
+    keys = ~_sort_keys(rows) if descending else _sort_keys(rows)
+    if keys.dtype == np.int32 and rows.shape[-1] <= 1 << 32:
+        # With its place in the low bits no key has a tie, so NumPy's quick, unstable algorithms serve.
+        keys = keys.astype(np.int64, order="C") << 32 | np.arange(rows.shape[-1])
+        if count < rows.shape[-1] // 4:
+            keys = np.partition(keys, count - 1)[..., :count]
+        order = np.sort(keys)[..., :count] & 0xFFFFFFFF
+    elif count < rows.shape[-1] // 4:
+        last = np.partition(keys, count - 1)[..., count - 1, None]
+        before, tied = keys < last, keys == last
+        chosen = before | (tied & (tied.cumsum(-1) <= count - before.sum(-1, keepdims=True)))
+        places = (np.flatnonzero(chosen) % rows.shape[-1]).reshape(*rows.shape[:-1], count)
+        order = np.take_along_axis(places, np.take_along_axis(keys, places, -1).argsort(kind="stable"), -1)
+    else:
+        order = keys.argsort(kind="stable")[..., :count]
+    return np.moveaxis(order, -1, axis)
+
+
+def _sort_keys(x: Array) -> Array:
+    """Integers in the same order, as int32 where they fit. Both zeros are one key, and NaN is the last."""
+    if x.dtype.kind == "O":
+        ranks = {text: rank for rank, text in enumerate(sorted(set(x.flat)))}
+        return np.fromiter(map(ranks.__getitem__, x.flat), np.int64, x.size).reshape(x.shape)
+    if x.dtype.kind != "f":
+        return x.astype(np.int32, copy=False) if np.can_cast(x.dtype, np.int32) else x
+    bits = np.where(np.isnan(x), np.nan, x + 0).view(f"i{x.itemsize}")
+    return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
 
 
 def _matmul(operands: Sequence[Array], params: Params, shape: Shape, dtype: DType) -> Array:

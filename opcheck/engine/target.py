@@ -17,9 +17,16 @@ The tensor API has checked the operands, and has widened them to a type that has
     scatter             x, indices, updates    axis, a combiner or None; indices are clamped
     reduce              x                      combiner, sorted axes; the axes stay, with size 1
     scan                x                      combiner, axis
-    argsort             x                      axis, descending
+    argsort             x                      axis, descending; the result may hold only the first places
     matmul              two stacks of matrices
     materialize         x
+
+A shortcut is a primitive that a target may decline, and that its caller then composes from those above.
+
+    argsort             rows                   descending; the last axis, and 32 or 64 bits
+    true_positions      a flat mask            (the result has as many elements as are true)
+    suppress            boxes, alive, limit    the most to keep; as `ops.detection.suppress_overlaps`
+    determinant         a stack of matrices
 """
 
 from abc import ABC, abstractmethod
@@ -125,6 +132,10 @@ class Target(ABC):
 
     def convolve(self, x: Any, w: Any, sliding: Sliding) -> Any:
         """The result, from a target that has a quicker way than windows and a product. Otherwise None."""
+        return None
+
+    def shortcut(self, op: str, operands: Sequence[Any], params: Params, shape: Shape, dtype: DType) -> Any:
+        """As `apply`, or None to decline."""
         return None
 
     def versions(self) -> dict[str, str]:

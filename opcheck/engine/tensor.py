@@ -356,9 +356,11 @@ class Tensor:
         x = self.widened()
         return apply("scan", [x], (combiner, x.axis(axis)), x.shape, x.dtype, x.stored)
 
-    def argsort(self, axis: int, descending: bool = False) -> Tensor:
-        """Stable in both directions. NaN is the largest value."""
-        return apply("argsort", [self.widened()], (self.axis(axis), descending), self.shape, INT64, INT64)
+    def argsort(self, axis: int, descending: bool = False, count: int | None = None) -> Tensor:
+        """Stable in both directions. NaN is the largest value. It is quicker for the first `count`."""
+        axis = self.axis(axis)
+        shape = self.shape if count is None else _with_size(self.shape, axis, min(count, self.shape[axis]))
+        return apply("argsort", [self.widened()], (axis, descending), shape, INT64, INT64)
 
     def __matmul__(self, other: Tensor) -> Tensor:
         """NumPy's `matmul`, for integers too."""
@@ -383,6 +385,18 @@ def apply(
     if target.tape is not None:
         target.tape.append((op, operands, params, result))
     return result
+
+
+def shortcut(
+    op: str, operands: Sequence[Tensor], params: Params, shape: Shape, dtype: DType
+) -> Tensor | None:
+    """The target's own way to do what the caller otherwise composes, if it has one. None has a gradient."""
+    target = active_target()
+    if 0 in shape or not operands[0].size or (dtype.is_float and target.tape is not None):
+        return None
+    stored = target.working_type(dtype)
+    data = target.shortcut(op, [x.data for x in operands], params, shape, stored)
+    return None if data is None else Tensor(shape, dtype, stored, data)
 
 
 def _with_size(shape: Shape, axis: int, size: int) -> Shape:

@@ -138,6 +138,12 @@ class _Fusion:
             group = self.group_over(updates, flat=True)
             self.ask(indices, (group, group.index))
             yield partial(self.scatter, group, node, buffer)
+        elif node.op == "routine":
+            whole = [operand.under_reshapes() for operand in node.operands]
+            for operand in whole:
+                operand.pinned = True
+                self.ask(operand, None)
+            yield lambda: node.params[0]([Pointer(x.buffer, 0) for x in (node, *whole) if x.buffer])
         elif node.op == "scan":
             yield partial(self.scan, self.group_over(node.operands[0], flat=True), node, buffer)
         else:

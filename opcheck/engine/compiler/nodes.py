@@ -13,8 +13,8 @@ from opcheck.spec.dtypes import Array, DType
 
 CHEAP = 4  # up to this weight, computing a value again beats a trip through memory
 _COSTLY = (FLOAT_FUNCTIONS | {"div", "floordiv", "mod", "fmod", "pow"}) - {"floor", "ceil", "rint", "trunc"}
-_NEVER_FUSED = frozenset({"scan", "scatter", "matmul", "transform"})
-_NEVER_FOLDED = frozenset({"matmul", "product", "transform"})
+_NEVER_FUSED = frozenset({"scan", "scatter", "matmul", "transform", "routine"})
+_NEVER_FOLDED = frozenset({"matmul", "product", "transform", "routine"})
 _HOISTED_FROM = 1024
 _FOLDABLE_SIZE = 4096
 _serials = count()

@@ -3,8 +3,8 @@
 from math import isqrt
 
 from opcheck.engine.target import identity_of
-from opcheck.engine.tensor import Tensor, constant, elementwise, full, iota, positions, where
-from opcheck.spec.dtypes import INT64
+from opcheck.engine.tensor import Tensor, constant, elementwise, full, iota, positions, shortcut, where
+from opcheck.spec.dtypes import INT32, INT64
 
 _RANKED_UP_TO = 64
 SCAN_BLOCK = 256
@@ -47,15 +47,21 @@ def scatter_by_last_writer(x: Tensor, indices: Tensor, updates: Tensor, axis: in
     return where(winners < 0, x, updates.take_along(winners, axis))
 
 
-def argsort(x: Tensor, axis: int, descending: bool) -> Tensor:
+def argsort(x: Tensor, axis: int, descending: bool, count: int) -> Tensor:
     keys = x.moveaxis(axis, -1)
-    size = keys.shape[-1]
-    if size > _RANKED_UP_TO:
-        return _bitonic_order(keys, descending).moveaxis(-1, axis)
-    places = iota(size)
+    wide = keys.cast(INT32) if keys.dtype.bits < 32 else keys
+    order = shortcut("argsort", [wide], (descending,), (*keys.shape[:-1], count), INT64)
+    if order is None:
+        compose = _bitonic_order if keys.shape[-1] > _RANKED_UP_TO else _ranked_order
+        order = compose(keys, descending)[..., :count]
+    return order.moveaxis(-1, axis)
+
+
+def _ranked_order(keys: Tensor, descending: bool) -> Tensor:
+    places = iota(keys.shape[-1])
     earlier = _precedes(keys[..., None, :], places, keys[..., None], places[:, None], descending)
     ranks = earlier.to(INT64).sum(-1)
-    return full(keys.shape, 0, INT64).scatter(ranks, places.broadcast_to(keys.shape), -1).moveaxis(-1, axis)
+    return full(keys.shape, 0, INT64).scatter(ranks, places.broadcast_to(keys.shape), -1)
 
 
 def _precedes(a: Tensor, a_place: Tensor, b: Tensor, b_place: Tensor, descending: bool) -> Tensor:

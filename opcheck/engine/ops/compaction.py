@@ -3,17 +3,18 @@
 from opcheck.engine.ops.arguments import require
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.shapes import strides_of
-from opcheck.engine.tensor import Tensor, concat, constant, full, iota, stack, where
-from opcheck.spec.dtypes import BOOL, INT64, UINT8
+from opcheck.engine.tensor import Tensor, concat, full, iota, shortcut, stack, where
+from opcheck.spec.dtypes import BOOL, INT32, INT64, UINT8, UINT32
 from opcheck.support.errors import InvalidModelError
 
 
 def true_positions(mask: Tensor) -> Tensor:
     """The ascending positions at which the flattened mask holds. Only their number leaves the target."""
-    mask = mask.reshape((mask.size,))
-    running = mask.to(INT64).scan("add", 0)
-    count = running[-1].item() if mask.size else 0
-    slots = where(mask, running - 1, count)  # a spare slot takes all the others
+    mask = mask.reshape((mask.size,)).materialize()
+    count = mask.to(INT32 if mask.size <= INT32.max else INT64).sum().item() if mask.size else 0
+    if (found := shortcut("true_positions", [mask], (), (count,), INT64)) is not None:
+        return found
+    slots = where(mask, mask.to(INT64).scan("add", 0) - 1, count)  # a spare slot takes all the others
     return full((count + 1,), 0, INT64).scatter(slots, iota(mask.size), 0)[:count]
 
 
@@ -31,8 +32,11 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None) -> Tensor:
 @operator("NonZero")
 def non_zero(x: Tensor) -> Tensor:
     offsets = true_positions(x if x.dtype is BOOL else x.ne(0))
-    strides, sizes = (constant(values, INT64).unsqueeze(1) for values in (strides_of(x.shape), x.shape))
-    return offsets // strides % sizes
+    if x.ndim < 2:
+        return offsets.broadcast_to((x.ndim, offsets.size))
+    offsets = offsets.cast(UINT32) if 0 < x.size <= UINT32.max else offsets  # which divides faster
+    axes = zip(strides_of(x.shape), x.shape, strict=True)
+    return stack([(offsets // stride % size).cast(INT64) for stride, size in axes], 0)
 
 
 def _column_ranks(keys: Tensor) -> Tensor:

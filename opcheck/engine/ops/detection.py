@@ -9,12 +9,14 @@ from opcheck.engine.ops.compaction import true_positions
 from opcheck.engine.ops.sampling import Taps, linear_taps, pixel_rows, weighted_neighbours
 from opcheck.engine.ops.sliding import per_axis
 from opcheck.engine.registry import operator
-from opcheck.engine.tensor import Operand, Tensor, concat, full, iota, stack, where
+from opcheck.engine.tensor import Operand, Tensor, concat, full, iota, shortcut, stack, where
 from opcheck.spec.dtypes import BOOL, INT32, INT64
 from opcheck.support.errors import InvalidModelError
 
 _ELEMENTS_AT_ONCE = 1 << 23  # bounds the memory that the samples of many regions take
 _ROUNDS_PER_CHECK = 16  # asking whether any box is left makes a compiled target flush
+_RANKED_WHOLE_UP_TO = 256  # boxes
+_RANKED_BY = 32  # boxes; a compiled target builds kernels for each number that is ranked
 
 
 def _check_regions(x: Tensor, rois: Tensor, columns: int) -> None:
@@ -137,6 +139,18 @@ def suppress_overlaps(
     ranked: Tensor, alive: Tensor, limit: Operand, rounds: int, per_check: int = _ROUNDS_PER_CHECK
 ) -> Tensor:
     """Which live boxes stay: at most `rounds` along the last axis, where the best comes first."""
+    limit = limit if isinstance(limit, Tensor) else full((), limit, ranked.dtype)
+    if (
+        ranked.shape[1:] == alive.shape
+        and limit.size == 1
+        and limit.dtype is ranked.dtype
+        and limit.dtype.is_float
+    ):
+        stays = shortcut(
+            "suppress", [ranked.widened(), alive, limit.widened()], (max(rounds, 0),), alive.shape, BOOL
+        )
+        if stays is not None:
+            return stays
     count = alive.shape[-1]
     ranked, ranks, kept = ranked.materialize(), iota(count), full(alive.shape, False, BOOL)
     for done in range(1, rounds + 1):
@@ -166,16 +180,33 @@ def non_max_suppression(
     rounds = 0 if max_output_boxes_per_class is None else min(max_output_boxes_per_class.item(), count)
     if rounds <= 0 or scores.size == 0:
         return full((0, 3), 0, INT64)
-    first, second = boxes.moveaxis(-1, 0).unsqueeze(2).split([2, 2], 0)
-    if center_point_box:
-        first, second = first - second / 2, first + second / 2
-    order = scores.argsort(-1, descending=True)
-    ranked = concat([first.minimum(second), first.maximum(second)], 0).take_along(order.unsqueeze(0), -1)
     limit = 0 if iou_threshold is None else iou_threshold.reshape(())
-    alive = full(scores.shape, True, BOOL)
-    if score_threshold is not None:
-        alive = scores.take_along(order, -1) >= score_threshold.reshape(())
-    places = true_positions(suppress_overlaps(ranked, alive, limit, rounds))
+    threshold = None if score_threshold is None else score_threshold.reshape(())
+    # No box affects a better one, so only the best are ranked: more of them while a class could keep more.
+    width, contenders, most = count, full((), count, INT32), count
+    if count > _RANKED_WHOLE_UP_TO:
+        if threshold is not None:
+            contenders = (~(scores < threshold)).to(INT32).sum(-1)  # NaN counts, since it ranks first
+            most = min(count, _RANKED_BY * (1 + (contenders.max() // _RANKED_BY).item()))
+        width = min(most, max(2 * rounds, _RANKED_BY))
+    while True:
+        order = scores.argsort(-1, descending=True, count=width)
+        ranked = _corners(boxes.moveaxis(-1, 0).unsqueeze(2).take_along(order[None], -1), center_point_box)
+        alive = (
+            full(order.shape, True, BOOL) if threshold is None else scores.take_along(order, -1) >= threshold
+        )
+        kept = suppress_overlaps(ranked, alive, limit, min(rounds, width))
+        if width == most or not ((contenders > width) & (kept.to(INT32).sum(-1) < rounds)).max().item():
+            break
+        width = min(most, 4 * width)
+    places = true_positions(kept)
     return stack(
-        [places // (classes * count), places // count % classes, order.reshape((-1,)).take(places)], 1
+        [places // (classes * width), places // width % classes, order.reshape((-1,)).take(places)], 1
     )
+
+
+def _corners(boxes: Tensor, centred: int) -> Tensor:
+    first, second = boxes.split([2, 2], 0)
+    if centred:
+        first, second = first - second / 2, first + second / 2
+    return concat([first.minimum(second), first.maximum(second)], 0)

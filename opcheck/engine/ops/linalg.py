@@ -1,7 +1,7 @@
 """Matrix products and determinants."""
 
 from opcheck.engine.registry import Node, operator
-from opcheck.engine.tensor import Tensor, constant, full, iota, where
+from opcheck.engine.tensor import Tensor, constant, full, iota, shortcut, where
 from opcheck.spec.dtypes import FLOAT64, INT32, INT64
 from opcheck.support.errors import InvalidModelError
 
@@ -65,6 +65,8 @@ def determinant(x: Tensor) -> Tensor:
     """Gaussian elimination with partial pivoting, on whole matrices so that every step has one shape."""
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise InvalidModelError(f"it needs square matrices, not shape {x.shape}")
+    if (found := shortcut("determinant", [x.widened()], (), x.shape[:-2], x.dtype)) is not None:
+        return found
     size = x.shape[-1]
     rows = iota(size).reshape((size, 1))
     result = full((*x.shape[:-2], 1, 1), 1, x.dtype)

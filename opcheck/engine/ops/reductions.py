@@ -107,5 +107,5 @@ def top_k(
     count = scalar("K", k).item() if isinstance(k, Tensor) else k
     if not 0 <= count <= x.shape[x.axis(axis)]:
         raise InvalidModelError(f"k is {count}, but axis {axis} has {x.shape[axis]} elements")
-    indices = x.argsort(axis, descending=bool(largest)).along(axis, slice(count))
+    indices = x.argsort(axis, bool(largest), count)
     return x.take_along(indices, axis), indices

@@ -1,5 +1,6 @@
 """The CPU as a device for generated C."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -11,8 +12,8 @@ from opcheck.engine.compiler.cpu_writer import LINE
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.nodes import Primitive
-from opcheck.engine.target import Shape, Sliding
-from opcheck.engine.targets import c_toolchain
+from opcheck.engine.target import Params, Shape, Sliding
+from opcheck.engine.targets import c_toolchain, routines
 from opcheck.engine.targets.c_executable import CpuExecutable, flags_for, launch_loop
 from opcheck.engine.targets.c_library import DIALECT, Library
 from opcheck.engine.targets.c_memory import HostMemory, Pool, aligned_block
@@ -61,6 +62,11 @@ class CpuDevice:
 
     def convolution(self, x: Tensor, w: Tensor, sliding: Sliding) -> Tensor | None:
         return cpu_convolution.convolve(x, w, sliding, self.multiplies_bytes)
+
+    def shortcut(
+        self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
+    ) -> Primitive | None:
+        return routines.shortcut(op, operands, params, shape, dtype, self.tuning.tuned_from)
 
     def narrowed(self, node: Primitive, dtype: DType) -> None:
         return None

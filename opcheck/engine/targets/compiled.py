@@ -75,6 +75,11 @@ class CompiledTarget(Target):
         y = self.device.convolution(tensor_of(x), tensor_of(w), sliding)
         return None if y is None else y.data
 
+    def shortcut(
+        self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
+    ) -> Primitive | None:
+        return self.device.shortcut(op, operands, params, shape, dtype)
+
     def read(self, data: Primitive) -> Array:
         return self._trace.read(data)
 

@@ -1,6 +1,6 @@
 """An NVIDIA GPU as a device for generated CUDA."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -11,7 +11,7 @@ from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.module import KEPT_KERNELS, assemble
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
-from opcheck.engine.target import Shape, Sliding, active_target
+from opcheck.engine.target import Params, Shape, Sliding, active_target
 from opcheck.engine.targets.device import Addresses, Argument, Memory
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
@@ -78,6 +78,11 @@ class GpuDevice:
         return tensor_of(node)
 
     def convolution(self, x: Tensor, w: Tensor, sliding: Sliding) -> None:
+        return None
+
+    def shortcut(
+        self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
+    ) -> Primitive | None:
         return None
 
     def narrowed(self, node: Primitive, dtype: DType) -> Primitive | None:

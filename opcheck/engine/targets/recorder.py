@@ -63,7 +63,7 @@ def _record(
         case "scatter" if not params[1] and operands[2].shape[params[0]] > device.tuning.longest_scatter:
             return _rewritten(rewrite.scatter_by_last_writer, operands, params[0])
         case "argsort":
-            return _rewritten(rewrite.argsort, operands, *params)
+            return _rewritten(rewrite.argsort, operands, *params, shape[params[0]])
         case "matmul":
             return _rewritten(_product, operands, device, shape)
     return Primitive(op, tuple(operands), params, shape, dtype, label)

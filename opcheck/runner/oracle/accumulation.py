@@ -153,11 +153,14 @@ def _extreme_error(combine: Combine, combiner: str, terms: list[Bounded], result
     return np.where(doubt == np.inf, np.inf, np.where(doubt > 0, error, -error))
 
 
-def order_doubt(x: Bounded, order: Array, axis: int) -> Array:
+def order_doubt(x: Bounded, params: Params, count: int) -> Array:
     """Leaves undecided each place in a sort that the errors could give to another element."""
-    values, doubts = (np.moveaxis(np.take_along_axis(a, order, axis), axis, -1) for a in (x.value, x.doubt()))
-    reach = 2 * doubts.max(-1, keepdims=True)
+    axis, shape = params[0], list(x.value.shape)
+    shape[axis] = min(count + 1, shape[axis])  # the first element that is left out is a rival too
+    order = evaluate("argsort", [x.value], params, tuple(shape), dtypes.INT64)
+    values = np.moveaxis(np.take_along_axis(x.value, order, axis), axis, -1)
+    reach = 2 * x.doubt().max(axis)[..., None]
     close = (reach > 0) & (distance(values[..., 1:], values[..., :-1]) <= reach)
     error = np.zeros(values.shape)
     error[..., 1:][close] = error[..., :-1][close] = np.inf
-    return np.moveaxis(error, -1, axis)
+    return np.moveaxis(error[..., :count], -1, axis)

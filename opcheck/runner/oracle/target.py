@@ -216,7 +216,7 @@ class OracleTarget(NumpyTarget):
         if op in ("reduce", "scan", "scatter"):
             return accumulation.combined_error(op, data, params, value, _range_within_node(dtype), costs)
         if op == "argsort":
-            return accumulation.order_doubt(data[0], value, params[0])
+            return accumulation.order_doubt(data[0], params, value.shape[params[0]])
         if costs:
             return elementwise.float_error(op, data, value, costs, family)
         if op in COMPARISONS:
