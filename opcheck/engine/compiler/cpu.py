@@ -1,6 +1,7 @@
 """Schedules for the CPU: tasks go to threads, and the innermost loops are written to vectorise."""
 
 from opcheck.engine.compiler import loops
+from opcheck.engine.compiler.cpu_ordered import side_by_side
 from opcheck.engine.compiler.cpu_reductions import reduce_columns, reduce_rows
 from opcheck.engine.compiler.cpu_writer import LANES, LINE, MAX_UNROLLED, CpuWriter
 from opcheck.engine.compiler.expr import Expr, stride_of, walk
@@ -29,6 +30,8 @@ def schedule(kernel: Kernel, threads: int) -> Call:
         else:
             _in_strips(kernel)
             kernel.phases[-1].upcoming = _next_plane(kernel)
+    elif kernel.tuned:
+        vectorised = side_by_side(kernel, threads)
     writer = CpuWriter(kernel)
 
     def write_task() -> None:

@@ -1,6 +1,6 @@
 """Primitives that a compiled target builds from simpler ones, to gain parallel work or to spare a kernel."""
 
-from math import isqrt
+from math import isqrt, prod
 
 from opcheck.engine.target import identity_of
 from opcheck.engine.tensor import Tensor, constant, elementwise, full, iota, positions, shortcut, where
@@ -31,13 +31,15 @@ def reduce_in_parts(x: Tensor, combiner: str, axes: tuple[int, ...], parts: int)
 
 
 def scan_in_blocks(x: Tensor, combiner: str, axis: int) -> Tensor:
-    rows = x.moveaxis(axis, -1)
-    *lead, size = rows.shape
+    size, columns = x.shape[axis], prod(x.shape[axis + 1 :])
     identity, length = identity_of(combiner, x.dtype), min(SCAN_BLOCK, isqrt(size))
-    blocks = rows.pad([(0, -size % length)], identity).reshape((*lead, -1, length)).scan(combiner, -1)
-    carried = blocks[..., :-1, -1].scan(combiner, -1).pad([(1, 0)], identity)
-    joined = elementwise(combiner, carried[..., None], blocks)
-    return joined.reshape((*lead, -1))[..., :size].moveaxis(-1, axis)
+    rows = x.reshape((-1, size, columns)).pad([(0, -size % length), (0, 0)], identity)
+    blocks = rows.reshape((rows.shape[0], -1, length, columns)).scan(combiner, 2)
+    carried = blocks[:, :-1, -1].scan(combiner, 1).pad([(1, 0), (0, 0)], identity)
+    # Without a buffer, the kernel that drops the padding would divide to find each element's block.
+    joined = elementwise(combiner, carried[:, :, None], blocks)
+    joined = joined.materialize() if size % length else joined
+    return joined.reshape(rows.shape)[:, :size].reshape(x.shape)
 
 
 def scatter_by_last_writer(x: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:

@@ -56,17 +56,17 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return x.reshape((prod(x.shape[:rank]), *x.shape[rank:])).take(offsets)
 
 
-def _scatter_rows(x: Tensor, rows: Tensor, updates: Tensor, reduction: str, version: int) -> Tensor:
-    """Writes or combines each row of the matrix `updates` into the row of `x` that `rows` names."""
+def _scatter(x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: str, version: int) -> Tensor:
+    """As `Tensor.scatter`, by one of ONNX's reductions. A mean needs matrices, and a column of indices."""
     one_of("reduction", reduction, [name for name, since in _REDUCTIONS_SINCE.items() if since <= version])
     undefined = {"bool": ("mean",), "string": ("mul", "mean"), "complex": ("max", "min", "mean")}
     if reduction in undefined.get(x.dtype.kind, ()):
         raise InvalidModelError(f"the reduction '{reduction}' is not defined for {x.dtype}")
     if reduction == "mean":
-        return _scatter_mean(x, rows, updates)
+        return _scatter_mean(x, indices[:, 0], updates)
     if x.dtype is BOOL:
         reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
-    return x.scatter(rows.unsqueeze(1), updates, 0, None if reduction == "none" else reduction)
+    return x.scatter(indices, updates, axis, None if reduction == "none" else reduction)
 
 
 def _scatter_mean(x: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
@@ -91,9 +91,14 @@ def scatter_elements(
 ) -> Tensor:
     if updates.shape != indices.shape:
         raise InvalidModelError(f"updates has shape {updates.shape}, but indices has {indices.shape}")
-    rows = _element_offsets(x.shape, indices, axis).reshape((indices.size,))
+    axis = x.axis(axis)
+    others = [shape[:axis] + shape[axis + 1 :] for shape in (x.shape, indices.shape)]
+    if indices.ndim == x.ndim and others[0] == others[1] and reduction != "mean":
+        # Each line along the axis takes its own updates, so the lines need not wait for each other.
+        return _scatter(x, checked_indices(indices, x.shape[axis]), updates, axis, reduction, node.version)
+    rows = _element_offsets(x.shape, indices, axis).reshape((indices.size, 1))
     column, additions = x.flatten(x.ndim), updates.flatten(updates.ndim)
-    return _scatter_rows(column, rows, additions, reduction, node.version).reshape(x.shape)
+    return _scatter(column, rows, additions, 0, reduction, node.version).reshape(x.shape)
 
 
 @operator("ScatterND")
@@ -101,8 +106,8 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
     offsets, rank = _slice_offsets(x.shape, indices)
     if updates.shape != (wanted := offsets.shape + x.shape[rank:]):
         raise InvalidModelError(f"updates has shape {updates.shape}, but must have {wanted}")
-    rows, additions = offsets.reshape((offsets.size,)), updates.flatten(offsets.ndim)
-    return _scatter_rows(x.flatten(rank), rows, additions, reduction, node.version).reshape(x.shape)
+    rows, additions = offsets.reshape((offsets.size, 1)), updates.flatten(offsets.ndim)
+    return _scatter(x.flatten(rank), rows, additions, 0, reduction, node.version).reshape(x.shape)
 
 
 @operator("TensorScatter")

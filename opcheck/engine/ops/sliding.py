@@ -15,6 +15,9 @@ from opcheck.support.errors import InvalidModelError
 Ints = Sequence[int] | None
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
+_SHIFTED_FROM = 4096  # elements
+_MOST_SHIFTS = 16
+
 
 @dataclass(frozen=True)
 class Slide:
@@ -146,6 +149,10 @@ def fold(columns: Tensor, slides: Sequence[Slide]) -> Tensor:
     order = [2 + axis + half for axis in range(rank) for half in (0, rank)]
     image = columns.permute([0, 1, *order]).reshape([*columns.shape[:2], *(s.taps * s.count for s in slides)])
     for axis, slide in enumerate(slides, 2):
+        regular = 1 in (slide.stride, slide.dilation) and slide.taps <= _MOST_SHIFTS * slide.stride
+        if regular and columns.size >= _SHIFTED_FROM and slide.size and columns.dtype not in (STRING, BOOL):
+            image = _fold_by_shifts(image, axis, slide)
+            continue
         sources = _sources(slide)
         zero_at_end = [(0, 1)] + [(0, 0)] * (image.ndim - axis - 1)
         terms = image.pad(zero_at_end).take(constant(sources), axis)
@@ -156,6 +163,22 @@ def fold(columns: Tensor, slides: Sequence[Slide]) -> Tensor:
         else:
             image = terms.max(axis) if columns.dtype is BOOL else terms.sum(axis)
     return image
+
+
+def _fold_by_shifts(image: Tensor, axis: int, slide: Slide) -> Tensor:
+    """Needs no gather. The taps of one stride tile the axis, and those of the next tile it one window on."""
+    lead, trail, stride = image.shape[:axis], image.shape[axis + 1 :], slide.stride
+    pairs, whole = image.reshape((*lead, slide.taps, slide.count, *trail)), [(0, 0)] * len(trail)
+    tiles = max(slide.count, -(-(slide.before + slide.size) // stride))
+    tilings = []
+    for first in range(0, slide.taps, stride):
+        taps = pairs.along(axis, slice(first, first + stride))
+        widths = [(0, stride - taps.shape[axis]), (first * slide.dilation // stride, tiles - slide.count)]
+        tilings.append(taps.pad([*widths, *whole]).along(axis + 1, slice(tiles)))
+    image = sum(tilings[1:], tilings[0]).moveaxis(axis, axis + 1).reshape((*lead, tiles * stride, *trail))
+    if stride > 1 and tiles * stride != slide.size:
+        image = image.materialize()  # so that cropping it needs no division
+    return image.along(axis, slice(slide.before, slide.before + slide.size))
 
 
 def _sources(slide: Slide) -> Array:
