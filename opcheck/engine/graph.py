@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -30,6 +30,9 @@ from opcheck.spec.dtypes import Array
 from opcheck.support.errors import InvalidModelError, UnsupportedError
 
 MAX_NESTING = 64  # of subgraphs and function calls
+
+# onnxruntime runs these in any opset, so its optimiser writes them before the one that defines them.
+_USED_EARLY = {"LayerNormalization": 17, "ThresholdedRelu": 10}
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,10 @@ class _Context:
 def load_model(model: ModelProto) -> Graph:
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     opsets = graphs.opsets(model) or {"": 1}  # models before IR version 3 import nothing
-    graph = _load_graph(model.graph, _Context(opsets, functions, {}, 0))
+    context = _Context({"com.microsoft": 1} | opsets, functions, {}, 0)  # which tools forget to import
+    graph = _load_graph(model.graph, context)
+    if graph.captures:  # tools that edit a graph often leave its nodes out of order
+        graph = _load_graph(model.graph, context, graphs.in_order(model.graph.node))
     _refuse_captures(graph)
     return graph
 
@@ -112,14 +118,14 @@ def _refuse_captures(graph: Graph) -> None:
         raise InvalidModelError(f"nothing defines the graph's output '{name}'")
 
 
-def _load_graph(proto: GraphProto, context: _Context) -> Graph:
+def _load_graph(proto: GraphProto, context: _Context, nodes: Sequence[NodeProto] = ()) -> Graph:
     if context.depth > MAX_NESTING:
         raise InvalidModelError(f"subgraphs and functions nest more than {MAX_NESTING} deep")
     initializers = {tensor.name: to_array(tensor) for tensor in proto.initializer}
     initializers |= {sparse.values.name: densify(sparse) for sparse in proto.sparse_initializer}
     inputs = tuple(value.name for value in proto.input)
     outputs = tuple(value.name for value in proto.output)
-    steps = [_load_node(node, position, context) for position, node in enumerate(proto.node)]
+    steps = [_load_node(node, position, context) for position, node in enumerate(nodes or proto.node)]
 
     wiring = [((*step.inputs, *step.captures), step.outputs) for step in steps]
     captures = graphs.captures(wiring, (*inputs, *initializers), outputs)
@@ -136,6 +142,8 @@ def _load_node(node: NodeProto, position: int, context: _Context) -> Step:
     label = (f"{op} node '{node.name}'" if node.name else f"{op} node #{position}") + context.place
     given = {}
     for attribute in node.attribute:
+        if _says_nothing(attribute):
+            continue
         if not attribute.ref_attr_name:
             given[attribute.name] = attribute
         elif attribute.ref_attr_name in context.arguments:
@@ -163,6 +171,12 @@ def _load_node(node: NodeProto, position: int, context: _Context) -> Step:
     captures = [value.captures for value in attributes.values() if isinstance(value, Graph)]
     name = qualified_name(signature.schema.domain, op)
     return Step(name, label, inputs, outputs, signature, attributes, frozenset().union(*captures))
+
+
+def _says_nothing(attribute: AttributeProto) -> bool:
+    """A tool's own note, or an `auto_pad` that an exporter left blank."""
+    name = attribute.name
+    return name.startswith("__") or (name == "auto_pad" and not (attribute.s or attribute.ref_attr_name))
 
 
 def _misuse(
@@ -208,7 +222,7 @@ def signature_of(domain: str, op: str, opset: int) -> Implementation:
         if opset > (newest := min(registry.KNOWN_OPSETS[domain], installed)):
             raise UnsupportedError(f"{op}: opset {opset} of {domain or 'ai.onnx'} is newer than {newest}")
     registry.load_operators()
-    schema = schemas.resolve(domain, op, opset)
+    schema = schemas.resolve(domain, op, opset if domain else max(opset, _USED_EARLY.get(op, 0)))
     if schema is None:
         hint = "" if is_onnx_domain(domain) else "; a plugin can add it"
         raise UnsupportedError(f"opset {opset} of {domain or 'ai.onnx'} has no operator {op}{hint}")

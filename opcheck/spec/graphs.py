@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from heapq import heappop, heappush
 from math import prod
 from typing import Any, TypeVar
 
@@ -113,6 +115,21 @@ def backward_slice(
             needed.update(read)
             kept.append(node)
     return kept[::-1]
+
+
+def in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """Each after those that it reads from, and otherwise as they were. Those in a cycle come last."""
+    producer = {name: place for place, node in enumerate(nodes) for name in writes(node)}
+    needs = {place: {producer[n] for n in reads(node) if n in producer} for place, node in enumerate(nodes)}
+    sorter, ready, order = TopologicalSorter(needs), list[int](), list[int]()
+    with suppress(CycleError):
+        sorter.prepare()
+    while sorter.is_active():
+        for place in sorter.get_ready():
+            heappush(ready, place)
+        order.append(heappop(ready))
+        sorter.done(order[-1])
+    return [nodes[place] for place in (*order, *sorted(needs.keys() - order))]
 
 
 def inferred_types(

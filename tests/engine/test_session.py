@@ -117,10 +117,27 @@ def test_what_the_engine_does_not_know_is_unsupported_by_name(node, opset, messa
 
 
 @pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("y = Add (t, u) u = Abs (t) t = Neg (x)", [0, 4]),
+        ("y = Relu <__hint = 1> (x)", [1, 0]),
+        ("y = LayerNormalization <epsilon = 0.0> (x, x)", [1, 2]),
+        ("y = com.microsoft.QuickGelu <alpha = 0.0> (x)", [0.5, -1]),
+        ("w = Constant <value = float[2, 1] {3, 1}> () y = Gemm (x, w)", [[1]]),
+        ("e = Constant <value = float[0, 0] {}> () y = Concat <axis = 0> (e, x)", [1, -2]),
+        ('w = Constant <value = float[1, 1, 1] {3}> () y = Conv <auto_pad = ""> (w, w)', [[[9]]]),
+    ],
+)
+def test_what_exporters_write_against_the_spec_runs_where_its_meaning_is_plain(nodes, expected):
+    model = parse(f"g (float[2] x) => (float[] y) {{ {nodes} }}", opset=13)
+    assert lists(session(model).run([X])) == [expected]
+
+
+@pytest.mark.parametrize(
     ("nodes", "message"),
     [
         ("y = Add (x, ghost)", "Add node #0: nothing before it defines its input 'ghost'"),
-        ("y = Neg (t) t = Neg (x)", "Neg node #0: nothing before it defines"),
+        ("y = Neg (t) t = Neg (y)", "Neg node #0: nothing before it defines"),
         ("t = Neg (x)", "nothing defines the graph's output 'y'"),
         ("[sum] y = Add (x)", "Add node 'sum': its input B is missing"),
         ("y = Neg (x, x)", "Neg node #0: Neg-13 does not take 2 inputs"),

@@ -40,6 +40,8 @@ def gemm(
     transB: int,
     broadcast: int = 1,
 ) -> Tensor:
+    if a.ndim == 1 and node.version < 29:  # exporters leave a vector as it is, and mean one row
+        a = a[:, None] if transA else a[None]
     if b.ndim != 2 or (a.ndim != 2 and node.version < 29):
         raise InvalidModelError(f"it multiplies matrices, not shapes {a.shape} and {b.shape}")
     product = (a.transposed() if transA and a.ndim > 1 else a) @ (b.transposed() if transB else b)

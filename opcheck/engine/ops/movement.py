@@ -38,7 +38,8 @@ def tile_one_axis(x: Tensor, tiles: Tensor, axis: Tensor) -> Tensor:
 
 @operator("Concat")
 def concatenate(*pieces: Tensor, axis: int = 1) -> Tensor:
-    return concat(pieces, axis)
+    """An empty piece may have any shape, as PyTorch's and onnxruntime's may."""
+    return concat([piece for piece in pieces if piece.size] or pieces, axis)
 
 
 @operator("Split")
