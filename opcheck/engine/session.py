@@ -147,7 +147,9 @@ def _reader(name: str, declared: TypeProto) -> Callable[[Any], Any]:
             return value
         if type(value) is not np.ndarray:
             value = _as_array(name, value, dtype)
-        if value.dtype.kind in "OUST":
+        if value.dtype.kind in "UT":
+            value = value.astype(object)
+        elif value.dtype.kind in "OS" and set(map(type, value.flat)) != {str}:
             texts = [text.decode() if isinstance(text, bytes) else text for text in value.ravel().tolist()]
             value = np.array(texts, object).reshape(value.shape)
         if dtype and value.dtype != dtype.numpy:

@@ -8,9 +8,21 @@ from onnx import TensorProto
 
 from opcheck.engine import narrow
 from opcheck.engine.ops.arguments import element_type
+from opcheck.engine.ops.lookup import mapped
 from opcheck.engine.registry import operator
-from opcheck.engine.tensor import Tensor, from_host, where
-from opcheck.spec.dtypes import BFLOAT16, FLOAT8E8M0, FLOAT32, FLOAT64, INT32, STRING, UINT64, DType
+from opcheck.engine.tensor import Tensor, on_host, where
+from opcheck.spec.dtypes import (
+    BFLOAT16,
+    FLOAT8E8M0,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    STRING,
+    UINT64,
+    Array,
+    DType,
+)
 from opcheck.support.errors import InvalidModelError
 
 
@@ -63,11 +75,23 @@ def _fit_float64(x: Tensor) -> Tensor:
 
 def _to_text(x: Tensor) -> Tensor:
     if x.dtype.is_float:
-        values = (x if x.dtype is FLOAT64 else x.rounded().cast(FLOAT32)).to_host()
-        texts = [_float_text(value) for value in values.flat]
-    else:
-        texts = [str(int(value)) for value in x.to_host().flat]
-    return from_host(texts, STRING).reshape(x.shape)
+        return on_host(_float_texts, [x if x.dtype is FLOAT64 else x.rounded().cast(FLOAT32)], STRING)[0]
+    return on_host(_integer_texts, [x], STRING)[0]
+
+
+def _integer_texts(values: Array) -> Array:
+    texts = ("%d " * values.size % tuple(values.ravel().tolist())).split()
+    return np.fromiter(texts, object, values.size).reshape(values.shape)
+
+
+def _float_texts(values: Array) -> Array:
+    flat = values.ravel()
+    texts = flat.astype(np.dtypes.StringDType()).astype(object)
+    unusual = ~(
+        (np.abs(flat) > 1e-4) & (np.abs(flat) < 1e6) | (flat == 0)
+    )  # NumPy may give these an exponent
+    texts[unusual] = list(map(_float_text, flat[unusual]))
+    return texts.reshape(values.shape)
 
 
 def _float_text(value: np.floating[Any]) -> str:
@@ -78,13 +102,23 @@ def _float_text(value: np.floating[Any]) -> str:
 
 def _from_text(x: Tensor, dtype: DType) -> Tensor:
     """The numbers in the widest type of the wanted kind. Integers never pass through a float."""
-    numbers = []
-    for text in x.to_host().flat:
+    wide = UINT64 if dtype.is_integer else FLOAT64
+
+    def read(text: str) -> float:
         try:
-            numbers.append(_integer(text) if dtype.is_integer else float(text))
+            return _integer(text) if dtype.is_integer else float(text)
         except (ValueError, ArithmeticError):
             raise InvalidModelError(f"cannot read {text!r} as {dtype}") from None
-    return from_host(numbers, UINT64 if dtype.is_integer else FLOAT64).reshape(x.shape)
+
+    def read_all(texts: Array) -> Array:
+        try:
+            return (
+                mapped(int, texts, INT64).view(np.uint64) if dtype.is_integer else mapped(float, texts, wide)
+            )
+        except (ValueError, OverflowError):  # an integer with a fraction or beyond int64, or no number at all
+            return mapped(read, texts, wide)
+
+    return on_host(read_all, [x], wide)[0]
 
 
 def _integer(text: str) -> int:

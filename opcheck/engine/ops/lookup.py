@@ -1,36 +1,54 @@
 """Finds a tensor's elements in a table made from attributes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
 
-from opcheck.engine.tensor import Tensor, constant, from_host, full, where
-from opcheck.spec.dtypes import INT64, STRING, Array
+from opcheck.engine.tensor import Tensor, constant, full, on_host, where
+from opcheck.spec.dtypes import INT64, STRING, UINT64, Array, DType
+
+_SEARCHED_WHOLE_UP_TO = 16  # keys
+_BUCKETS_FOR_EACH_KEY = 16
 
 
 def find(x: Tensor, keys: Sequence[Any] | Array) -> Tensor:
     """The position of the last key that equals each element, or -1. Only strings leave the target."""
     if x.dtype is STRING:
-        places = {key: position for position, key in enumerate(keys)}
-        return from_host([places.get(text, -1) for text in x.to_host().flat], INT64).reshape(x.shape)
+        places = dict(zip(keys, count()))
+        return on_host(lambda texts: mapped(places.get, texts, INT64, -1), [x], INT64)[0]
     if not len(keys):
         return full(x.shape, -1, INT64)
     x = x.cast(INT64) if x.dtype.is_integer else x
     given = np.asarray(keys, x.dtype.numpy)
     order = np.argsort(given, kind="stable")
-    rounds = (len(keys) - 1).bit_length()
-    order = np.pad(order, (0, (1 << rounds) - len(keys)), mode="edge")
-    table = constant(given[order])
-    last_not_above = full(x.shape, 0, INT64)
-    for bit in reversed(range(rounds)):
-        probe = last_not_above + constant(1 << bit, INT64)
+    table, last_not_above, candidates = constant(given[order]), full(x.shape, 0, INT64), len(keys)
+    if x.dtype is INT64 and len(keys) > _SEARCHED_WHOLE_UP_TO:
+        last_not_above, candidates = _bucket(x, given[order])
+    for bit in reversed(range((candidates - 1).bit_length())):
+        probe = last_not_above + constant(1 << bit, INT64)  # past the end, it reads the last key
         last_not_above = where(table.take(probe) <= x, probe, last_not_above).materialize()
     return where(table.take(last_not_above).eq(x), constant(order, INT64).take(last_not_above), -1)
+
+
+def _bucket(x: Tensor, ascending: Array) -> tuple[Tensor, int]:
+    """Cuts the keys' range into equal parts. Gives the first key of each element's, and the most in any."""
+    least, span = int(ascending[0]), int(ascending[-1]) - int(ascending[0])
+    shift = (span // (_BUCKETS_FOR_EACH_KEY * len(ascending))).bit_length()
+    sizes = np.bincount(((ascending - least).view(np.uint64) >> shift).astype(np.int64))
+    buckets = (x - least).cast(UINT64) >> shift  # one out of range finds no equal key, wherever it lands
+    return constant(sizes.cumsum() - sizes, INT64).take(buckets), int(sizes.max())
 
 
 def pick(values: Array, places: Tensor) -> Tensor:
     """The value at each place. A place of -1 gives the last value."""
     if values.dtype == object:
-        return from_host(values[places.to_host().ravel()], STRING).reshape(places.shape)
+        return on_host(lambda places: values[places.ravel()].reshape(places.shape), [places], STRING)[0]
     return constant(values).take(where(places < 0, len(values) - 1, places))
+
+
+def mapped(function: Callable[..., Any], texts: Array, dtype: DType, *arguments: Any) -> Array:
+    """The function of each string and the arguments. For a built-in one, no Python code runs in the loop."""
+    results = map(function, texts.flat, *map(repeat, arguments))
+    return np.fromiter(results, dtype.numpy, texts.size).reshape(texts.shape)

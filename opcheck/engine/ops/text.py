@@ -1,36 +1,45 @@
 """Operators on strings, which run on the host, and n-gram counting."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress, pairwise, repeat
 from typing import Any
 
 import numpy as np
 
 from opcheck.engine.ops.arguments import one_of
-from opcheck.engine.ops.lookup import find
+from opcheck.engine.ops.lookup import find, mapped
 from opcheck.engine.registry import operator
 from opcheck.engine.shapes import broadcast_shapes
-from opcheck.engine.tensor import Tensor, constant, from_host, full, where
-from opcheck.spec.dtypes import BOOL, FLOAT32, INT64, STRING
+from opcheck.engine.tensor import Tensor, concat, constant, full, on_host, where
+from opcheck.spec.dtypes import BOOL, FLOAT32, INT64, STRING, Array
 from opcheck.support.errors import InvalidModelError
 
 
 @operator("StringConcat")
 def string_concat(x: Tensor, y: Tensor) -> Tensor:
-    shape = broadcast_shapes(x.shape, y.shape)
-    return from_host(x.to_host() + y.to_host(), STRING).reshape(shape)
+    broadcast_shapes(x.shape, y.shape)
+    return on_host(np.add, [x, y], STRING)[0]
 
 
 @operator("StringSplit")
 def string_split(x: Tensor, *, delimiter: str | None, maxsplit: int | None) -> tuple[Tensor, Tensor]:
     limit = -1 if maxsplit is None else maxsplit
-    rows = [
-        text.split(delimiter, limit) if delimiter else text.strip().split(None, limit)
-        for text in x.to_host().flat
-    ]
-    width = max(map(len, rows), default=0)
-    pieces = from_host([row + [""] * (width - len(row)) for row in rows], STRING)
-    return pieces.reshape((*x.shape, width)), from_host(list(map(len, rows)), INT64).reshape(x.shape)
+
+    def split(texts: Array) -> tuple[Array, Array]:
+        rows = texts.flat if delimiter else map(str.strip, texts.flat)
+        # Each row's list joins one long list and is dropped: keeping them all busies the garbage collector.
+        pieces: list[str] = []
+        growing = map(pieces.__iadd__, map(str.split, rows, repeat(delimiter or None), repeat(limit)))
+        counts = np.diff(np.fromiter(map(len, growing), np.int64, texts.size), prepend=0).reshape(texts.shape)
+        width, flat = counts.max(initial=0), np.fromiter(pieces, object, len(pieces))
+        if flat.size == texts.size * width:
+            return flat.reshape((*texts.shape, width)), counts
+        padded = np.full((*texts.shape, width), "", object)
+        padded[np.arange(width) < counts[..., None]] = flat
+        return padded, counts
+
+    pieces, counts = on_host(split, [x], STRING, INT64)
+    return pieces, counts
 
 
 @operator("StringNormalizer")
@@ -48,8 +57,15 @@ def string_normalizer(
         raise InvalidModelError(f"its input has shape {x.shape}, but must have (C) or (1, C)")
     fold: Any = str if is_case_sensitive else str.lower
     dropped = {fold(word) for word in stopwords or ()}
-    kept = [change(word) for word in x.to_host().flat if fold(word) not in dropped] or [""]
-    return from_host(kept, STRING).reshape((*x.shape[:-1], len(kept)))
+
+    def normalize(words: Array) -> Array:
+        kept = words.ravel()
+        if dropped:
+            kept = kept[~np.fromiter(map(dropped.__contains__, map(fold, kept.flat)), bool, kept.size)]
+        kept = mapped(change, kept, STRING) if kept.size else np.array([""], object)
+        return kept.reshape((*words.shape[:-1], -1))
+
+    return on_host(normalize, [x], STRING)[0]
 
 
 @operator("RegexFullMatch")
@@ -62,7 +78,13 @@ def regex_full_match(x: Tensor, *, pattern: str | None) -> Tensor:
         expression = re2.compile(pattern or "", options)
     except re2.error as error:
         raise InvalidModelError(f"the pattern {pattern!r} is not valid RE2 syntax") from error
-    return from_host([bool(expression.fullmatch(text)) for text in x.to_host().flat], BOOL).reshape(x.shape)
+
+    def match(texts: Array) -> Array:
+        distinct = set(texts.flat)  # a call into RE2 costs far more than a hash, and less for bytes
+        matching = set(compress(distinct, map(expression.fullmatch, map(str.encode, distinct))))
+        return mapped(matching.__contains__, texts, BOOL)
+
+    return on_host(match, [x], BOOL)[0]
 
 
 @operator("TfIdfVectorizer")
@@ -94,18 +116,27 @@ def tf_idf_vectorizer(
         raise InvalidModelError(f"ngram_indexes and weights must each suit the pool's {total} n-grams")
 
     tokens = find(x.flatten(x.ndim - 1), list(vocabulary))
-    counts, first = full((tokens.shape[0], total), 0, FLOAT32), 0
+    found, first = [full((tokens.shape[0], 0), 0, INT64)], 0
     for length, grams in enumerate(grams_by_length, 1):
         if min_gram_length <= length <= max_gram_length and len(grams):
             skips = 0 if length == 1 else min(max_skip_count, tokens.shape[1])
             for skip in range(skips + 1):
-                found = _find_grams(tokens.window([length], [1], [skip + 1]), grams, len(vocabulary))
-                counts = counts.scatter(found + first, (found >= 0).to(FLOAT32), 1, "add")
+                rows = _find_grams(tokens.window([length], [1], [skip + 1]), grams, len(vocabulary))
+                found.append(where(rows < 0, -1, rows + first))
         first += len(grams)
-    counts = counts.minimum(1) if mode == "IDF" else counts
-    counts = counts * constant(weights, FLOAT32) if weights and mode != "TF" else counts
-    width = max(ngram_indexes, default=-1) + 1
-    y = full((tokens.shape[0], width), 0, FLOAT32).scatter(constant(ngram_indexes, INT64), counts, 1, "add")
+    hits, columns, width = (
+        concat(found, 1),
+        constant(ngram_indexes, INT64),
+        max(ngram_indexes, default=-1) + 1,
+    )
+    weighted = bool(weights) and mode != "TF"
+    in_place = not weighted and 0 < len(set(ngram_indexes)) == total  # each count is a column of the result
+    y = full((tokens.shape[0], width if in_place else total), 0, FLOAT32)
+    y = y.scatter(columns.take(hits) if in_place else hits, (hits >= 0).to(FLOAT32), 1, "add")
+    y = y.minimum(1) if mode == "IDF" else y
+    y = y * constant(weights, FLOAT32) if weighted else y
+    if not in_place:
+        y = full((tokens.shape[0], width), 0, FLOAT32).scatter(columns, y, 1, "add")
     return y.reshape((*x.shape[:-1], width))
 
 
@@ -125,6 +156,6 @@ def _find_grams(windows: Tensor, grams: Any, vocabulary_size: int) -> Tensor:
     for position in range(grams.shape[1]):
         keys, token = prefixes * vocabulary_size + grams[:, position], windows[..., position]
         found = find(where(found.minimum(token) < 0, -1, found * vocabulary_size + token), keys)
-        last_row = {key: row for row, key in enumerate(keys.tolist())}
-        prefixes = np.array([last_row[key] for key in keys.tolist()], np.int64)
+        order = np.argsort(keys, kind="stable")
+        prefixes = order[np.searchsorted(keys[order], keys, "right") - 1]
     return found

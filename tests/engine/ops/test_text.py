@@ -1,9 +1,11 @@
 from io import BytesIO
 
 import numpy as np
+import onnx.parser
 import pytest
 from PIL import Image
 
+from opcheck import backend
 from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
@@ -61,3 +63,51 @@ def test_sixteen_bit_samples_are_scaled_to_eight():
     Image.fromarray(np.uint16([[0, 0x8000, 0xFFFF]])).save(stream, "PNG")
     y = run_op("ImageDecoder", np.frombuffer(stream.getvalue(), np.uint8), pixel_format="Grayscale")
     assert y.tolist() == [[[0], [128], [255]]]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_floats_of_every_size_become_their_shortest_text_without_an_exponent(dtype):
+    powers = 10.0 ** np.arange(-8, 18).astype(dtype)
+    spread = np.random.default_rng(0).standard_normal((20, 1)) * powers
+    x = np.concatenate([powers, np.nextafter(powers, 0), np.nextafter(powers, np.inf), *spread, [0, -0.0]])
+    x = x.astype(dtype)
+    assert run_op("Cast", x, to=8).tolist() == [np.format_float_positional(value, trim="0") for value in x]
+
+
+def test_a_prepared_model_reads_new_strings_in_each_run(target):
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 22]>
+        g (string[2] x) => (string[2, n] pieces, int64[2] counts, int64[2, n] numbers, bool[2] lone) {
+            pieces, counts = StringSplit<delimiter = ",">(x)
+            zero = Constant<value_string = "0">()
+            tens = StringConcat(pieces, zero)
+            numbers = Cast<to = 7>(tens)
+            lone = RegexFullMatch<pattern = "[0-9]+">(x)
+        }"""
+    )
+    prepared = backend.prepare(model, target=target)
+    for x, numbers, lone in [
+        (["1,2", "3,4"], [[10, 20], [30, 40]], [False, False]),
+        (["5", "6,7e"], [[50, 0], [60, 7]], [True, False]),
+        (["-8,9,1", "2"], [[-80, 90, 10], [20, 0, 0]], [False, True]),
+    ]:
+        assert [y.tolist() for y in prepared.run([texts(*x)])[2:]] == [numbers, lone]
+    with pytest.raises(InvalidModelError, match="cannot read 'a0'"):
+        prepared.run([texts("a,b", "c")])
+
+
+@pytest.mark.parametrize("mode", ["TF", "IDF"])
+@pytest.mark.parametrize(("indexes", "counted"), [([3, 0], [[1, 0, 0, 2]]), ([1, 1], [[0, 3]])])
+def test_unweighted_ngrams_land_in_their_columns(mode, indexes, counted):
+    y = run_op(
+        "TfIdfVectorizer",
+        texts("a", "b", "c", "a")[None],
+        mode=mode,
+        min_gram_length=1,
+        max_gram_length=1,
+        max_skip_count=0,
+        ngram_counts=[0],
+        ngram_indexes=indexes,
+        pool_strings=["a", "b"],
+    )
+    assert y.tolist() == [[count - (mode == "IDF" and count > 1) for count in counted[0]]]
