@@ -159,6 +159,13 @@ INLINE i64 quotient(i64 a, i64 b, int bits, int is_signed) {
   return is_signed ? (i64)((i32)a / (i32)b) : (i64)((u32)a / (u32)b);
 }
 
+// NaN gives 0.
+INLINE $T saturated_$T($T x, $T low, $T high) {
+  x = low == 0 || x == x ? x : 0;
+  x = x > low ? x : low;
+  return x < high ? x : high;
+}
+
 INLINE $T max_$T($T a, $T b) {
 #if __CUDA_ARCH__ >= 800 && $bits == 32
   $T x; asm("max.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(a), "f"(b)); return x;

@@ -143,6 +143,8 @@ def _cast(a: str, source: DType, dtype: DType) -> str:
         return f"{a} != 0"
     if source is BOOL:  # a select keeps a vectorised loop at one element width
         return f"{a} ? {literal(1, dtype)} : {literal(0, dtype)}"
+    if source.is_float and dtype.is_integer and dtype.bits <= 16:  # whose limits a float holds exactly
+        return f"(i32)saturated_{type_name(source)}({a}, {dtype.min}, {dtype.max})"
     if source.is_float and dtype.is_integer:
         above, below = literal(float(dtype.max + 1), source), literal(float(dtype.min), source)
         inside = f"{a} > {below} ? ({type_name(dtype)}){a} : {literal(dtype.min, dtype)}"

@@ -16,7 +16,7 @@ Ints = Sequence[int] | None
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 _SHIFTED_FROM = 4096  # elements
-_MOST_SHIFTS = 16
+_MOST_SHIFTS = 8  # as many as a compiled target unrolls
 
 
 @dataclass(frozen=True)
@@ -168,16 +168,18 @@ def fold(columns: Tensor, slides: Sequence[Slide]) -> Tensor:
 def _fold_by_shifts(image: Tensor, axis: int, slide: Slide) -> Tensor:
     """Needs no gather. The taps of one stride tile the axis, and those of the next tile it one window on."""
     lead, trail, stride = image.shape[:axis], image.shape[axis + 1 :], slide.stride
-    pairs, whole = image.reshape((*lead, slide.taps, slide.count, *trail)), [(0, 0)] * len(trail)
-    tiles = max(slide.count, -(-(slide.before + slide.size) // stride))
-    tilings = []
-    for first in range(0, slide.taps, stride):
-        taps = pairs.along(axis, slice(first, first + stride))
-        widths = [(0, stride - taps.shape[axis]), (first * slide.dilation // stride, tiles - slide.count)]
-        tilings.append(taps.pad([*widths, *whole]).along(axis + 1, slice(tiles)))
-    image = sum(tilings[1:], tilings[0]).moveaxis(axis, axis + 1).reshape((*lead, tiles * stride, *trail))
-    if stride > 1 and tiles * stride != slide.size:
-        image = image.materialize()  # so that cropping it needs no division
+    shifts, tiles = -(-slide.taps // stride), max(slide.count, -(-(slide.before + slide.size) // stride))
+    step, rest = slide.dilation if stride == 1 else 1, prod(trail)
+    margin, length = (shifts - 1) * step, shifts * step + tiles
+    pairs = image.reshape((prod(lead), slide.taps, slide.count, rest))
+    pairs = pairs.pad([(0, -slide.taps % stride), (margin, length - margin - slide.count), (0, 0)])
+    tilings = pairs.reshape((-1, shifts, stride, length, rest)).moveaxis(2, 1)
+    # Read back in rows that are one step shorter, each tiling starts one step later than the one before.
+    flat = tilings.reshape((-1, stride, shifts * length, rest))[:, :, margin : shifts * length - step]
+    terms = flat.reshape((-1, stride, shifts, length - step, rest))[:, :, :, :tiles]
+    image = terms.sum(2).moveaxis(1, 2).reshape((*lead, tiles * stride, *trail))
+    if shifts > 3 or (stride > 1 and tiles * stride != slide.size):
+        image = image.materialize()  # or the next axis would multiply the borders, and cropping would divide
     return image.along(axis, slice(slide.before, slide.before + slide.size))
 
 
