@@ -110,7 +110,8 @@ def _sum_error(
     if linear is not None and squares is not None:
         # Independent errors partly cancel. One that the terms share cancels only as far as they do.
         shared = linear * np.fmin(total / magnitude, 1)
-        error = np.hypot(error, np.fmax(np.fmin(np.sqrt(squares), linear), shared))
+        partly = np.fmax(np.fmin(np.sqrt(squares), linear), shared)
+        error = np.hypot(error, linear if any(x.leaps for x in operands) else partly)
     if not magnitude.max() <= dtype.max:
         error = np.where(np.isfinite(error), error, 0)
         partial_sum_overflows = (magnitude > dtype.max) & (magnitude - total > magnitude * 1e-9)

@@ -45,11 +45,11 @@ def float_error(
     if op in _NEVER_ROUND:
         if not inherited:
             return None
-        error = _carried(op, operands, result)
+        error = _carried(op, operands, result, family.operands_alike)
     else:
         error = _own(op, operands, result, costs, family)
         if inherited:
-            error = together(error, _carried(op, operands, result), costs.dtype)
+            error = together(error, _carried(op, operands, result, family.operands_alike), costs.dtype)
         if inherited and op in ("add", "sub"):
             # A term too small to change the sum is always lost, so along a chain these do not cancel.
             term = np.minimum(np.abs(operands[0].value), np.abs(operands[1].value))
@@ -87,16 +87,20 @@ def _one_pass_variance(x: Bounded, y: Bounded, costs: Precision) -> Array | floa
     return np.asarray(mean * mean * max(costs.step * sqrt(1 + growth), 2 * costs.accumulator * growth))
 
 
-def _carried(op: str, operands: list[Bounded], result: Array) -> Array:
-    """How far the operands' errors move the result."""
+def _carried(op: str, operands: list[Bounded], result: Array, in_full: bool) -> Array:
+    """How far the operands' errors move the result. Unless `in_full`, they count as independent."""
     spread = Bounded.doubt if op in STAIRCASES else Bounded.bound
     errors = {i: spread(x) for i, x in enumerate(operands) if x.error is not None}
-    join = np.maximum if op in ("max", "min") else partial(together, dtype=operands[0].dtype)
+    in_full = in_full or all(x.leaps for x in operands)
+    add = np.add if in_full else partial(together, dtype=operands[0].dtype)
+    join = np.maximum if op in ("max", "min") else add
     if op in ("add", "sub", "neg", "abs", "real", "imag"):
         total = reduce(join, errors.values())
         return np.where(np.isfinite(result) | (total == np.inf), total, 0)
     total = reduce(join, (_shift(op, operands, i, error, result) for i, error in errors.items()))
-    if op == "mul" and len(errors) == 2:
+    if op == "mul" and len(errors) == 2 and in_full:
+        total = np.fmax(total, total + errors[0] * errors[1])
+    elif op == "mul" and len(errors) == 2:
         squared = operands[0].error is operands[1].error
         total = np.fmax(total * (sqrt(2) if squared else 1), errors[0] * errors[1])
     if op in _BREAKS:
@@ -153,7 +157,7 @@ def integer_doubt(op: str, operands: list[Bounded], result: Array) -> Array:
         return total
     if op in ("mul", "max", "min"):
         as_floats = [Bounded(wide(x.value), dtypes.FLOAT64, x.error) for x in operands]
-        return np.where(total > 0, np.ceil(_carried(op, as_floats, wide(result))), 0)
+        return np.where(total > 0, np.ceil(_carried(op, as_floats, wide(result), in_full=True)), 0)
     return np.where(total > 0, np.inf, 0)
 
 

@@ -21,6 +21,7 @@ class Family:
     works_in: DType = FLOAT64  # no step is held to a finer type than this
     needs_float32: bool = False  # its steps are not in a half type, even where its result is
     regroups: bool = False  # `(x - m) * s` may be `x * s - m * s`, so sums round at their operands' size
+    operands_alike: bool = False  # they may be off the same way, as in `a + a`, so their errors add in full
     variance_in: DType | None = None  # may be `E[x^2] - E[x]^2`, in the finer of this type and the data's
     seams: frozenset[str] = frozenset()  # decisions that only choose between formulas that agree there
     mixes_types: bool = False  # the spec does not say which of its inputs' types a step is done in

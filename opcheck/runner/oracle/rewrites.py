@@ -14,6 +14,7 @@ from opcheck.engine.registry import Value
 from opcheck.engine.target import Params, Shape
 from opcheck.engine.tensor import Tensor
 from opcheck.runner.oracle.bounded import Bounded, distance
+from opcheck.runner.oracle.elementwise import STAIRCASES
 from opcheck.runner.oracle.families import Family
 from opcheck.runner.oracle.target import OracleTarget
 from opcheck.spec import dtypes
@@ -23,6 +24,9 @@ from opcheck.support.text import words
 # A quotient rounds at the size of the whole grid if the zero point is added first.
 _OFFSET_ROUNDING = 256 * dtypes.FLOAT32.eps
 _SUMS = frozenset({"Add", "Sub", "Sum", "Mean", "Gemm", "Conv", "ConvTranspose"})
+_ARITHMETIC = _SUMS | {"Mul", "Div", "Pow", "PRelu"}
+# A backend may take a leap in full. With this much to spare, it can still meet rounding errors in quadrature.
+_LEAP_MARGIN = 9 / 8
 _CASTS = ("Cast", "CastLike")
 _INTEGER_ARITHMETIC = _SUMS | words(
     "Mul Div Mod Neg Abs Pow PRelu Shrink MatMul Einsum CumSum CumProd ReduceSum ReduceProd ReduceL1 "
@@ -37,8 +41,9 @@ _ON_A_GRID = words(
 
 
 @cache
-def _regrouping(family: Family) -> Family:
-    return replace(family, regroups=True)
+def _in_a_graph(family: Family, op: str) -> Family:
+    regroups = family.regroups or op in _SUMS or op == "DequantizeLinear"
+    return replace(family, regroups=regroups, operands_alike=op in _ARITHMETIC)
 
 
 class RewritableTarget(OracleTarget):
@@ -47,6 +52,8 @@ class RewritableTarget(OracleTarget):
     - Sums are regrouped and products distributed, so a sum rounds at its operands' size.
     - A value that is cast to a half type may reach the next arithmetic without being rounded.
     - Arithmetic between DequantizeLinear and QuantizeLinear runs in integers, and may be one step off.
+
+    It also follows the errors that only a graph has: those that two operands share, and leaps.
     """
 
     def __init__(self) -> None:
@@ -54,10 +61,11 @@ class RewritableTarget(OracleTarget):
         # By identity. Each entry holds its tensor, so that no other takes its place.
         self._unrounded: dict[int, tuple[Tensor, Array | None]] = {}  # with its error once it is rounded
         self._dequantized: dict[int, tuple[Tensor, bool]] = {}  # and whether arithmetic followed
+        self._has_leapt = False  # in the node at hand
 
     def apply(self, op: str, operands: Sequence[Any], params: Params, shape: Shape, dtype: DType) -> Bounded:
-        if op in ("add", "sub") and (self.op in _SUMS or self.op == "DequantizeLinear"):
-            self._pass.family = _regrouping(self._pass.family)
+        if op in ("add", "sub", "mul", "div", "pow"):
+            self._pass.family = _in_a_graph(self._pass.family, self.op)
         elif op == "rint" and self.op == "QuantizeLinear" and (x := operands[0]).error is not None:
             operands = [replace(x, error=np.where(x.error > 0, x.error + _OFFSET_ROUNDING, x.error))]
         result = super().apply(op, operands, params, shape, dtype)
@@ -65,10 +73,19 @@ class RewritableTarget(OracleTarget):
             undefined = _undefined(op, [x.value for x in operands], params, shape, dtype)
             if undefined.any():
                 result.error = np.where(undefined, np.inf, result.signed_error())
+        if result.error is not None and dtype.is_float:
+            leaps = _is_a_leap(op, operands, result)
+            self._has_leapt |= leaps
+            result.leaps = leaps or any(x.leaps for x in operands)
         return result
 
     def widen_for_family(self, step: Step, inputs: list[Value], outputs: list[Value]) -> None:
         super().widen_for_family(step, inputs, outputs)
+        for each in tensors_in(outputs) if self._has_leapt else ():
+            if each.size and each.data.leaps:
+                error = each.data.signed_error()
+                each.data = replace(each.data, error=np.where(error > 0, error * _LEAP_MARGIN, error))
+        self._has_leapt = False
         x, y = inputs[0] if inputs else None, outputs[0]
         if step.op in _CASTS and isinstance(x, Tensor) and isinstance(y, Tensor) and x is not y:
             self._follow_cast(x, y)
@@ -93,6 +110,12 @@ class RewritableTarget(OracleTarget):
                 self._unrounded[id(y)] = y, y.data.error
                 error = np.where(lost > 0, y.data.bound() + 2 * lost, y.data.signed_error())
                 y.data = replace(y.data, error=error)
+
+
+def _is_a_leap(op: str, operands: Sequence[Bounded], result: Bounded) -> bool:
+    """Whether a float takes its error from a decision in doubt."""
+    deciding = [result] if op in STAIRCASES else [x for x in operands if not x.dtype.is_float]
+    return any(x.error is not None and (x.error > 0).any() for x in deciding)
 
 
 def _undefined(op: str, values: list[Array], params: Params, shape: Shape, dtype: DType) -> Array:

@@ -73,3 +73,33 @@ def test_a_zero_point_may_be_scaled_apart_from_the_values():
     inputs = [np.array([128, 129], np.uint8), np.array(0.01, F32), np.array(128, np.uint8)]
     assert passes(signature, body, inputs, np.array([1.2e-7, 0.01], F32))
     assert not passes(signature, body, inputs, np.array([1e-5, 0.01], F32))
+
+
+def test_an_error_that_is_added_to_itself_counts_in_full():
+    body = "a0 = Tanh(x) " + " ".join(f"a{k + 1} = Add(a{k}, a{k})" for k in range(12)) + " y = Identity(a12)"
+    signature, tanh = "(float[64] x) => (float[64] y)", np.tanh(X.astype(float))
+    allowed = 4 * np.finfo(F32).eps  # to Tanh alone
+    assert passes(signature, body, [X], (4096 * tanh * (1 + 0.9 * allowed)).astype(F32))
+    assert not passes(signature, body, [X], (4096 * tanh * (1 + 20 * allowed)).astype(F32))
+
+
+@pytest.mark.parametrize(
+    ("last", "finish"),
+    [
+        ("y = Identity(d)", lambda d: d),
+        ("y = Add(d, d)", lambda d: d + d),
+        ("y = Mul(d, d)", lambda d: d * d),
+        ("w = Constant<value_floats=[1.0, -1.0]>() y = MatMul(d, w)", lambda d: d[0] - d[1]),
+    ],
+)
+def test_quantised_values_in_doubt_may_all_be_a_step_off_and_then_round(last, finish):
+    body = f"t = Sin(x) q = QuantizeLinear(t, s) d = DequantizeLinear(q, s) {last}"
+    for scale in np.linspace(0.011, 0.019, 9).astype(F32):
+        inputs = [np.arcsin(scale * np.array([40.5, 7.5])).astype(F32), np.array(scale)]
+
+        def passes_with(*steps, inputs=inputs, scale=scale):
+            answer = np.asarray(finish(np.array(steps, F32) * scale))
+            return passes("(float[2] x, float s) => (float[] y)", body, inputs, answer)
+
+        assert all(passes_with(a, b) for a in (40, 41) for b in (7, 8))
+        assert not passes_with(45, 7)
