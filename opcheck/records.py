@@ -64,7 +64,7 @@ class Culprit(msgspec.Struct, frozen=True, omit_defaults=True):
 
     op: str
     status: Status
-    node: int  # its place in the graph, from 0
+    node: int  # its place in the graph from 0, or that of the node whose body holds it
     domain: str = ""
     version: int | None = None
     dtype: str | None = None

@@ -14,9 +14,11 @@ BACKEND = """
 import os, time
 import numpy as np
 from opcheck import backend as engine
+from opcheck.spec.graphs import nested_nodes
 
 def prepare(model, device="CPU"):
-    nodes, stored = model.graph.node, {{tensor.name for tensor in model.graph.initializer}}
+    nodes = list(nested_nodes([*model.graph.node, *(node for f in model.functions for node in f.node)]))
+    stored = {{tensor.name for tensor in model.graph.initializer}}
     ops = [node.op_type for node in nodes]
     made_by = {{name: node.op_type for node in nodes for name in node.output}}
     with open("asked", "a") as log:
@@ -30,6 +32,24 @@ def prepare(model, device="CPU"):
 {body}
     return engine.prepare(model)
 """
+
+_STEPS = "b = Sin({0})  c = Neg(b)  d = Tanh(c)"
+_OUTER = "g (float[2, 3] x) => (float[2, 3] y) <bool yes = {1}, int64 trips = {2}> { a = Abs(x) "
+# The second node of each holds Sin, Neg and Tanh.
+HOLDERS = {
+    "If": _OUTER
+    + f"""y = If (yes) <then_branch = t () => (float[2, 3] d) {{ {_STEPS.format("a")} }},
+        else_branch = e () => (float[2, 3] f) {{ h = Cos(a)  f = Exp(h) }}> }}""",
+    "Loop": _OUTER
+    + f"""y = Loop (trips, yes, a) <body = l (int64 i, bool on, float[2, 3] s)
+        => (bool again, float[2, 3] d) {{ again = Identity(on)  {_STEPS.format("s")} }}> }}""",
+    "Scan": _OUTER
+    + f"""y = Scan (a) <num_scan_inputs = 1,
+        body = s (float[3] row) => (float[3] d) {{ {_STEPS.format("row")} }}> }}""",
+    "function": _OUTER
+    + f"""y = local.Block(a) }}
+        <domain: "local", opset_import: ["": 18]> Block (p) => (d) {{ {_STEPS.format("p")} }}""",
+}
 
 
 def planted(body):

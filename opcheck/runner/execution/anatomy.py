@@ -32,6 +32,10 @@ class Anatomy:
         }
         self._computed: dict[int, list[DataSet]] = {}
 
+    def places(self, nodes: Collection[NodeProto]) -> list[int]:
+        """Of the working ones among these, apart from any that names no output and so cannot run alone."""
+        return [self.producer[name] for node in working(nodes) for name in writes(node)[:1]]
+
     @cached_property
     def fixed(self) -> set[str]:
         """The values that no input and no draw can change."""
@@ -56,7 +60,7 @@ class Anatomy:
             return [array] * len(self.case.data_sets)
         if name not in self._values:
             for node in graphs.backward_slice(self.nodes, [name]):
-                if writes(node)[0] not in self._values:
+                if not self._values.keys() >= set(writes(node)):
                     self._compute(node)
         return self._values[name]
 
@@ -147,6 +151,12 @@ class Anatomy:
 def working(nodes: Collection[NodeProto]) -> list[NodeProto]:
     """Without the Constant nodes, unless there are no others."""
     return [node for node in nodes if node.op_type != "Constant"] or list(nodes)
+
+
+def all_working(model: ModelProto) -> list[NodeProto]:
+    """With those in bodies and local functions."""
+    own = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    return working(list(graphs.nested_nodes(own)))
 
 
 def with_graph(case: Case, model: ModelProto, data_sets: list[DataSet]) -> Case:

@@ -1,9 +1,11 @@
 """Charges a graph that went wrong to one node, if that node goes wrong alone, or else to the combination."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from msgspec import structs
+from onnx import NodeProto
 
 from opcheck.records import Culprit, Result, is_verdict
 from opcheck.runner.backends.claim import Claim
@@ -11,6 +13,7 @@ from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.describe import describe
 from opcheck.runner.cases.description import kind_of
 from opcheck.runner.execution.anatomy import Anatomy, no_stricter, working, wrong_outputs
+from opcheck.runner.execution.bodies import hollowed, opened
 from opcheck.runner.execution.host import Host
 from opcheck.runner.execution.terms import put
 from opcheck.spec import graphs
@@ -42,18 +45,36 @@ class Charger:
 
     def charged(self, case: Case, result: Result) -> Result:
         """The result with its `culprit` or `combination`. `case` is already in its variant."""
-        anatomy = Anatomy(case)
         try:
-            found = self.culprit(anatomy, result)
+            charge = self._charge(case, result)
         except Exception:  # the oracle cannot compute a node, which takes nothing from the verdict
             return result
-        if found:
-            place, own = found
-            facts = {name: getattr(own, name) for name in _SHARED_FIELDS}
-            return structs.replace(result, culprit=Culprit(node=place, **facts))
-        nodes = [anatomy.nodes[place] for place in _involved(anatomy, result)]
-        names = [qualified_name(*graphs.operator_of(node)) for node in nodes]
-        return structs.replace(result, combination=names or ["(no node)"])
+        if isinstance(charge, Culprit):
+            return structs.replace(result, culprit=charge)
+        return structs.replace(result, combination=charge or ["(no node)"])
+
+    def _charge(self, case: Case, result: Result) -> Culprit | list[str]:
+        anatomy = Anatomy(case)
+        if not (found := self.culprit(anatomy, result)):
+            return _names(anatomy.nodes[place] for place in _involved(anatomy, result))
+        place, own = found
+        charge: Culprit | list[str] | None = None
+        with suppress(Exception):  # a body that cannot be taken apart leaves the charge with its node
+            charge = self._inside(no_stricter(case, anatomy.alone(place)), own)
+        charge = charge or Culprit(node=place, **{name: getattr(own, name) for name in _SHARED_FIELDS})
+        return structs.replace(charge, node=place) if isinstance(charge, Culprit) else charge
+
+    def _inside(self, case: Case, result: Result) -> Culprit | list[str] | None:
+        """For a node that goes wrong alone. None unless the nodes that it holds have a hand in that."""
+        if not (body := opened(case)):
+            return None
+        shell = hollowed(case)
+        if shell and self._trial(shell, False).status != "pass":
+            return None
+        body = no_stricter(case, body)
+        if (flat := self._trial(body, False)).status == result.status and is_verdict(flat):
+            return self._charge(body, flat)
+        return _names([*working(case.model.graph.node), *working(body.model.graph.node)]) if shell else None
 
     def culprit(self, anatomy: Anatomy, result: Result) -> tuple[int, Result] | None:
         """The node's place and its own result. One with the graph's status is preferred."""
@@ -111,7 +132,11 @@ def _involved(anatomy: Anatomy, result: Result) -> list[int]:
     nodes = anatomy.nodes
     if result.status == "fail" and result.message.startswith(("output ", "data set ")):
         nodes = graphs.backward_slice(nodes, wrong_outputs(anatomy.case, result))
-    return [anatomy.producer[graphs.writes(node)[0]] for node in working(nodes) if graphs.writes(node)]
+    return anatomy.places(nodes)
+
+
+def _names(nodes: Iterable[NodeProto]) -> list[str]:
+    return [qualified_name(*graphs.operator_of(node)) for node in nodes]
 
 
 def _kind(anatomy: Anatomy, place: int) -> tuple[str, int]:

@@ -1,7 +1,7 @@
 """Makes the cases that passes propose. The oracle gives their expected values."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -12,7 +12,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helpe
 
 from opcheck.engine.graph import to_array
 from opcheck.runner.cases.case import Case, Value, fed_inputs
-from opcheck.runner.execution.anatomy import Anatomy, with_graph, working
+from opcheck.runner.execution.anatomy import Anatomy, all_working, with_graph
 from opcheck.runner.judge.sharpness import undecided
 from opcheck.runner.oracle import expect
 from opcheck.runner.suites.matrix.generate import with_signed_zeros
@@ -41,6 +41,10 @@ def shrunk(case: Case) -> Case:
 def has_open_values(case: Case) -> bool:
     bounds = (bound for data_set in case.data_sets for bound in data_set.allowances or ())
     return any(isinstance(bound, np.ndarray) and np.isinf(bound).any() for bound in bounds)
+
+
+def each_alone(anatomy: Anatomy) -> Iterator[Case]:
+    return filter(None, (attempt(anatomy.alone, place) for place in anatomy.places(anatomy.nodes)))
 
 
 def section(anatomy: Anatomy, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> Case:
@@ -102,7 +106,7 @@ def _restated(case: Case, model: ModelProto, feeds: list[list[Value]]) -> Case:
 
 def _with_expected(case: Case, model: ModelProto, feeds: list[list[Value]]) -> Case:
     # What the oracle left open in a graph, such as an integer overflow, stays open in its last node.
-    rewrites = len(working(case.model.graph.node)) > 1 or has_open_values(case)
+    rewrites = len(all_working(case.model)) > 1 or has_open_values(case)
     data_sets = [expect(model, inputs, rewrites=rewrites) for inputs in feeds]
     bounds = (bound for bound in case.data_sets[0].allowances or () if isinstance(bound, np.ndarray))
     if any(np.signbit(bound).any() for bound in bounds):

@@ -13,7 +13,7 @@ from onnx import NodeProto, checker, inliner
 
 from opcheck.runner.cases.case import Case, DataSet
 from opcheck.runner.execution.anatomy import Anatomy, with_graph, working, wrong_outputs
-from opcheck.runner.reduce.candidates import attempt, rewired, section, shrunk
+from opcheck.runner.reduce.candidates import attempt, each_alone, rewired, section, shrunk
 from opcheck.runner.reduce.reducer import Check, Reducer
 from opcheck.spec import graphs
 from opcheck.spec.graphs import backward_slice, reads, writes
@@ -66,9 +66,8 @@ def inline_functions(reducer: Reducer) -> bool:
 
 def keep_one_node(reducer: Reducer) -> bool:
     anatomy = Anatomy(reducer.case)
-    nodes = working(anatomy.nodes)
-    parts = (attempt(anatomy.alone, anatomy.producer[writes(node)[0]]) for node in nodes)
-    return len(nodes) > 1 and any(reducer.consider(shrunk(part)) for part in parts if part)
+    is_several = len(working(anatomy.nodes)) > 1
+    return is_several and any(reducer.consider(shrunk(part)) for part in each_alone(anatomy))
 
 
 def drop_nodes(reducer: Reducer) -> bool:

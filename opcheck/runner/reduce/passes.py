@@ -9,11 +9,10 @@ from opcheck.runner.execution.witnesses import Witnesses
 from opcheck.runner.judge.compare import judge
 from opcheck.runner.judge.randomness import judge_random
 from opcheck.runner.oracle import expect
-from opcheck.runner.reduce import nodes
-from opcheck.runner.reduce.candidates import attempt, has_open_values
+from opcheck.runner.reduce import bodies, nodes
+from opcheck.runner.reduce.candidates import attempt, each_alone, has_open_values
 from opcheck.runner.reduce.reducer import Check, Pass, Reducer, repeated
 from opcheck.runner.reduce.tensors import cut_an_axis, simplify_values
-from opcheck.spec.graphs import writes
 from opcheck.statuses import BUGS
 
 REDUCIBLE = ("fail", "error", "crash")  # a timeout would be waited for many times over
@@ -31,10 +30,19 @@ def shrinking(plainer: Callable[[Case], Iterator[Case]] | None, witnesses: Witne
 def fewer_nodes(witnesses: Witnesses, reducer: Reducer) -> None:
     repeated(nodes.drop_a_data_set)(reducer)
     repeated(nodes.drop_outputs, nodes.inline_functions)(reducer)
-    if _oracle_agrees(reducer) and not nodes.keep_one_node(reducer):
+    if _oracle_agrees(reducer):
+        _drop_nodes(witnesses, reducer)
+        while bodies.open_the_body(reducer):
+            _drop_nodes(witnesses, reducer)
+        if bodies.has_bodies(reducer.case):
+            repeated(partial(bodies.bypass_in_a_body, _guard(witnesses, reducer)), most=100)(reducer)
+    repeated(nodes.drop_outputs)(reducer)
+
+
+def _drop_nodes(witnesses: Witnesses, reducer: Reducer) -> None:
+    if not nodes.keep_one_node(reducer):
         bypass = partial(nodes.bypass_a_node, _guard(witnesses, reducer))
         repeated(nodes.drop_outputs, nodes.drop_nodes, bypass, most=100)(reducer)
-    repeated(nodes.drop_outputs)(reducer)
 
 
 def smaller_tensors(witnesses: Witnesses, reducer: Reducer) -> None:
@@ -73,7 +81,5 @@ def _guard(witnesses: Witnesses, reducer: Reducer) -> Check:
 
 def _has_wrong_node(reducer: Reducer, case: Case) -> bool:
     """Whether one of its nodes goes wrong alone. A fault of a combination must not turn into that."""
-    anatomy = Anatomy(case)
-    parts = (attempt(anatomy.alone, anatomy.producer[writes(node)[0]]) for node in working(anatomy.nodes))
-    results = (reducer.trial(part) for part in parts if part)
+    results = map(reducer.trial, each_alone(Anatomy(case)))
     return any(result and result.status in (*BUGS, reducer.result.status) for result in results)

@@ -6,7 +6,7 @@ from opcheck.records import as_charged, read_run
 from opcheck.report.text.terminal import print_summary
 from opcheck.runner.cases.layout import write_case
 from tests.runner.execution.support import run
-from tests.runner.planted_graphs import asked, graph_case, planted
+from tests.runner.planted_graphs import HOLDERS, asked, graph_case, planted
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
@@ -69,3 +69,17 @@ def test_the_summary_keeps_the_two_apart(capsys):
     text = capsys.readouterr().out
     assert "1 graph charged to one node, which does not pass alone either: Cos (1)" in text
     assert "1 graph charged to the combination" in text
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_fault_inside_a_body_is_charged_to_the_nodes_there(holder):
+    [fused] = results('for n in pairs("Neg", "Tanh"): n.op_type = "Atan"', HOLDERS[holder]).results
+    assert (fused.status, fused.culprit, fused.combination[-2:]) == ("fail", None, ["Neg", "Tanh"])
+    [single] = results('for n in each("Tanh"): n.op_type = "Atan"', HOLDERS[holder]).results
+    assert (single.culprit.op, single.culprit.node) == ("Tanh", 1)
+
+
+def test_a_node_that_holds_others_is_the_culprit_only_if_they_do_not_matter():
+    [refused] = results('if "If" in ops: raise NotImplementedError', HOLDERS["If"]).results
+    [fused] = results('for n in each("Tanh") * ("If" in ops): n.op_type = "Atan"', HOLDERS["If"]).results
+    assert (refused.culprit.op, fused.combination) == ("If", ["If", "Sin", "Neg", "Tanh"])

@@ -7,12 +7,14 @@ import pytest
 
 from opcheck.runner.cases.case import DataSet
 from opcheck.runner.cases.layout import write_case
+from opcheck.runner.execution.anatomy import Anatomy
 from opcheck.runner.execution.executor import Executor
 from opcheck.runner.execution.witnesses import Witnesses
-from opcheck.runner.reduce.candidates import operands
+from opcheck.runner.reduce.candidates import each_alone, operands
 from opcheck.runner.reduce.passes import shrinking
 from opcheck.runner.reduce.reducer import reduce
-from tests.runner.planted_graphs import graph_case, operators, planted
+from opcheck.spec.graphs import nested_nodes
+from tests.runner.planted_graphs import HOLDERS, graph_case, operators, planted
 from tests.runner.small_suites import opcheck
 
 pytestmark = [
@@ -114,3 +116,19 @@ def test_show_reduces_a_users_folder_and_model(name, suite):
     onnx.save(case.model, "own.onnx")
     code, _ = opcheck("show", name, "--suite", suite, "--backend", planted(FUSION), "--repro", "bug")
     assert (code, [node.op_type for node in onnx.load("bug/model.onnx").graph.node]) == (1, ["Neg", "Mul"])
+
+
+@pytest.mark.parametrize("holder", ["If", "Loop", "Scan"])
+def test_a_body_is_reduced_and_leaves_its_node_if_it_can(holder):
+    case, fault = graph_case(HOLDERS[holder]), 'for n in pairs("Neg", "Tanh"){}: n.op_type = "Atan"'
+    assert operators(reduced(case, fault.format(""))) == ["Neg", "Tanh"]
+    inside = reduced(case, fault.format(f' * ("{holder}" in ops)'))
+    kept = [node.op_type for node in nested_nodes(inside.model.graph.node) if node.op_type != "Identity"]
+    assert kept == [holder, "Neg", "Tanh"]
+
+
+def test_a_node_that_names_no_output_does_not_stop_the_reducer():
+    case = graph_case(LONG)
+    case.model.graph.node.add(op_type="GRU", input=["x", "u", "u"], output=["", ""])
+    anatomy = Anatomy(case)
+    assert len(list(each_alone(anatomy))) == len(anatomy.nodes) - 1
