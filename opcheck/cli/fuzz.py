@@ -79,6 +79,8 @@ def command(
     _print_summary(plan, outcome)
     if outcome.interrupted:
         sys.exit(INTERRUPTED)
+    if outcome.lost and not outcome.entries:
+        raise UsageError("some graphs were lost, so this run does not clear the backend. Run it again.")
     has_answers = any(outcome.total.statuses[status] for status in COUNTED if status != "unsupported")
     if not has_answers:
         gate.say_nothing_was_judged()
@@ -133,8 +135,10 @@ def _print_summary(plan: "Plan", outcome: "Outcome") -> None:
     lines.append(
         Text(f"{count(graphs, 'graph')} in {outcome.seconds:.0f} s ({pace}): {tally or 'none ended'}.")
     )
-    doubts = {"not in a fresh process": total.unconfirmed, "by too little to be sure": total.borderline}
-    lines += [Text(f"{count(n, 'graph')} went wrong, but {how}.", "yellow") for how, n in doubts.items() if n]
+    if total.unconfirmed:
+        lines.append(
+            Text(f"{count(total.unconfirmed, 'graph')} went wrong, but not in a fresh process.", "yellow")
+        )
     for cause in dict.fromkeys(outcome.lost):
         lines.append(Text(f"opcheck lost a batch of graphs: {one_line(cause, 600)}", "yellow"))
     found = f"{count(len(outcome.entries), 'distinct fault')} with --seed {plan.seed}."

@@ -119,6 +119,10 @@ def test_the_fuzzer_finds_on_a_cluster_what_it_finds_here(dask):
         sorted(path.parent.name for path in Path(out).glob("*/repro.py")) for out in ("here", "there")
     )
     assert here == there != []
+    # The earlier cases run there too, since this machine may lack the backend.
+    Path("negating.py").write_text(f"import os\nos.environ['WORKER_NAME']\n{NEGATING}")
+    code, output = opcheck(*words, "--out", "there", "--cluster", dask.file)
+    assert (code, "from an earlier run" in output) == (1, True), output
 
 
 def test_a_machine_with_another_opcheck_unpickles_nothing():

@@ -11,10 +11,7 @@ import psutil
 import pytest
 
 from opcheck.analysis.faults import find_faults
-from opcheck.runner.cases.describe import describe
-from opcheck.runner.execution.answer import Answer
-from opcheck.runner.execution.observation import judged
-from opcheck.runner.jobs.fuzz.batch import Batch, Target, fuzz_batch, is_borderline
+from opcheck.runner.jobs.fuzz.batch import Batch, Target, fuzz_batch
 from opcheck.runner.jobs.fuzz.campaign import Plan, fuzz
 from opcheck.runner.jobs.fuzz.draw import draw
 from opcheck.runner.jobs.fuzz.lessons import Lessons
@@ -23,7 +20,7 @@ from opcheck.runner.jobs.fuzz.shelf import Shelf
 from opcheck.spec import graphs
 from opcheck.support.errors import UsageError
 from opcheck.support.kit import BackendOptions
-from tests.runner.planted_graphs import asked, graph_case, planted
+from tests.runner.planted_graphs import asked, planted
 from tests.runner.small_suites import opcheck, start_opcheck
 
 pytestmark = [
@@ -158,13 +155,34 @@ def test_ctrl_c_keeps_what_was_found_and_leaves_no_process():
     assert not [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]
 
 
-def test_a_combination_is_reported_only_if_it_is_clearly_wrong():
-    case = graph_case("g (float[3] x) => (float[3] y) { a = Tanh(x)  y = Add(a, a) }")
-    [data_set] = case.data_sets
+def test_an_input_that_only_a_second_run_changes_is_a_fault():
+    fault = """
+    prepared, runs = engine.prepare(model), []
+    class Spoiling:
+        def run(self, inputs):
+            outputs = [y.copy() for y in prepared.run(inputs)]
+            if runs and pairs("Neg", "Tanh"): inputs[-1][...] = 0
+            runs.append(inputs)
+            return outputs
+    return Spoiling()
+    """
+    [entry] = fuzzed(fault, count=4, ops=["Neg", "Tanh"]).entries
+    assert (entry.fault.smallest.symptom, shelved()) == ("changed_input", [["Neg", "Tanh"]])
 
-    def off_by(allowances):
-        outputs = [[(data_set.outputs[0] + allowances * data_set.allowances[0]).astype("float32")]]
-        return judged(case, describe(case), "base", "mine", Answer(outputs))
 
-    assert off_by(2).result.status == "fail"
-    assert (is_borderline(case, off_by(2)), is_borderline(case, off_by(5))) == (True, False)
+def test_two_faults_among_the_same_operators_get_a_case_each():
+    fuzzed(FUSION + '\nfor n in pairs("Tanh", "Neg"): n.op_type = "Sin"', ops=["Neg", "Tanh"])
+    assert shelved() == [["Neg", "Tanh"], ["Tanh", "Neg"]]
+
+
+def test_a_lost_batch_does_not_clear_the_backend():
+    fault = 'if not os.path.exists("once"): open("once", "w").close(); os.kill(os.getppid(), 9)'
+    words = "--backend", planted(fault), "--ops", "Neg", "--graphs", 40, "--out", "out", "-j", 1
+    code, output = opcheck("fuzz", *words)
+    assert (code, "lost a batch" in output) == (2, True)
+
+
+def test_a_batch_that_outlasts_all_patience_counts_as_lost(monkeypatch):
+    monkeypatch.setattr("opcheck.runner.jobs.fuzz.campaign._PATIENCE", -185)  # so, none after the end
+    outcome = fuzz(Plan(target("time.sleep(600)"), 1, Path("out"), seconds=0.3))
+    assert "had not ended" in outcome.lost[0]

@@ -11,23 +11,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
-from opcheck.analysis.faults.signs import sign_of
 from opcheck.records import Result, is_verdict, shown_status
 from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.codec import case_digest
-from opcheck.runner.cases.describe import describe
 from opcheck.runner.cases.description import GRAPH_OP, Description
-from opcheck.runner.execution.anatomy import Anatomy, working
-from opcheck.runner.execution.charging import Charger
+from opcheck.runner.execution.anatomy import Anatomy, all_working, working
+from opcheck.runner.execution.charging import Charger, is_chargeable
 from opcheck.runner.execution.executor import Executor
 from opcheck.runner.execution.observation import Observation
 from opcheck.runner.execution.witnesses import Witnesses
 from opcheck.runner.jobs.fuzz.draw import Drawn, draw
-from opcheck.runner.jobs.fuzz.lessons import FaultKey, Lessons, Traits, links_of, name_of
+from opcheck.runner.jobs.fuzz.keys import fault_key, note_fault
+from opcheck.runner.jobs.fuzz.lessons import Lessons, Traits
 from opcheck.runner.jobs.fuzz.scope import Scope
-from opcheck.runner.judge.compare import judge
 from opcheck.runner.reduce.candidates import attempt
 from opcheck.runner.reduce.passes import fewer_nodes, shrinking, smaller_tensors
 from opcheck.runner.reduce.reducer import Reducer, reduce
@@ -35,8 +31,6 @@ from opcheck.statuses import BUGS, FAULTS, ShownStatus
 from opcheck.support.kit import BackendOptions
 
 NAME_PREFIX = "test_fuzz_"
-# The oracle adds errors as if they were independent, and a random graph may add one to itself.
-_MARGIN = 3
 GRACE = 5  # seconds after the end, in which a fault that was found may still be reduced
 
 
@@ -55,6 +49,7 @@ class Batch:
     numbers: range
     lessons: Lessons
     seconds: float  # after which it draws no more
+    earlier: tuple[Case, ...] = ()  # that earlier runs left, to be run again
 
 
 @dataclass(frozen=True)
@@ -68,15 +63,14 @@ class Harvest:
     statuses: Counter[ShownStatus] = field(default_factory=Counter)  # of the graphs that were run
     nodes: int = 0  # in those graphs, apart from constants
     unconfirmed: int = 0  # graphs that went wrong, but not in a fresh process
-    borderline: int = 0  # graphs that were wrong by too little to report
     findings: list[Finding] = field(default_factory=list)
     lessons: Lessons = field(default_factory=Lessons)  # the new ones
+    earlier: list[Result] = field(default_factory=list)
 
     def add(self, other: "Harvest") -> None:
         self.statuses.update(other.statuses)
         self.nodes += other.nodes
         self.unconfirmed += other.unconfirmed
-        self.borderline += other.borderline
         self.findings += other.findings
         self.lessons.add(other.lessons)
 
@@ -101,35 +95,6 @@ def fuzz_batch(batch: Batch, runners: Runners | None = None) -> Harvest:
         return _Search(batch, *own).run()
 
 
-def fault_key(case: Case, result: Result) -> FaultKey:
-    """Finer than the fault analysis, which sees only the first failure of each key."""
-    nodes = working(case.model.graph.node)
-    if len(nodes) == 1:
-        facts = describe(replace(case, kind="node", subject=nodes[0]))
-        return name_of(nodes[0]), facts.dtype, *sorted(facts.attributes), sign_of(result)
-    return *sorted(set(map(name_of, nodes))), "fail" if result.status == "fail" else sign_of(result)
-
-
-def note_fault(lessons: Lessons, case: Case, result: Result) -> None:
-    lessons.faults.add(fault_key(case, result))
-    if links := links_of(case.model.graph.node):
-        lessons.combinations.add(links)
-
-
-def is_borderline(case: Case, seen: Observation) -> bool:
-    """Whether several nodes together are wrong, but by no more than a few allowances."""
-    if seen.result.status != "fail" or seen.result.worst_ulp is None or case.kind != "graph":
-        return False
-    case = seen.case or case
-    wider = [
-        replace(
-            each, allowances=[_MARGIN * a if isinstance(a, np.ndarray) else a for a in each.allowances or ()]
-        )
-        for each in case.data_sets
-    ]
-    return all(judge(case, each, outputs).passed for each, outputs in zip(wider, seen.outputs, strict=False))
-
-
 class _Search:
     def __init__(self, batch: Batch, executor: Executor, witnesses: Witnesses) -> None:
         self._batch, self._executor, self._witnesses = batch, executor, witnesses
@@ -140,6 +105,9 @@ class _Search:
 
     def run(self) -> Harvest:
         batch, harvest = self._batch, self._harvest
+        for case in batch.earlier:
+            result = self._observe(case, fresh=True).result
+            harvest.earlier.append(self._charger.charged(case, result) if is_chargeable(result) else result)
         for number in batch.numbers:
             if time.monotonic() > self._end:
                 break
@@ -195,7 +163,7 @@ class _Search:
         """Stops as soon as the fault proves to be a known one."""
         witnesses, deadline = self._witnesses, self._end + GRACE
         reducer = Reducer(case, failure, self._executor, deadline=deadline)
-        if len(working(case.model.graph.node)) > 1:
+        if len(all_working(case.model)) > 1:
             fewer_nodes(witnesses, reducer)
         if failure.status == "unsupported" and reducer.case.kind == "node":
             return
@@ -207,19 +175,13 @@ class _Search:
             if reducer.case.kind == "node":
                 fewer_nodes(witnesses, reducer)  # for its data sets and outputs
             smaller_tensors(witnesses, reducer)
-        small = reducer.case
-        if (finding := self._confirmed(small, failure)) is None:
-            if self._observe(case, fresh=True).result.status == failure.status:  # a step damaged the process
-                small, _ = reduce(
-                    case, failure, self._executor, shrinking(None, witnesses), deadline=deadline
-                )
-                finding = self._confirmed(small, failure)
-        elif is_borderline(small, finding.seen):  # it may have been plainer before it was cut
-            finding = self._confirmed(with_few_nodes[0], failure)
+        finding = self._confirmed(reducer.case, failure)
+        if finding is None and self._observe(case, fresh=True).result.status == failure.status:
+            # A step damaged the process.
+            small, _ = reduce(case, failure, self._executor, shrinking(None, witnesses), deadline=deadline)
+            finding = self._confirmed(small, failure)
         if finding is None:
             self._harvest.unconfirmed += 1
-        elif is_borderline(finding.case, finding.seen):
-            self._harvest.borderline += 1
         else:
             self._harvest.findings.append(finding)
             self._note(finding.case, finding.seen.result)
@@ -231,7 +193,7 @@ class _Search:
 
     def _confirmed(self, case: Case, failure: Result) -> Finding | None:
         """None unless it goes wrong in a fresh process too."""
-        operators = [node.op_type.lower() for node in working(case.model.graph.node)]
+        operators = [node.op_type.lower() for node in all_working(case.model)]
         name = NAME_PREFIX + "_".join(
             [*(re.sub(r"[^a-z0-9]", "", op) for op in operators[:4]), case_digest(case)[:6]]
         )
@@ -241,6 +203,6 @@ class _Search:
         seen = self._observe(case, fresh=True)
         if seen.result.status != failure.status:
             return None
-        if case.kind == "graph":
+        if is_chargeable(seen.result):
             seen = replace(seen, result=self._charger.charged(case, seen.result))
         return Finding(case, replace(seen, sources=[]))

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opcheck.engine.registry import load_operators
+from opcheck.records import Result
+from opcheck.runner.cases.case import Case
 from opcheck.runner.execution.executor import Executor
 from opcheck.runner.jobs.fuzz.batch import GRACE, Batch, Harvest, Target
 from opcheck.runner.jobs.fuzz.cluster_crew import ClusterCrew, crew_on
@@ -53,13 +55,12 @@ def fuzz(plan: Plan, on_progress: Callable[[Outcome], None] = lambda _: None) ->
     if not plan.cluster:
         with Executor(target.timeout, target.options) as executor:
             executor.versions(target.backend)  # so that one which cannot run leaves no folder behind
-    with Executor(target.timeout, target.options) as executor:
-        known = shelf.open(executor, target.backend, plan.jobs)
+    earlier = shelf.open()
     load_operators()  # once here, and not in each process that is forked
-    campaign = _Campaign(plan, shelf, known)
+    campaign = _Campaign(plan, shelf)
     try:
         with crew_on(plan.cluster, target) if plan.cluster else Crew(target, plan.jobs) as crew:
-            campaign.begin()
+            campaign.begin(crew, earlier)
             while campaign.step(crew):
                 on_progress(campaign.outcome)
     except KeyboardInterrupt:
@@ -75,17 +76,29 @@ def _teachers(ticket: int) -> int:
 
 
 class _Campaign:
-    def __init__(self, plan: Plan, shelf: Shelf, known: Lessons) -> None:
+    def __init__(self, plan: Plan, shelf: Shelf) -> None:
         self._plan, self._shelf = plan, shelf
-        self.outcome = Outcome(entries=shelf.entries)
+        self.outcome = Outcome()
         self._started = time.monotonic()
         self._dealt = self._pooled = self._shelved = self._lost_in_a_row = 0
-        self._lessons = known
+        self._lessons = Lessons()
         self._unpooled: dict[int, Lessons] = {}
         self._unshelved: dict[int, Harvest] = {}
 
-    def begin(self) -> None:
-        """The wait for a cluster's workers is no part of the time."""
+    def begin(self, crew: Crew | ClusterCrew, earlier: list[Case]) -> None:
+        """Runs the earlier cases. Neither that nor the wait for a cluster's workers is part of the time."""
+        plan, waiting, results = self._plan, list(enumerate(earlier)), dict[int, Result]()
+        while waiting or crew.busy:
+            while waiting and crew.has_room:
+                ticket, case = waiting.pop()
+                crew.submit(ticket, Batch(plan.target, plan.seed, range(0), Lessons(), math.inf, (case,)))
+            for ticket, harvest in crew.finished():
+                if isinstance(harvest, Lost):
+                    self.outcome.lost.append(harvest.cause)
+                else:
+                    [results[ticket]] = harvest.earlier
+        self._lessons = self._shelf.recall((earlier[ticket], results[ticket]) for ticket in sorted(results))
+        self.outcome.entries = self._shelf.entries
         self._started = time.monotonic()
 
     def step(self, crew: Crew | ClusterCrew) -> bool:
@@ -98,7 +111,10 @@ class _Campaign:
             numbers = range(first, int(min(first + _BATCH_SIZE, plan.graphs)))
             crew.submit(self._dealt, Batch(plan.target, plan.seed, numbers, self._lessons.in_brief(), left))
             self._dealt += 1
-        if not crew.busy or -left > GRACE + 3 * plan.target.timeout + _PATIENCE:
+        if not crew.busy:
+            return False
+        if -left > GRACE + 3 * plan.target.timeout + _PATIENCE:
+            self.outcome.lost.append(f"it had not ended {-left:.0f} s after the time was up")
             return False
         for ticket, harvest in crew.finished():
             self._take(ticket, harvest)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 from typing import TypeVar
@@ -41,7 +41,7 @@ _JOINS = ("Add", "Add", "Mul", "Mul", "Sub", "Div", "Max", "Min", "Concat", "Mat
 _RANKS = {0: 1, 1: 3, 2: 10, 3: 10, 4: 16, 5: 1}
 _SIZES = (1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 8)
 _FROM_RECIPE = 0.3
-_SETTINGS = {"plain": 20, "annotated": 2, "unknown_sizes": 2, "overridable": 1, "run_twice": 1}
+_SETTINGS = {"plain": 20, "annotated": 2, "unknown_sizes": 2, "overridable": 1}
 _AGAIN = 0.05  # how often a combination that is known to go wrong is drawn anyway: it may hide another fault
 
 
@@ -101,6 +101,8 @@ class _Growth:
         setting = _weighted(random, {each: weight * odds(each) for each, weight in _SETTINGS.items()})
         model = model_of(g, outputs, name)
         case = scored(name, model, SETTINGS[setting](model, data_set_of(g, outputs)))
+        # A second run costs little, and shows what the first left changed.
+        case = replace(case, data_sets=case.data_sets * 2)
         if setting == "plain":
             return Drawn(case, self._traits)
         # A backend that refuses a node in this setting may well run it in the plain one.

@@ -1,7 +1,7 @@
 """What the fuzzer has learnt of a backend: what it refuses, and the faults that it is known to have."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from opcheck.spec.domains import qualified_name
 from opcheck.statuses import FATAL
 
 Link = tuple[str, str]  # the operators of a producer and its consumer
-FaultKey = tuple[object, ...]  # equal for failures that are surely one fault
+FaultKey = Hashable
 
 _PLAIN_ATTRIBUTES = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.STRING, AttributeProto.FLOAT)
 # By a trait's kind, the failures after which it is drawn a quarter as often.

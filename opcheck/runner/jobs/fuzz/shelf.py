@@ -2,18 +2,22 @@
 
 import os
 import shutil
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from opcheck.analysis.faults import Fault, find_faults
 from opcheck.records import Result, is_verdict
+from opcheck.runner.cases.case import Case
 from opcheck.runner.cases.description import UNKNOWN_OP, kind_of
 from opcheck.runner.cases.layout import MODEL
-from opcheck.runner.execution.anatomy import working
-from opcheck.runner.execution.executor import Executor
-from opcheck.runner.jobs.fuzz.batch import NAME_PREFIX, Finding, note_fault
+from opcheck.runner.execution.anatomy import all_working
+from opcheck.runner.jobs.fuzz.batch import NAME_PREFIX, Finding
+from opcheck.runner.jobs.fuzz.keys import WrongTogether, fault_key, note_fault
 from opcheck.runner.jobs.fuzz.lessons import Lessons
 from opcheck.runner.jobs.repro import write_repro
 from opcheck.runner.suites.folder import open_path
@@ -34,7 +38,8 @@ class Entry:
 class _Item:
     result: Result
     nodes: int
-    finding: Finding | None = None  # None for a case that was there before
+    together: WrongTogether | None
+    finding: Finding | None  # None for a case that was there before
 
 
 class Shelf:
@@ -47,8 +52,8 @@ class Shelf:
         self._places: dict[str, Path] = {}  # by the name of a case
         self._written: dict[str, dict[Path, int]] = {}  # its files, as they were written
 
-    def open(self, executor: Executor, backend: str, jobs: int) -> Lessons:
-        """Runs the cases that earlier runs left. Those that still go wrong are known faults."""
+    def open(self) -> list[Case]:
+        """The cases that earlier runs left."""
         try:
             make_folder(self._folder)
             TemporaryFile(dir=self._folder).close()
@@ -56,19 +61,19 @@ class Shelf:
             raise UsageError(
                 f"cannot write to {self._folder}: {error.strerror}. Choose another --out."
             ) from error
-        lessons = Lessons()
         if not any(self._folder.glob(f"{NAME_PREFIX}*/{MODEL}")):
-            return lessons
+            return []
         suite = open_path(str(self._folder))
-        cases = [case for case in suite.index if case.name.startswith(NAME_PREFIX) and case.op != UNKNOWN_OP]
-        with executor.spread(cases, suite.load, [backend], jobs=min(jobs, len(cases)) or 1) as (_, batches):
-            results = sorted(
-                (result for batch in batches for result in batch), key=lambda result: result.case
-            )
-        for result in results:
+        own = (case for case in suite.index if case.name.startswith(NAME_PREFIX) and case.op != UNKNOWN_OP)
+        return [suite.load(case.name) for case in own]
+
+    def recall(self, earlier: Iterable[tuple[Case, Result]]) -> Lessons:
+        """Those that still go wrong are known faults."""
+        lessons = Lessons()
+        for case, result in earlier:
             if result.status in FAULTS and is_verdict(result) and not _refuses_a_node(result):
-                note_fault(lessons, case := suite.load(result.case), result)
-                self._items.append(_Item(result, len(working(case.model.graph.node))))
+                note_fault(lessons, case, result)
+                self._items.append(_item(case, result))
                 self._places[result.case] = self._folder / result.case
         self.add([])
         return lessons
@@ -77,11 +82,9 @@ class Shelf:
         """A later finding can show that two earlier ones are one fault, so all are grouped anew."""
         for finding in findings:
             if all(item.result.case != finding.case.name for item in self._items):
-                self._items.append(
-                    _Item(finding.seen.result, len(working(finding.case.model.graph.node)), finding)
-                )
+                self._items.append(_item(finding.case, finding.seen.result, finding))
         entries, kept = [], set()
-        for fault in find_faults(item.result for item in self._items):
+        for fault in _faults(self._items):
             names = set(fault.cases)
             own = (item for item in self._items if item.result.case in names)
             item = min(
@@ -104,6 +107,24 @@ class Shelf:
             self._places[name] = next(place for place in places if not os.path.lexists(place))
         write_repro(finding.case, finding.seen, self._places[name], self._python)
         self._written[name] = _files(self._places[name])
+
+
+def _item(case: Case, result: Result, finding: Finding | None = None) -> _Item:
+    key = None if result.culprit else fault_key(case, result)
+    return _Item(
+        result, len(all_working(case.model)), key if isinstance(key, WrongTogether) else None, finding
+    )
+
+
+def _faults(items: list[_Item]) -> list[Fault]:
+    """A report joins all wrong graphs with the same operators. Reduced ones can be told further apart."""
+    kinds = [item.together for item in items if item.together]
+    kinds.sort(key=lambda kind: (len(kind.operators), len(kind.links)))
+    groups = defaultdict(list)
+    for item in items:
+        least = next((kind for kind in kinds if item.together and kind.is_part_of(item.together)), None)
+        groups[least].append(item.result)
+    return sorted((fault for own in groups.values() for fault in find_faults(own)), key=attrgetter("rank"))
 
 
 def _refuses_a_node(result: Result) -> bool:
