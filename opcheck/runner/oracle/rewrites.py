@@ -13,9 +13,9 @@ from opcheck.engine.interpreter import tensors_in
 from opcheck.engine.registry import Value
 from opcheck.engine.target import Params, Shape
 from opcheck.engine.tensor import Tensor
-from opcheck.runner.oracle.bounded import Bounded, distance
+from opcheck.runner.oracle.bounded import Bounded, distance, precision, wide
 from opcheck.runner.oracle.elementwise import STAIRCASES
-from opcheck.runner.oracle.families import Family
+from opcheck.runner.oracle.families import Family, family_of
 from opcheck.runner.oracle.target import OracleTarget
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array, DType
@@ -47,11 +47,13 @@ def _in_a_graph(family: Family, op: str) -> Family:
 
 
 class RewritableTarget(OracleTarget):
-    """Allows three kinds of rewrite, and leaves integer overflow open, since a graph may run into it.
+    """Allows these kinds of rewrite, and leaves integer overflow open, since a graph may run into it.
 
     - Sums are regrouped and products distributed, so a sum rounds at its operands' size.
     - A value that is cast to a half type may reach the next arithmetic without being rounded.
     - Arithmetic between DequantizeLinear and QuantizeLinear runs in integers, and may be one step off.
+    - A quantise pair counts from the end of its grid, so its result rounds at the size of the whole grid.
+    - A Softplus or a Sigmoid that is written out becomes that operator, with its other formulas.
 
     It also follows the errors that only a graph has: those that two operands share, and leaps.
     """
@@ -61,6 +63,8 @@ class RewritableTarget(OracleTarget):
         # By identity. Each entry holds its tensor, so that no other takes its place.
         self._unrounded: dict[int, tuple[Tensor, Array | None]] = {}  # with its error once it is rounded
         self._dequantized: dict[int, tuple[Tensor, bool]] = {}  # and whether arithmetic followed
+        self._quantized: dict[int, Tensor] = {}
+        self._exponentials: dict[int, Tensor] = {}  # and the sums that hold one
         self._has_leapt = False  # in the node at hand
 
     def apply(self, op: str, operands: Sequence[Any], params: Params, shape: Shape, dtype: DType) -> Bounded:
@@ -89,15 +93,33 @@ class RewritableTarget(OracleTarget):
         x, y = inputs[0] if inputs else None, outputs[0]
         if step.op in _CASTS and isinstance(x, Tensor) and isinstance(y, Tensor) and x is not y:
             self._follow_cast(x, y)
+        if step.op in ("Exp", "Add", "Log", "Div", "Reciprocal") and isinstance(y, Tensor) and y.size:
+            self._follow_exponential(step.op, list(tensors_in(inputs)), y)
         if step.op == "QuantizeLinear" and isinstance(y, Tensor):
+            self._quantized[id(y)] = y
             if y.dtype.is_integer and self._dequantized.get(id(x), (x, False))[1]:
                 y.data = replace(y.data, error=np.maximum(y.data.bound(), 1.0))
         elif step.op == "DequantizeLinear" and isinstance(y, Tensor):
             self._dequantized[id(y)] = y, False
+            steps, scale, *_ = tensors_in(inputs)
+            if id(steps) in self._quantized and steps.dtype.is_integer and y.size:
+                grid = 2**steps.dtype.bits * np.abs(wide(scale.data.value)).max()
+                _widen(y, grid * precision(dtypes.FLOAT32).step)
         elif self._dequantized:
             earlier = [self._dequantized[id(v)][1] for v in inputs if id(v) in self._dequantized]
             for result in tensors_in(outputs) if earlier else ():
                 self._dequantized[id(result)] = result, any(earlier) or step.op not in _ON_A_GRID
+
+    def _follow_exponential(self, op: str, operands: list[Tensor], y: Tensor) -> None:
+        if op == "Exp" or (op == "Add" and any(id(x) in self._exponentials for x in operands)):
+            self._exponentials[id(y)] = y
+        elif op != "Add" and id(total := operands[-1]) in self._exponentials:
+            floor = family_of("Softplus" if op == "Log" else "Sigmoid", {}).floor
+            assert floor
+            sums, costs = wide(total.data.value), precision(y.dtype)
+            extra = floor(np.abs(np.log(sums - 1)), np.log(sums) if op == "Log" else 1 / sums, costs)
+            extra = extra * np.abs(wide(operands[0].data.value)) if op == "Div" else extra
+            _widen(y, np.where(sums > 1, extra, 0))
 
     def _follow_cast(self, x: Tensor, y: Tensor) -> None:
         if id(x) in self._unrounded and y.dtype.is_float and y.dtype.bits > 16:
@@ -110,6 +132,12 @@ class RewritableTarget(OracleTarget):
                 self._unrounded[id(y)] = y, y.data.error
                 error = np.where(lost > 0, y.data.bound() + 2 * lost, y.data.signed_error())
                 y.data = replace(y.data, error=error)
+
+
+def _widen(y: Tensor, extra: Array | float) -> None:
+    """A value that was reached without rounding still puts no decision in doubt."""
+    error = np.hypot(y.data.bound(), np.where(np.isfinite(extra), extra, 0))
+    y.data = replace(y.data, error=np.where(y.data.signed_error() > 0, error, -error))
 
 
 def _is_a_leap(op: str, operands: Sequence[Bounded], result: Bounded) -> bool:

@@ -103,3 +103,27 @@ def test_quantised_values_in_doubt_may_all_be_a_step_off_and_then_round(last, fi
 
         assert all(passes_with(a, b) for a in (40, 41) for b in (7, 8))
         assert not passes_with(45, 7)
+
+
+def test_a_quantise_pair_may_count_from_the_end_of_its_grid():
+    signature = "(float[256] x, float s) => (float[256] y)"
+    body = "q = QuantizeLinear<output_dtype=3>(x, s) y = DequantizeLinear(q, s)"
+    steps, scale = np.arange(256, dtype=F32), np.array(0.0134, F32)
+    inputs, low, high = [(steps - 128) * scale, scale], scale * F32(-128), scale * F32(127)
+    assert passes(signature, body, inputs, steps * ((high - low) / F32(255)) + low)
+    assert not passes(signature, body, inputs, (steps - F32(127.999)) * scale)
+
+
+@pytest.mark.parametrize(
+    ("last", "operator"),
+    [
+        ("Log(s)", lambda x: x + np.log(1 + np.exp(-x))),
+        ("Reciprocal(s)", lambda x: (1 - np.tanh(x / 2)) / 2),
+    ],
+)
+def test_a_written_out_softplus_or_sigmoid_may_become_that_operator(last, operator):
+    signature, x = "(float[64] x, float one) => (float[64] y)", X * 12
+    body, inputs = f"e = Exp(x) s = Add(e, one) y = {last}", [x, np.array(1, F32)]
+    assert passes(signature, body, inputs, operator(x))
+    assert not passes(signature, body, inputs, operator(x), rewrites=False)
+    assert not passes(signature, body, inputs, operator(x) + F32(1e-5))
