@@ -14,7 +14,7 @@ from opcheck.runner.cases.case import Case
 from opcheck.runner.suites.matrix import models, resizing, spellings
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.plan import PACKED_TYPES
-from opcheck.runner.suites.matrix.recipes import Maker, Recipe, Run
+from opcheck.runner.suites.matrix.recipes import REFUSALS, Maker, Recipe, Run
 from opcheck.runner.suites.matrix.resizing import Axis, Stretch
 from opcheck.spec import dtypes
 from opcheck.spec.operands import SHAPES, WEIGHTS, Role, roles
@@ -63,7 +63,7 @@ class _Planner:
     def _keep(self, recipe: Recipe) -> bool:
         if recipe.name in self.taken:
             return True
-        with suppress(Exception):  # a guess that the declaration, the oracle or the checker refuses
+        with suppress(*REFUSALS):
             if not (case := self.maker.make(recipe)).undecided:
                 self.taken.add(recipe.name)
                 self.kept.append((recipe, case))
@@ -116,7 +116,7 @@ class _Planner:
         # Options that are inputs, such as axes or a trip count, may change from one run to the next.
         alike = defaultdict(list)
         for draft in ordinary[:_MOST_COMPARED]:
-            with suppress(Exception):
+            with suppress(*REFUSALS):
                 weights = tuple(x.shape for _, x in _inputs(draft, ("weight",)))
                 alike[_interface(self.maker.alone(Run(draft))), weights].append(Run(draft))
         for runs in [runs for runs in alike.values() if len(runs) > 1][:2]:
@@ -165,7 +165,7 @@ class _Planner:
             return kept, settings, [x.ndim for x in each.tensors]
 
         def is_free(axis: Axis) -> bool:
-            with suppress(Exception):
+            with suppress(*REFUSALS):
                 run = Run(draft, Stretch(((axis, 3),)))
                 if outline(grown := run.drawn(0)) == outline(plain) and _extent(grown) != _extent(plain):
                     return not self.maker.alone(run).undecided
@@ -205,7 +205,7 @@ class _Planner:
 
     def _keep_lifted(self, draft: Draft, rank: int) -> bool:
         for lift in resizing.lifts(rank - _rank(draft)) if 0 < _rank(draft) < rank else ():
-            with suppress(Exception):
+            with suppress(*REFUSALS):
                 run = Run(draft, lift)
                 if _rank(run.drawn(0)) == rank and self._keep(Recipe((run,), f"rank{rank}")):
                     return True

@@ -1,14 +1,16 @@
 """Makes a case in a deployed form out of drafts: run several times, with operands stored, or spelt out."""
 
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, checker, shape_inference
 
 from opcheck.runner.cases.case import Case, Value
+from opcheck.runner.oracle import UndecidedError
 from opcheck.runner.suites.matrix import models, plan
 from opcheck.runner.suites.matrix.choices import InvalidCombinationError
 from opcheck.runner.suites.matrix.draft import Draft
@@ -17,9 +19,15 @@ from opcheck.runner.suites.matrix.resizing import Resize
 from opcheck.runner.variants.editing import check, editable, input_roles
 from opcheck.runner.variants.stored import store
 from opcheck.runner.variants.symbolic import name_sizes, with_symbolic_sizes
+from opcheck.support.errors import InvalidModelError, Skipped, UnsupportedError
 
 Built = tuple[ModelProto, list[Value]]
 
+# How the declaration, the oracle and the checker turn a recipe down. Anything else is a bug.
+REFUSALS = (
+    *(InvalidCombinationError, Skipped, InvalidModelError, UndecidedError, UnsupportedError),
+    *(checker.ValidationError, shape_inference.InferenceError),
+)
 _NEXT_RUN = 1 << 48  # added to the seed, beyond what redraws add
 _MOST_ELEMENTS = 400_000  # in an input of a size that no declaration asked for
 
@@ -37,9 +45,11 @@ class Run:
 
     def drawn(self, seed: int) -> Draft:
         declaration = declaration_of(self.draft.cell.schema.domain, self.draft.op)
-        if not (drawn := plan.redraw(declaration, self.draft, seed, None, self.resize)):
-            raise InvalidCombinationError
-        return drawn
+        # A declaration may trip in any way over sizes that it never offered, as when it unpacks them.
+        with suppress(Exception) if self.resize else nullcontext():
+            if drawn := plan.redraw(declaration, self.draft, seed, None, self.resize):
+                return drawn
+        raise InvalidCombinationError
 
 
 @dataclass(frozen=True)
@@ -78,7 +88,7 @@ class Maker:
         self._sharpest, self._seed, self._known = sharpest, seed, known
 
     def make(self, recipe: Recipe) -> Case:
-        """Raises whatever the declaration, the oracle or the checker has against it."""
+        """Raises one of `REFUSALS`."""
         first, *later = recipe.runs
         parts = [case := self.alone(first)]
         for count, run in enumerate(later, 1):

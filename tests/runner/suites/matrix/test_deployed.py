@@ -176,3 +176,9 @@ def test_a_deployed_case_states_its_form_for_the_reports():
     stated = {(case.name.rpartition("_")[2], *case.choices) for case in generate.generate("", "Not", 0)}
     assert {("rerun", "deployed=rerun"), ("dynamic", "deployed=rerun", "deployed=dynamic")} <= stated
     assert any(len(each) == 2 and each[1] == f"shape={each[0]}" and each[0] > "rank6" for each in stated)
+
+
+def test_a_bug_in_making_a_deployed_case_is_not_taken_for_a_refusal(monkeypatch):
+    monkeypatch.setattr("opcheck.runner.suites.matrix.recipes.store", lambda case, names: names.typo)
+    with pytest.raises(AttributeError, match="typo"):
+        deployed.__wrapped__("", "PRelu")
