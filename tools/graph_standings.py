@@ -4,45 +4,50 @@ python -m tools.graph_standings
 """
 
 import json
-from collections import defaultdict
-
-from onnx import ModelProto
+from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from opcheck.runner.cases.case import Case
 from opcheck.runner.execution.anatomy import Anatomy
+from opcheck.runner.execution.bodies import opened
 from opcheck.runner.execution.witnesses import Witnesses
+from opcheck.runner.reduce.candidates import attempt, each_alone
 from opcheck.runner.suites import open_suite
-from opcheck.runner.suites.graphs import standings
-from opcheck.spec import graphs
+from opcheck.runner.suites.graphs.standings import TABLE, Form, forms_in
 from tools.standings import is_backed, require_witnesses
 
 _ATTEMPTS = 4  # nodes tried for one form
 
 
-def own_forms(model: ModelProto) -> list[str]:
-    opsets = graphs.opsets(model)
-    return [standings.form_of(node, opsets) for node in model.graph.node]
+def ask_about(case: Case, is_open: Callable[[Form], bool], ask: Callable[[Form, Case], None]) -> None:
+    """Asks about each of its nodes, alone, whose form is still open."""
+    if not any(map(is_open, forms_in(case))):
+        return
+    for alone in each_alone(Anatomy(case)):
+        if not alone.model.functions and (forms := forms_in(alone)) and is_open(forms[0]):
+            ask(forms[0], alone)
+        if body := attempt(opened, alone):
+            ask_about(body, is_open, ask)
 
 
 def main() -> None:
-    suite = open_suite("graphs")
-    examples: dict[str, list[tuple[Case, int]]] = defaultdict(list)
-    forms = set[str]()
-    for description in sorted(suite.index, key=lambda each: each.dtype != "float32"):
-        case = suite.load(description.name)
-        forms.update(standings.forms_in(case.model))
-        for place, form in enumerate(own_forms(case.model)):
-            if len(examples[form]) < _ATTEMPTS:
-                examples[form].append((case, place))
+    suite, tried, backed = open_suite("graphs"), Counter[Form](), set[Form]()
     with Witnesses() as witnesses:
         require_witnesses(witnesses)
-        backed = {
-            form
-            for form in forms
-            if any(is_backed(witnesses, Anatomy(case).alone(place)) for case, place in examples[form])
-        }
-    table = {"corroborated": sorted(backed), "self-only": sorted(forms - backed)}
-    standings.TABLE.write_text(json.dumps(table, indent=0) + "\n")
+
+        def ask(form: Form, alone: Case) -> None:
+            tried[form] += 1
+            if is_backed(witnesses, alone):
+                backed.add(form)
+
+        for description in suite.index:
+            case = suite.load(description.name)
+            ask_about(case, lambda form: form not in backed and tried[form] < _ATTEMPTS, ask)
+    table = defaultdict(list)
+    for node, types in sorted(backed):
+        table[node].append(types)
+    TABLE.write_text(json.dumps({node: " ".join(own) for node, own in table.items()}, indent=0) + "\n")
+    print(f"{len(backed):,} of {len(tried):,} forms are corroborated.")
 
 
 if __name__ == "__main__":

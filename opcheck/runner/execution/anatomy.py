@@ -94,7 +94,7 @@ class Anatomy:
         }
         stored = ChainMap(self._weights, folded)
         fed = [name for name in taken if name not in stored]
-        model = graphs.cut(self.case.model, nodes, map(self._info, fed), map(self._info, outputs), stored)
+        model = graphs.cut(self.case.model, nodes, map(self.info, fed), map(self.info, outputs), stored)
         graph, original = model.graph, self.case.model.graph
         graph.name = original.name
         graph.input.extend(i for i in original.input if i.name in self._weights and i.name in taken)
@@ -103,6 +103,22 @@ class Anatomy:
         _drop_uncalled_functions(model)
         stamp(model)
         return model, self._feeds(fed)
+
+    def info(self, name: str) -> ValueInfoProto:
+        if name in self._declared:
+            return self._declared[name]
+        values = self.values(name)
+        tensors = [value for value in values if isinstance(value, np.ndarray)]
+        place = self.producer.get(name)
+        may_be_optional = place is not None and self.nodes[place].op_type in ("Optional", "If", "Loop")
+        if len(tensors) < len(values) or may_be_optional or self._is_symbolic:
+            kind = self.inferred.get(name, TypeProto())
+            is_no_tensor = kind.ByteSize() and not kind.HasField("tensor_type")
+            if not tensors or is_no_tensor or (self._is_symbolic and kind.tensor_type.HasField("shape")):
+                return helper.make_value_info(name, kind)
+        sizes = zip(*(x.shape for x in tensors), strict=False)
+        shape = [each[0] if len(set(each)) == 1 else None for each in sizes]
+        return helper.make_tensor_value_info(name, dtypes.from_numpy(tensors[0].dtype).code, shape)
 
     @cached_property
     def _used(self) -> set[str]:
@@ -123,29 +139,13 @@ class Anatomy:
         read, written = reads(node), writes(node)
         feeds = self._feeds(read)
         inputs = [
-            ValueInfoProto(name=name) if isinstance(value, np.ndarray) else self._info(name)
+            ValueInfoProto(name=name) if isinstance(value, np.ndarray) else self.info(name)
             for name, value in zip(read, feeds[0], strict=True)
         ]
         model = graphs.cut(self.case.model, [node], inputs, [ValueInfoProto(name=n) for n in written], {})
         found = [expect(model, values, rewrites=len(self.nodes) > 1) for values in feeds]
         self._computed[self.producer[written[0]]] = found
         self._values |= {name: [each.outputs[k] for each in found] for k, name in enumerate(written)}
-
-    def _info(self, name: str) -> ValueInfoProto:
-        if name in self._declared:
-            return self._declared[name]
-        values = self.values(name)
-        tensors = [value for value in values if isinstance(value, np.ndarray)]
-        place = self.producer.get(name)
-        may_be_optional = place is not None and self.nodes[place].op_type in ("Optional", "If", "Loop")
-        if len(tensors) < len(values) or may_be_optional or self._is_symbolic:
-            kind = self.inferred.get(name, TypeProto())
-            is_no_tensor = kind.ByteSize() and not kind.HasField("tensor_type")
-            if not tensors or is_no_tensor or (self._is_symbolic and kind.tensor_type.HasField("shape")):
-                return helper.make_value_info(name, kind)
-        sizes = zip(*(x.shape for x in tensors), strict=False)
-        shape = [each[0] if len(set(each)) == 1 else None for each in sizes]
-        return helper.make_tensor_value_info(name, dtypes.from_numpy(tensors[0].dtype).code, shape)
 
 
 def working(nodes: Collection[NodeProto]) -> list[NodeProto]:

@@ -30,6 +30,7 @@ EXPORTED_OPSETS = (17, 13, 21, 11)
 _LONGEST_NAME = 200
 # How often a choice of each kind is left at its first option, before the others take turns.
 _PLAIN_SHARE = {"edge": 0.84, "type": 0.6, "crossed": 0.95}
+_REDRAWS = 12
 _TRIES = 4  # for a recipe's first graph, and then for every other one that it asks for
 
 
@@ -73,9 +74,17 @@ def cases_of(recipe: Recipe, seed: int = DEFAULT_SEED) -> Iterator[Case]:
     for sketch, case in _planned(recipe):
         if case.name not in names:
             names.add(case.name)
-            redrawn = None if seed == DEFAULT_SEED else _make(sketch, _plainly, seed)
-            kept = redrawn.case if redrawn and redrawn.case.name == case.name else case
-            yield replace(kept, standing=standing_of(kept.model))
+            kept = case if seed == DEFAULT_SEED else _redrawn(sketch, case, seed)
+            yield replace(kept, standing=standing_of(kept))
+
+
+def _redrawn(sketch: Sketch, case: Case, seed: int) -> Case:
+    """With other data, if a few draws give some that suits the graph. Otherwise its choices say so."""
+    for attempt in range(_REDRAWS):
+        made = _make(replace(sketch, picks=dict(sketch.picks)), _plainly, seed_of(seed, attempt))
+        if made and made.case.name == case.name:
+            return made.case
+    return replace(case, choices=[*case.choices, "data=default_seed"])
 
 
 def _planned(recipe: Recipe) -> Iterator[tuple[Sketch, Case]]:

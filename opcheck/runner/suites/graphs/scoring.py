@@ -50,13 +50,6 @@ def data_set_of(g: Builder, outputs: Sequence[Wire]) -> DataSet:
     return g.oracle.data_set(fed, [wire.name for wire in outputs])
 
 
-def case_of(g: Builder, name: str, outputs: Sequence[Wire] | None = None) -> Case:
-    """The graph as a case, whose outputs are by default its loose ends. See `scored`."""
-    outputs = loose_ends(g) if outputs is None else outputs
-    g.require(outputs)
-    return scored(name, model_of(g, outputs, name), [data_set_of(g, outputs)])
-
-
 def scored(name: str, model: ModelProto, data_sets: list[DataSet], standard: Standard = SCORED) -> Case:
     """A case whose `undecided` says if it is blunt.
 

@@ -9,6 +9,7 @@ from onnx import GraphProto, ModelProto, TensorProto, helper, shape_inference
 
 from opcheck.runner.cases.case import DataSet
 from opcheck.runner.oracle import UndecidedError, expect
+from opcheck.runner.suites.graphs.batches import is_decided_for_rows
 from opcheck.runner.suites.graphs.scoring import forget_sizes
 from opcheck.spec import graphs
 from opcheck.support.errors import InvalidModelError
@@ -87,8 +88,6 @@ def _symbolic_batch(model: ModelProto, data_set: DataSet) -> list[DataSet]:
     data_sets = [data_set]
     if arrays[0].ndim == 1:  # it may be a bias or a zero point, whose length is another operand's
         return data_sets
-    if any(node.op_type in _BOUND_TO_SIZES for node in graphs.nested_nodes(model.graph.node)):
-        return data_sets
     for size in (batch + 1, *[1] * (batch > 1)):
         rows = np.arange(size)[::-1] % batch
         inputs = [
@@ -97,22 +96,10 @@ def _symbolic_batch(model: ModelProto, data_set: DataSet) -> list[DataSet]:
         with suppress(InvalidModelError, UndecidedError):
             other = expect(model, inputs, rewrites=True)
             ranks = [[np.ndim(y) for y in each.outputs] for each in (other, data_set)]  # type: ignore[arg-type]
-            if ranks[0] == ranks[1] and all(np.size(y) for y in other.outputs):  # type: ignore[arg-type]
+            is_like = ranks[0] == ranks[1] and all(np.size(y) for y in other.outputs)  # type: ignore[arg-type]
+            if is_like and is_decided_for_rows(model, data_set, other, rows):
                 data_sets.append(other)
     return data_sets
-
-
-# The engine runs these on some sizes for which the spec does not decide the result.
-_BOUND_TO_SIZES = (
-    "Pad",
-    "Resize",
-    "Squeeze",
-    "MaxPool",
-    "AveragePool",
-    "PRelu",
-    "LayerNormalization",
-    "Gemm",
-)
 
 
 def _overridable(model: ModelProto, data_set: DataSet) -> list[DataSet]:

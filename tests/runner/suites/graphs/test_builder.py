@@ -8,9 +8,14 @@ from opcheck.runner.cases.describe import describe
 from opcheck.runner.oracle import expect
 from opcheck.runner.suites.graphs.append import append, consumers
 from opcheck.runner.suites.graphs.builder import Builder, at_random
-from opcheck.runner.suites.graphs.scoring import case_of
+from opcheck.runner.suites.graphs.scoring import data_set_of, loose_ends, model_of, scored
 from opcheck.runner.suites.matrix.choices import InvalidCombinationError
 from opcheck.spec.dtypes import FLOAT16, FLOAT32, INT32, UINT8
+
+
+def case_of(g, name):
+    outputs = loose_ends(g)
+    return scored(name, model_of(g, outputs, name), [data_set_of(g, outputs)])
 
 
 def plain(opset=17, dtype=FLOAT32):

@@ -1,15 +1,17 @@
-import json
 import os
 import subprocess
 import sys
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import parser
 
 from opcheck.runner.backends import open_backend
+from opcheck.runner.cases.case import Case, DataSet
 from opcheck.runner.cases.codec import case_digest
 from opcheck.runner.cases.describe import describe
 from opcheck.runner.execution.observation import run_case
@@ -17,9 +19,11 @@ from opcheck.runner.judge.sharpness import undecided
 from opcheck.runner.suites.graphs.chains import chains
 from opcheck.runner.suites.graphs.plan import cases_of
 from opcheck.runner.suites.graphs.recipes import named_recipes
+from opcheck.runner.suites.graphs.registry import Recipe
 from opcheck.runner.suites.graphs.settings import SETTINGS
-from opcheck.runner.suites.graphs.standings import TABLE, forms_in, standing_of
+from opcheck.runner.suites.graphs.standings import standing_of
 from opcheck.support.kit import BackendOptions
+from tests.runner.planted_graphs import graph_case
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -87,13 +91,54 @@ def test_our_own_fusion_passes(backend):
 
 
 def test_a_graph_is_corroborated_when_each_of_its_nodes_is():
-    table = json.loads(TABLE.read_bytes())
     assert np.mean([case.standing == "corroborated" for case in sample()]) > 0.8
-    model = next(case.model for case in sample() if case.standing == "corroborated")
-    assert set(forms_in(model)) <= set(table["corroborated"])
-    other = type(model).FromString(model.SerializeToString())
-    other.graph.node.add(op_type="Unheard", domain="com.example")
+    other = deepcopy(next(case for case in sample() if case.standing == "corroborated"))
+    other.model.graph.node.add(op_type="Unheard", domain="com.example")
     assert standing_of(other) == "self-only"
+
+
+@pytest.mark.parametrize(
+    ("node", "dtype", "standing"),
+    [
+        ("Softmax <axis = -1>", "float", "corroborated"),
+        ("Softmax <axis = -7>", "float", "self-only"),
+        ("Identity", "float", "corroborated"),
+        ("Identity", "complex64", "self-only"),
+    ],
+)
+def test_a_node_in_a_type_or_with_a_setting_that_no_witness_ran_is_self_only(node, dtype, standing):
+    tensor = f"{dtype}[1, 1, 1, 1, 1, 1, 2]"
+    text = f'<ir_version: 8, opset_import: ["": 17]> g ({tensor} x) => ({tensor} y) {{ y = {node} (x) }}'
+    assert standing_of(Case("", parser.parse_model(text), [DataSet([None], [])])) == standing
+
+
+def test_a_graph_that_keeps_the_default_seeds_data_says_so():
+    def build(g):
+        g.require(not drawn or g.seed in drawn)
+        drawn.add(g.seed)
+        return g.add("Neg", g.input((2,)))
+
+    drawn = set()
+    [case] = cases_of(Recipe("idiom", "fussy", build), 7)
+    assert case.choices[-1] == "data=default_seed"
+    assert not any("data=default_seed" in case.choices for case in sample(7))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "batches"),
+    [
+        ("y = PRelu(x, row)", [2, 3, 1]),
+        ("y = RMSNormalization(whole, x)", [2]),  # a scale of one row would be valid, but not one of three
+        ("y = PRelu(x, whole)", [2]),
+        ('y = Pad <mode = "reflect"> (x, pads)', [2]),
+        ("y = Transpose(x)", [2, 3, 1]),
+    ],
+)
+def test_a_symbolic_batch_runs_only_in_sizes_that_the_spec_decides(nodes, batches):
+    weights = "float[2] row = {1, 2}, float[2, 2] whole = {1, 2, 3, 4}, int64[4] pads = {1, 0, 0, 0}"
+    case = graph_case(f"g (float[2, 2] x) => (float[n, m] y) <{weights}> {{ {nodes} }}", opset=23)
+    data_sets = SETTINGS["symbolic_batch"](case.model, case.data_sets[0])
+    assert [len(each.inputs[0]) for each in data_sets] == batches
 
 
 def test_the_plainest_cpu_gives_the_same_inputs():
