@@ -56,7 +56,10 @@ class Charger:
     def _charge(self, case: Case, result: Result) -> Culprit | list[str]:
         anatomy = Anatomy(case)
         if not (found := self.culprit(anatomy, result)):
-            return _names(anatomy.nodes[place] for place in _involved(anatomy, result))
+            # A lone node that is right alone was wronged by another, as through a shared buffer.
+            places = _involved(anatomy, result)
+            places = places if len(places) > 1 else anatomy.places(anatomy.nodes)
+            return _names(anatomy.nodes[place] for place in places)
         place, own = found
         charge: Culprit | list[str] | None = None
         with suppress(Exception):  # a body that cannot be taken apart leaves the charge with its node

@@ -46,6 +46,11 @@ def test_a_wrong_node_that_does_not_feed_the_wrong_output_is_not_blamed():
     assert results(fault).results[0].culprit is None
 
 
+def test_a_combination_is_never_one_node():
+    [result] = results('for n in each("Sin") * ("Neg" in ops): n.op_type = "Cos"').results
+    assert result.combination == ["Neg", "Mul", "LeakyRelu", "Tanh", "Sin"]
+
+
 def test_a_refusal_alone_does_not_explain_a_wrong_answer():
     fault = 'if ops == ["Neg"]: raise NotImplementedError\nfor n in pairs("Neg", "Mul"): n.op_type = "Add"'
     assert results(fault).results[0].combination
