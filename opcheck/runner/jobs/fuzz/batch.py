@@ -130,16 +130,19 @@ class _Search:
         return self._executor.observe(case, self._batch.target.backend, fresh=fresh)
 
     def _follow_up(self, drawn: Drawn, result: Result) -> None:
-        anatomy = Anatomy(drawn.case)
+        case = drawn.case
+        if result.phase == "prepare" or result.message.startswith("data set 0"):  # no second run is needed
+            case = replace(case, data_sets=case.data_sets[:1])
+        anatomy = Anatomy(case)
         if not (culprit := attempt(self._charger.culprit, anatomy, result)):
-            self._reduce(drawn.case, result)
+            self._reduce(case, result)
             return
         place, own = culprit
         self._learn(drawn.traits[place], own)
         if own.status in BUGS:
             self._reduce(anatomy.alone(place), own)
         elif result.status in BUGS:
-            self._reduce(drawn.case, result)
+            self._reduce(case, result)
         if own.status in ("unsupported", "error"):
             self._survey(anatomy, drawn.traits)
 
