@@ -32,7 +32,8 @@ def _power(x: Array, y: Array) -> Array:
     return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
 
 
-_ERF_STEP, _ERF_END, _ERF_DEGREE = 1 / 64, 6.0, 8
+_ERF_STEP, _ERF_END, _ERF_DEGREE = 1 / 1024, 6.0, 5
+_ERF_CHUNK = 1 << 13  # elements, so that the temporaries stay in the cache
 
 
 @cache
@@ -46,14 +47,19 @@ def _erf_series() -> Array:
 
 
 def _erf(x: Array) -> Array:
-    magnitude = np.minimum(np.abs(x.astype(np.float64)), _ERF_END)
-    nearest = np.rint(np.nan_to_num(magnitude) / _ERF_STEP).astype(np.intp)
-    offset = magnitude - nearest * _ERF_STEP
-    series = _erf_series()[: 5 if x.dtype == np.float32 else None]
-    total = series[-1].take(nearest)
-    for coefficients in series[-2::-1]:
-        total = total * offset + coefficients.take(nearest)
-    return np.copysign(total, x)
+    series, flat = _erf_series()[: 4 if x.dtype == np.float32 else None], x.ravel()
+    result = np.empty_like(flat)
+    for start in range(0, x.size, _ERF_CHUNK):
+        part = flat[start : start + _ERF_CHUNK]
+        magnitude = np.minimum(np.abs(part, dtype=np.float64), _ERF_END)
+        steps = np.rint(np.fmin(magnitude, _ERF_END) / _ERF_STEP)
+        nearest, offset = steps.astype(np.intp), magnitude - steps * _ERF_STEP
+        total = series[-1].take(nearest, mode="clip")
+        for coefficients in series[-2::-1]:
+            total *= offset
+            total += coefficients.take(nearest, mode="clip")
+        result[start : start + _ERF_CHUNK] = np.copysign(total, part)
+    return result.reshape(x.shape)
 
 
 _RENAMED: dict[str, Callable[..., Any]] = {

@@ -3,7 +3,11 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx import helper
 
+from opcheck import backend
+from opcheck.runner.oracle import expect
+from opcheck.runner.oracle.bounded import distance
 from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
@@ -74,3 +78,22 @@ def test_shrink_refuses_to_add_infinity_to_integers():
 def test_the_first_input_never_broadcasts(op):
     with pytest.raises(InvalidModelError, match="shape"):
         run_op(op, np.ones(1, np.float32), np.ones(3, np.float32))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_vectorised_functions_stay_within_the_oracles_allowances(dtype):
+    names = ["Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Exp"]
+    names += ["Erf", "Gelu", "Sigmoid", "Tanh", "Softplus", "Mish", "Elu"]
+    bits = np.dtype(dtype).itemsize * 8
+    every_binade = np.linspace(0, 2**bits - 1, 30011).astype(f"uint{bits}").view(dtype)
+    x = np.concatenate([every_binade, np.linspace(-12, 12, 20001), [np.inf, -np.inf]], dtype=dtype)
+    nodes = [helper.make_node(name, ["x"], [name]) for name in names]
+    declared = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+    graph = helper.make_graph(nodes, "g", [declared], list(map(helper.make_empty_tensor_value_info, names)))
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 22)])
+    expected = expect(model, [x])
+    for name, got, wanted, allowed in zip(
+        names, backend.prepare(model, target="c").run([x]), expected.outputs, expected.allowances, strict=True
+    ):
+        with np.errstate(invalid="ignore"):
+            assert (distance(got, wanted) <= allowed).all(), name
