@@ -292,11 +292,15 @@ class Tensor:
     def take_along(self, indices: Tensor, axis: int) -> Tensor:
         """NumPy's `take_along_axis`: the other axes of `indices` broadcast against this tensor's."""
         axis = self.axis(axis)
-        flat = indices.cast(INT64).clip(0, self.shape[axis] - 1) * prod(self.shape[axis + 1 :])
-        for other, size in enumerate(self.shape):
+        rank = self.ndim  # the axes after those that the indices vary along are taken whole, as rows
+        while rank > axis + 1 and indices.shape[-1:] == (1,):
+            rank, indices = rank - 1, indices.squeeze(-1)
+        lead = self.shape[:rank]
+        flat = indices.cast(INT64).clip(0, lead[axis] - 1) * prod(lead[axis + 1 :])
+        for other, size in enumerate(lead):
             if other != axis and size != 1:
-                flat = flat + positions(self.shape, other) * prod(self.shape[other + 1 :])
-        return self.reshape((self.size,)).take(flat)
+                flat = flat + positions(lead, other) * prod(lead[other + 1 :])
+        return self.reshape((prod(lead), *self.shape[rank:])).take(flat)
 
     def scatter(self, indices: Tensor, updates: Tensor, axis: int, combiner: str | None = None) -> Tensor:
         """A copy with `updates` written along `axis` in order, or combined by add, mul, max or min.

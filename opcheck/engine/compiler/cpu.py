@@ -3,12 +3,13 @@
 from opcheck.engine.compiler import loops
 from opcheck.engine.compiler.cpu_ordered import side_by_side
 from opcheck.engine.compiler.cpu_reductions import reduce_columns, reduce_rows
-from opcheck.engine.compiler.cpu_writer import LANES, LINE, MAX_UNROLLED, CpuWriter
+from opcheck.engine.compiler.cpu_writer import LANES, LINE, MAX_UNROLLED, STREAMED_FROM, CpuWriter
 from opcheck.engine.compiler.expr import Expr, stride_of, walk
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, extent_of, load
 
 _BLOCK = 4096  # elements for one task of a long loop
 _TRANSPOSE_TILE = 128
+_CACHE_SETS_BYTES = 2048  # addresses a multiple of this apart share one or two sets
 _MAX_PREFETCHED = 1024  # elements for each row
 _STRIP, _MAX_SHARED_TAPS = 4, 64
 _THREADED_FROM = 1 << 18  # elements times operations
@@ -56,15 +57,35 @@ def _tile_map(kernel: Kernel) -> None:
         if nest[0].extent < var.extent:
             break
     kernel.phases[0].loops = nest
+    kernel.phases[0].upcoming = _next_rows(kernel)
+
+
+def _next_rows(kernel: Kernel) -> list[Expr]:
+    """Loads that cover the row in which the next task will jump about, which no hardware could foresee."""
+    exprs, nest, upcoming = kernel.exprs, kernel.phases[0].loops, []
+    for access in loops.global_loads(kernel.effects) if kernel.outer and len(nest) == 1 else ():
+        index, (var,), task = access.args[0], nest, kernel.outer[-1]
+        picks = [(atom, factor) for atom, factor in index.terms if atom.vars & var.vars]
+        if len(picks) == 1 and picks[0][0].op == "pick" and picks[0][1] == 1:
+            row, each = (
+                exprs.linear([(index, 1), (picks[0][0], -1)]),
+                loops.ceil_div(picks[0][0].extent, var.extent),
+            )
+            if row.vars & task.vars and each <= MAX_UNROLLED and not loops.global_loads([row]):
+                (following,) = exprs.replace([row], {task: exprs.index(task, 1)})
+                upcoming.append(load(exprs, access.param, exprs.linear([(following, 1), (var, each)])))
+    return upcoming[:1]
 
 
 def _transpose(kernel: Kernel, read: Expr, written: Expr) -> None:
     """Rows are interleaved into the tile in power-of-two groups, which compilers do with vector shuffles."""
     exprs, group = kernel.exprs, min(LANES, 1 << (written.extent.bit_length() - 1))
     written = loops.tile(kernel, written, loops.even_width(written.extent, _TRANSPOSE_TILE, LANES))
-    read = loops.tile(
-        kernel, read, loops.even_width(read.extent, _TRANSPOSE_TILE**2 // written.extent, 2 * LANES)
-    )
+    most = min(_TRANSPOSE_TILE**2 // written.extent, 2 * _TRANSPOSE_TILE)
+    read = loops.tile(kernel, read, loops.even_width(read.extent, most, 2 * LANES))
+    if _is_direct(kernel, read, written):
+        kernel.outer += [read, written]
+        read, written = loops.tile(kernel, read, LANES), loops.tile(kernel, written, LANES)
     groups, row, kernel.phases[0].effects = loops.in_tiles(exprs, kernel.effects, written, group)
     at = exprs.flatten([groups, read, row], [groups.extent, read.extent, group])
     staging, effects = loops.through_tile(kernel, read, row, at)
@@ -72,6 +93,17 @@ def _transpose(kernel: Kernel, read: Expr, written: Expr) -> None:
         Phase([groups, read], loops.unroll(exprs, staging, row)),
         Phase([read, groups, row], effects),
     ]
+
+
+def _is_direct(kernel: Kernel, read: Expr, written: Expr) -> bool:
+    """Whether to go a block at a time, in registers.
+
+    That writes to many rows at once, so they must stay in the cache, and not all fall in one of its sets.
+    """
+    (result, *_), size = kernel.effects, kernel.effects[0].dtype.numpy.itemsize
+    apart = (stride_of(result.args[0], read) or 0) * size
+    is_cached = kernel.work * size < STREAMED_FROM and apart % _CACHE_SETS_BYTES != 0
+    return size == 4 and min(read.extent, written.extent) >= LANES and is_cached
 
 
 def _in_strips(kernel: Kernel) -> None:

@@ -31,8 +31,9 @@ def reduce_rows(kernel: Kernel) -> None:
     Short rows go in batches, whose partial results are combined, and statistics computed, as vectors.
     """
     exprs, row = kernel.exprs, kernel.phases[0].loops
-    batched = kernel.outer and extent_of(row) < _SHORT_ROW
-    which = loops.tile(kernel, kernel.outer[-1], LANES) if batched else exprs.var(1)
+    batch = LANES if extent_of(row) < _SHORT_ROW else LANES // 2
+    batched = kernel.outer and extent_of(row) <= 2 * _SHORT_ROW
+    which = loops.tile(kernel, kernel.outer[-1], batch) if batched else exprs.var(1)
     loops.widen_accumulators(kernel, which)
     upcoming, nest = _next_task(kernel), [which, *row]
     if extent_of(row) <= _CACHED_ROW:
@@ -96,15 +97,22 @@ def _in_vectors(exprs: Builder, phase: Phase, which: Expr, upcoming: list[Expr])
 
 
 def _combine_lanes(exprs: Builder, partial: Local, total: Local) -> list[Phase]:
-    """Halves the partial results until one is left for each row. In a batch, neighbours make the pairs."""
+    """Halves the partial results until one is left for each row.
+
+    Within a vector, the rows of a batch go together, and neighbours make the pairs.
+    """
     combiner, total.combiner, phases = total.combiner or "", None, []
     while partial is not total:
-        var = exprs.var(partial.size // 2)
-        halved = total if var.extent == total.size else Local(total.dtype, var.extent, exprs.anchor())
-        step, gap = (2, 1) if total.size > 1 else (1, var.extent)
-        pair = tuple(load(exprs, partial, exprs.linear([(var, step)], offset)) for offset in (0, gap))
-        combined = exprs.compute(combiner, pair, total.dtype)
-        phases.append(Phase([var], [store(exprs, halved, exprs.index(var), combined)]))
+        half = partial.size // total.size // 2
+        half = 1 if total.size > 1 and half < LANES else half
+        pairs, lane = exprs.var(partial.size // 2 // half), exprs.var(half)
+        size = partial.size // 2
+        halved = total if size == total.size else Local(total.dtype, size, exprs.anchor())
+        both = [load(exprs, partial, exprs.linear([(pairs, 2 * half), (lane, 1)], at)) for at in (0, half)]
+        combined = exprs.compute(combiner, tuple(both), total.dtype)
+        phases.append(
+            Phase([pairs, lane], [store(exprs, halved, exprs.linear([(pairs, half), (lane, 1)]), combined)])
+        )
         partial = halved
     return phases
 

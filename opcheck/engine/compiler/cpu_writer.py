@@ -19,7 +19,7 @@ _SHORT_LOOP = 32 * LANES
 _TOGETHER = 4
 _REALIGNED_FROM = 2048  # elements
 _MAX_ON_STACK = 1 << 14  # bytes
-_STREAMED_FROM = 1 << 24  # bytes of a result that would not stay in the cache anyway
+STREAMED_FROM = 1 << 24  # bytes of a result that would not stay in the cache anyway
 
 
 def _exact_stride(index: Expr, var: Expr) -> int | None:
@@ -112,7 +112,7 @@ class CpuWriter(Writer):
     def _streamed_store(self, effects: list[Expr], var: Expr) -> Expr | None:
         """The store, if it is worth writing past the cache."""
         store, place = effects[0], effects[0].param[0]
-        if len(effects) > 1 or not isinstance(place, Pointer) or place.buffer.nbytes < _STREAMED_FROM:
+        if len(effects) > 1 or not isinstance(place, Pointer) or place.buffer.nbytes < STREAMED_FROM:
             return None
         if store.dtype.bits < 16 or _exact_stride(store.args[0], var) != 1:
             return None

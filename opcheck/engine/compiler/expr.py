@@ -12,6 +12,8 @@ from typing import Any
 
 from opcheck.spec.dtypes import BOOL, INT64, DType
 
+_MOST_INDEX = 1 << 30  # that arithmetic on data is rewritten up to, so that no kernel needs wider indices
+
 
 class Expr:
     """Made only by a `Builder`, which makes equal expressions identical."""
@@ -79,6 +81,7 @@ def stride_of(index: Expr, var: Expr) -> int | None:
 class Builder:
     def __init__(self) -> None:
         self._known: dict[tuple[Any, ...], Expr] = {}
+        self._indices: dict[Expr, Expr | None] = {}
         self.variables: list[Expr] = []
         self.anchors = 0  # the bits of all anchors
         self.zero = self.linear(())
@@ -203,9 +206,32 @@ class Builder:
 
     def pick(self, value: Expr, size: int) -> Expr:
         """An index from data, clamped."""
-        if value.op == "value":
-            return self.clamp(value.args[0], size)
+        if (index := self._as_index(value)) is not None:
+            return self.clamp(index, size)
         return self.index(self.make("pick", (value,), size, INT64, 0, size - 1))
+
+    def _as_index(self, value: Expr) -> Expr | None:
+        """Integer arithmetic on positions and clipped data, as an index with its strides and range."""
+        if value not in self._indices:
+            self._indices[value] = self._find_index(value)
+        return self._indices[value]
+
+    def _find_index(self, value: Expr) -> Expr | None:
+        if value.op == "value":
+            return value.args[0]
+        if value.op == "literal":
+            return self.linear((), value.param[0]) if abs(value.param[0]) < _MOST_INDEX else None
+        if value.op not in ("add", "mul", "min") or (right := self._as_index(value.args[1])) is None:
+            return None
+        left = value.args[0]
+        if value.op == "min":
+            clipped = left.op == "max" and self._as_index(left.args[1]) is self.zero
+            is_size = not right.args and right.offset >= 0
+            return self.pick(left.args[0], right.offset + 1) if clipped and is_size else None
+        if (index := self._as_index(left)) is None or (value.op == "mul" and right.args):
+            return None
+        index = self.linear([(index, right.offset)] if value.op == "mul" else [(index, 1), (right, 1)])
+        return index if index.magnitude < _MOST_INDEX else None
 
     def within(self, x: Expr, size: int) -> Expr:
         if x.high < 0 or x.low >= size or (x.low >= 0 and x.high < size):

@@ -16,7 +16,7 @@ def multiply_and_sum(a: Tensor, b: Tensor) -> Tensor:
 
 def reduce_in_parts(x: Tensor, combiner: str, axes: tuple[int, ...], parts: int) -> Tensor:
     """Reduces about `parts` stretches apart and then their results, which also keeps a long sum accurate."""
-    axis = max(axes, key=lambda axis: x.shape[axis])
+    axis = max(axes, key=lambda axis: min(x.shape[axis], 4 * parts))  # the outermost that is long enough
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     length = max(size // parts, 1)
     length -= length % 64 if length > 64 else 0  # so that vectors stay aligned

@@ -146,7 +146,11 @@ def _cast(a: str, source: DType, dtype: DType) -> str:
     if source.is_float and dtype.is_integer and dtype.bits <= 16:  # whose limits a float holds exactly
         return f"(i32)saturated_{type_name(source)}({a}, {dtype.min}, {dtype.max})"
     if source.is_float and dtype.is_integer:
-        above, below = literal(float(dtype.max + 1), source), literal(float(dtype.min), source)
-        inside = f"{a} > {below} ? ({type_name(dtype)}){a} : {literal(dtype.min, dtype)}"
-        return f"{a} != {a} ? 0 : {a} >= {above} ? {literal(dtype.max, dtype)} : {inside}"
+        above = np.array(float(dtype.max + 1), source.numpy)
+        ends = float(dtype.min), float(np.nextafter(above, np.zeros_like(above)))
+        low, high = (literal(end, source) for end in ends)
+        inside = f"({type_name(dtype)})saturated_{type_name(source)}({a}, {low}, {high})"
+        return (
+            inside if int(ends[1]) == dtype.max else f"{a} > {high} ? {literal(dtype.max, dtype)} : {inside}"
+        )
     return f"({type_name(dtype)}){a}"

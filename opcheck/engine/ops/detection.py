@@ -6,7 +6,7 @@ from math import prod
 
 from opcheck.engine.ops.arguments import one_of, require
 from opcheck.engine.ops.compaction import true_positions
-from opcheck.engine.ops.sampling import Taps, linear_taps, pixel_rows, weighted_neighbours
+from opcheck.engine.ops.sampling import Taps, linear_taps, pixels_at, weighted_neighbours
 from opcheck.engine.ops.sliding import per_axis
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Operand, Tensor, concat, full, iota, shortcut, stack, where
@@ -115,10 +115,9 @@ def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatia
         steps = iota(_largest(high - low)).reshape((-1,) + (1,) * (3 - axis))
         pixels.append((low + steps).minimum(high - 1))  # a narrow bin repeats its last pixel
         filled.append(high > low)
-    rows = pixel_rows(x)
 
     def pool(some: slice) -> Tensor:
-        values = rows.take((images[some] * x.shape[2] + pixels[0][some]) * x.shape[3] + pixels[1][some])
+        values = pixels_at(x, (images[some] * x.shape[2] + pixels[0][some]) * x.shape[3] + pixels[1][some])
         return where((filled[0][some] & filled[1][some]).squeeze((1, 2)).unsqueeze(-1), values.max((1, 2)), 0)
 
     return _in_batches(pool, regions, x.shape[1] * prod(pixels[0].shape[1:] + pixels[1].shape[1:]))

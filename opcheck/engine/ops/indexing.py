@@ -25,7 +25,8 @@ def _element_offsets(shape: Shape, indices: Tensor, axis: int) -> Tensor:
     if indices.ndim != len(shape) or any(indices.shape[other] > shape[other] for other in others):
         raise InvalidModelError(f"indices of shape {indices.shape} do not fit data of shape {shape}")
     strides = strides_of(shape)
-    start = checked_indices(indices, shape[axis]) * strides[axis]
+    # The clip changes no valid index, and tells a compiler which row is read.
+    start = checked_indices(indices, shape[axis]).clip(0, shape[axis] - 1) * strides[axis]
     return sum((positions(indices.shape, other) * strides[other] for other in others), start)
 
 

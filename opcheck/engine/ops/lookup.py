@@ -23,13 +23,19 @@ def find(x: Tensor, keys: Sequence[Any] | Array) -> Tensor:
     x = x.cast(INT64) if x.dtype.is_integer else x
     given = np.asarray(keys, x.dtype.numpy)
     order = np.argsort(given, kind="stable")
-    table, last_not_above, candidates = constant(given[order]), full(x.shape, 0, INT64), len(keys)
+    table, first, candidates = constant(given[order]), full(x.shape, 0, INT64), len(keys)
     if x.dtype is INT64 and len(keys) > _SEARCHED_WHOLE_UP_TO:
-        last_not_above, candidates = _bucket(x, given[order])
+        first, candidates = _bucket(x, given[order])
+    places = last_not_above(table, x, first, candidates)
+    return where(table.take(places).eq(x), constant(order, INT64).take(places), -1)
+
+
+def last_not_above(ascending: Tensor, x: Tensor, places: Tensor, candidates: int) -> Tensor:
+    """Moves each place along the last axis, by less than `candidates`, to the last value not above `x`."""
     for bit in reversed(range((candidates - 1).bit_length())):
-        probe = last_not_above + constant(1 << bit, INT64)  # past the end, it reads the last key
-        last_not_above = where(table.take(probe) <= x, probe, last_not_above).materialize()
-    return where(table.take(last_not_above).eq(x), constant(order, INT64).take(last_not_above), -1)
+        probe = places + constant(1 << bit, INT64)  # past the end, it reads the last value
+        places = where(ascending.take_along(probe, -1) <= x, probe, places).materialize()
+    return places
 
 
 def _bucket(x: Tensor, ascending: Array) -> tuple[Tensor, int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import repeat
 from math import floor, isnan
 from typing import Any
 
@@ -206,4 +207,4 @@ def zip_map(
     keys = the_one_set(classlabels_int64s=classlabels_int64s, classlabels_strings=classlabels_strings)
     if x.ndim not in (1, 2) or x.shape[-1] != len(keys):
         raise InvalidModelError(f"its input has shape {x.shape}, but must have {len(keys)} columns")
-    return [dict(zip(keys, row, strict=True)) for row in x.flatten(x.ndim - 1).to_host().tolist()]
+    return list(map(dict, map(zip, repeat(keys), x.flatten(x.ndim - 1).to_host().tolist())))

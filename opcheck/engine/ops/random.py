@@ -1,44 +1,53 @@
-"""Operators that draw random numbers. The draws are made on the host."""
+"""Operators that draw random numbers. The host draws a key, and the target hashes it with each position."""
 
-from collections.abc import Callable, Sequence
+import secrets
+from collections.abc import Sequence
+from functools import partial
+from math import prod, tau
 
 import numpy as np
 
 from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, element_type, one_of, require
+from opcheck.engine.ops.lookup import last_not_above
 from opcheck.engine.registry import Node, operator
-from opcheck.engine.tensor import Tensor, full, on_host
+from opcheck.engine.tensor import Tensor, full, iota, on_host
 from opcheck.spec import dtypes
-from opcheck.spec.dtypes import BOOL, FLOAT64, INT32, INT64, Array, DType
+from opcheck.spec.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
 from opcheck.support.errors import InvalidModelError
 
 _NUMBERS = {d.code: d for d in dtypes.ALL if (d.is_float or d.is_integer or d is BOOL) and not d.is_narrow}
+_GOLDEN = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio
 
 
-def _generator(seed: float | None) -> np.random.Generator:
+def _key(seed: float | None) -> int:
     """Every distinct seed, fractions and negatives included, gives its own stream."""
-    return np.random.default_rng(None if seed is None else np.array([seed]).view(np.uint32))
+    return secrets.randbits(64) if seed is None else int(np.array(seed).view(np.uint64))
 
 
-def _sizes(shape: Sequence[int]) -> Sequence[int]:
-    if min(shape, default=0) < 0:
-        raise InvalidModelError(f"shape {list(shape)} has a negative size")
-    return shape
-
-
-def _drawn(draw: Callable[[np.random.Generator], Array], seed: float | None) -> Tensor:
-    return on_host(lambda: draw(_generator(seed)), [], FLOAT64)[0]
+def _mixed(bits: Tensor) -> Tensor:
+    """The finaliser of Steele, Lea and Flood's SplitMix64."""
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return bits ^ (bits >> 31)
 
 
 def _unit_draws(shape: Sequence[int], seed: float | None) -> Tensor:
-    return _drawn(lambda generator: generator.random(shape), seed)
+    """In float64, from 0 up to but without 1."""
+    if min(shape, default=0) < 0:
+        raise InvalidModelError(f"shape {list(shape)} has a negative size")
+    (key,) = on_host(partial(_key, seed), [], UINT64)
+    bits = _mixed(_mixed(key + _GOLDEN) + iota(prod(shape), UINT64) * _GOLDEN)
+    return ((bits >> 11).cast(INT64).to(FLOAT64) * 2.0**-53).reshape(shape)
 
 
 @operator("RandomNormal")
 def random_normal(
     *, shape: Sequence[int], dtype: int, mean: float, scale: float, seed: float | None
 ) -> Tensor:
-    draws = _drawn(lambda generator: mean + scale * generator.standard_normal(_sizes(shape)), seed)
-    return draws.to(element_type("dtype", dtype, WIDE_FLOATS))
+    """By the transform of Box and Muller."""
+    result = element_type("dtype", dtype, WIDE_FLOATS)
+    draws = (1 - _unit_draws((2, *shape), seed)).to(FLOAT64 if result is FLOAT64 else FLOAT32)
+    return (mean + scale * ((-2 * draws[0].log()).sqrt() * (tau * draws[1]).cos())).to(result)
 
 
 @operator("RandomNormalLike")
@@ -52,7 +61,7 @@ def random_normal_like(
 def random_uniform(
     *, shape: Sequence[int], dtype: int, low: float, high: float, seed: float | None
 ) -> Tensor:
-    draws = _drawn(lambda generator: low + (high - low) * generator.random(_sizes(shape)), seed)
+    draws = low + (high - low) * _unit_draws(shape, seed)
     return draws.to(element_type("dtype", dtype, WIDE_FLOATS))
 
 
@@ -75,21 +84,15 @@ def multinomial(logits: Tensor, *, dtype: int, sample_size: int, seed: float | N
     check_shape("input", logits, (None, None))
     result = element_type("dtype", dtype, (INT32, INT64))
     batch, classes = logits.shape
-    shape = _sizes((batch, sample_size))
+    problem = "each row needs a class whose log-probability is finite, and none above that"
+    if not classes:
+        raise InvalidModelError(problem)
     logits = logits.to(FLOAT64)
-    weights = (logits - logits.max(1, keepdims=True)).exp()
-
-    def sample(chances: Array) -> Array:
-        if not classes or np.isnan(chances).any():
-            raise InvalidModelError(
-                "each row needs a class whose log-probability is finite, and none above that"
-            )
-        generator = _generator(seed)
-        counts = generator.multinomial(sample_size, chances)
-        in_order = np.repeat(np.tile(np.arange(classes), batch), counts.ravel()).reshape(shape)
-        return generator.permuted(in_order, axis=1)
-
-    return on_host(sample, [weights / weights.sum(1, keepdims=True)], result)[0]
+    running = (logits - logits.max(1, keepdims=True)).exp().materialize().scan("add", 1)
+    totals = running[:, -1:]
+    require(~totals.isnan(), problem)
+    draws = _unit_draws((batch, sample_size), seed) * totals
+    return (last_not_above(running, draws, full(draws.shape, -1, INT64), classes) + 1).cast(result)
 
 
 @operator("Dropout", since=12)

@@ -82,6 +82,12 @@ def _filter(places: Array, axis: _Axis, method: _Method) -> tuple[Array, Array]:
     return pixels[used], weights[used] / weights.sum(axis=0)
 
 
+def _turn(axis: _Axis) -> tuple[bool, int]:
+    """What shrinks goes first. The innermost axis costs most, so it goes where the tensor is smallest."""
+    grows = axis.new > axis.old
+    return grows, -axis.index if grows else axis.index
+
+
 def _resample(x: Tensor, axes: Sequence[_Axis], method: _Method) -> Tensor:
     sizes = {axis.index: axis.new for axis in axes}
     shape = [sizes.get(index, size) for index, size in enumerate(x.shape)]
@@ -90,7 +96,7 @@ def _resample(x: Tensor, axes: Sequence[_Axis], method: _Method) -> Tensor:
     if x.size == 0:
         raise InvalidModelError(f"cannot resize an empty tensor of shape {x.shape} to {tuple(shape)}")
     y, outside = x, np.zeros((), bool)
-    for axis in sorted(axes, key=lambda axis: axis.new / axis.old):  # what shrinks goes first
+    for axis in sorted(axes, key=_turn):
         places = _COORDINATES[method.coordinates](axis)
         if axis.new == axis.old and np.array_equal(places, np.arange(axis.old)) and axis.scale >= 1:
             continue

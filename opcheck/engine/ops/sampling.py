@@ -14,6 +14,7 @@ from opcheck.support.errors import InvalidModelError
 
 Numbers = TypeVar("Numbers", Tensor, Array)
 _GRID_CUBIC_COEFFICIENT = -0.75
+_CHANNELS_TOGETHER = 8  # from which they fill vectors
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def weighted_neighbours(x: Tensor, images: Tensor, taps: Sequence[Taps]) -> Tens
         if tap.weights is not None:
             weights = tap.weights.unsqueeze(others) * (1 if weights is None else weights)
     assert inside is not None
-    values = where(inside.unsqueeze(-1), pixel_rows(x).take(rows), 0)
+    values = where(inside.unsqueeze(-1), pixels_at(x, rows), 0)
     if weights is None:
         return values
     if x.dtype.kind == "complex":  # no primitive makes a complex number from a real one
@@ -71,9 +72,16 @@ def weighted_neighbours(x: Tensor, images: Tensor, taps: Sequence[Taps]) -> Tens
     return values * weights.unsqueeze(-1)
 
 
-def pixel_rows(x: Tensor) -> Tensor:
-    """`(N, C, *image)` as one row of channels for each pixel."""
-    return x.moveaxis(1, -1).reshape((x.shape[0] * prod(x.shape[2:]), x.shape[1]))
+def pixels_at(x: Tensor, places: Tensor) -> Tensor:
+    """The channels of `(N, C, *image)` at places that count the pixels of all images, as `(*places, C)`."""
+    rows = x.moveaxis(1, -1).reshape((x.shape[0] * prod(x.shape[2:]), x.shape[1]))
+    is_worth_turning = x.shape[1] >= _CHANNELS_TOGETHER and 8 * places.size >= rows.shape[0]
+    return (rows.materialize() if is_worth_turning else rows).take(places)
+
+
+def channels_first(samples: Tensor) -> Tensor:
+    """From `(N, *points, C)`. Many channels are computed side by side, as `pixels_at` lays them out."""
+    return (samples.materialize() if samples.shape[-1] >= _CHANNELS_TOGETHER else samples).moveaxis(-1, 1)
 
 
 def interpolation_type(dtype: DType) -> DType:
@@ -122,7 +130,7 @@ def grid_sample(
         taps.append(tap)
     terms = weighted_neighbours(values, iota(x.shape[0]).reshape(x.shape[:1] + (1,) * rank), taps)
     samples = terms.squeeze(range(rank)) if mode == "nearest" else terms.sum(range(rank))
-    return samples.moveaxis(-1, 1).to(x.dtype)
+    return channels_first(samples).to(x.dtype)
 
 
 @operator("AffineGrid")

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
-from opcheck.engine.compiler import layout, rewrite
+from opcheck.engine.compiler import layout, rewrite, tables
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
 from opcheck.engine.target import Params, Shape, active_target, identity_of
 from opcheck.engine.targets.device import Device
 from opcheck.engine.targets.folding import fold_constant
 from opcheck.engine.tensor import Tensor
-from opcheck.spec.dtypes import DType
+from opcheck.spec.dtypes import Array, DType
 
 _SPLIT_FROM = 1 << 15  # elements for one task
 _LONGEST_SUM = 1 << 18
@@ -52,6 +52,8 @@ def _record(
             op, operands, params = "broadcast", operands[1:], ()
         case "pow" if operands[1].size == 1 and (exponent := fold_constant(operands[1])) is not None:
             operands = [x, Primitive("full", (), (exponent.item(),), operands[1].shape, dtype)]
+        case "take" if (table := _table(operands[1], prod(shape), device)) is not None:
+            return _rewritten(tables.take_by_pattern, operands, *params, table)
         case "reduce" if not x.size:
             return Primitive("full", (), (identity_of(params[0], dtype),), shape, dtype, label)
         case "reduce" | "scan" if x.size == prod(shape) and (op == "reduce" or x.shape[params[1]] == 1):
@@ -78,6 +80,12 @@ def _rewritten(
         return function(*map(tensor_of, operands), *arguments).data
     finally:
         target.tape = tape
+
+
+def _table(indices: Primitive, taken: int, device: Device) -> Array | None:
+    """The values of a constant vector of indices, if it serves many rows."""
+    serves_many = len(indices.shape) == 1 and taken >= max(device.tuning.tuned_from, 2 * indices.size)
+    return fold_constant(indices) if serves_many else None
 
 
 def _product(a: Tensor, b: Tensor, device: Device, shape: Shape) -> Tensor:

@@ -125,6 +125,12 @@ def take(rng, x, history):
         return x
     if rng.random() < 0.5:
         return x.take_along(x.cast(dtypes.INT64) + positions(x.shape, axis) - 3, axis)
+    if rng.random() < 0.4:  # tables and rows that have a schedule of their own
+        places, rows = np.arange(x.shape[axis]), x[(..., *[slice(1)] * (x.ndim - 1 - axis))]
+        tables = places.repeat(rng.randint(1, 3)), np.pad(places, (rng.randint(0, 3), 2), "wrap")
+        return rng.choice(
+            [*(x.take(constant(t), axis) for t in tables), x.take_along(rows.cast(dtypes.INT64), axis)]
+        )
     shape = [rng.choice(SIZES[:14]) for _ in range(rng.randint(0, 2))]
     return x.take(_table(rng, shape, x.shape[axis] + 2, dtypes.INT64) - 1, axis)
 

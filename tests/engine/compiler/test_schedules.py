@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from opcheck.engine.targets import open_target
+from opcheck.engine.tensor import constant, positions
 from tests.engine.support import run_tensors
 
 PROGRAMS = {
@@ -30,6 +31,46 @@ def test_results_too_large_for_the_cache_are_right(dtype, shape):
         PROGRAMS, run_tensors(program, x, target="c"), run_tensors(program, x), strict=True
     ):
         assert np.array_equal(got.view(np.uint8), wanted.view(np.uint8)), name
+
+
+@pytest.mark.parametrize("shape", [(3, 61, 275), (2, 300, 16), (1, 512, 40), (2, 12, 1000)], ids=str)
+def test_transposes_are_right_in_blocks_and_in_tiles(shape):
+    x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    assert np.array_equal(run_tensors(lambda x: x.transposed() + 1, x, target="c"), x.swapaxes(1, 2) + 1)
+
+
+@pytest.mark.parametrize("length", [256, 301, 512])
+def test_rows_in_batches_keep_their_own_totals_and_nan(length):
+    x = np.random.default_rng(0).integers(0, 99, (21, length)).astype(np.float32)
+    x[3, 70] = x[20, -1] = np.nan
+    got = run_tensors(lambda x: (x.max(1), x - x.sum(1, keepdims=True)), x, target="c")
+    np.testing.assert_array_equal(got[0], x.max(1))
+    np.testing.assert_array_equal(got[1], x - x.sum(1, keepdims=True))
+
+
+TABLES = {
+    "repeats": np.arange(40).repeat(3),
+    "nearly repeats": np.append(np.arange(40).repeat(2)[:-1], 0),
+    "a run": np.pad(np.arange(40), (3, 5), "reflect"),
+    "a run among indices out of range": np.arange(-2, 44),
+    "part of a run": np.arange(39),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_take_by_a_constant_table_gives_what_the_table_says(compiled, name):
+    x, table = np.arange(8000, dtype=np.float32).reshape(5, 40, 40), TABLES[name]
+    got = run_tensors(lambda x: [x.take(constant(table), axis) for axis in (1, 2)], x, target=compiled)
+    assert all(np.array_equal(got[axis - 1], x.take(table, axis, mode="clip")) for axis in (1, 2))
+
+
+def test_arithmetic_on_indices_from_data_still_wraps_and_is_clamped(compiled):
+    def program(x, at):
+        row = positions(at.shape, 0)
+        return [x.take(each) for each in (at.clip(0, 9) * -7 + row, at.clip(0, 3) * (1 << 62) + row * 50)]
+
+    x, at = np.arange(3000, dtype=np.float32), np.random.default_rng(0).integers(-9, 20, (70, 70))
+    assert np.array_equal(run_tensors(program, x, at, target=compiled), run_tensors(program, x, at))
 
 
 @pytest.mark.parametrize("shape", [(1_000_003,), (300_007, 3), (3, 300_007)], ids=str)

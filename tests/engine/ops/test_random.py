@@ -1,6 +1,8 @@
 import numpy as np
+import onnx.parser
 import pytest
 
+from opcheck import backend
 from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
@@ -49,3 +51,19 @@ def test_old_dropout_trains_unless_it_is_a_test():
 def test_a_ratio_of_one_is_refused():
     with pytest.raises(InvalidModelError, match=r"ratio is 1\.0"):
         run_op("Dropout", np.ones(2, np.float32), np.float32(1), np.True_)
+
+
+def test_a_prepared_model_draws_afresh_in_each_run_and_no_run_is_a_shift_of_another(target):
+    text = """<ir_version: 10, opset_import: ["": 22]>
+        g () => (double[3000] y) { y = RandomUniform<shape=[3000], dtype=11>() }"""
+    prepared = backend.prepare(onnx.parser.parse_model(text), target=target)
+    assert len(np.unique([prepared.run([])[0] for _ in range(3)])) == 9000
+
+
+def test_a_seed_gives_the_same_draws_on_every_target(compiled):
+    logits = np.random.default_rng(0).random((5, 700), np.float32)
+    logits[:, ::3] = -np.inf
+    got, wanted = (
+        run_op("Multinomial", logits, sample_size=600, seed=2.0, target=t) for t in (compiled, "numpy")
+    )
+    assert np.array_equal(got, wanted) and (got % 3).all()
