@@ -13,6 +13,7 @@ from opcheck.runner.oracle.bounded import Bounded, Precision, wide
 from opcheck.spec.dtypes import Array
 
 _TILE = 8  # pixels along an axis, in the largest tile in use: F(6, 3), or F(4, 5)
+_MOST_TAPS = 5  # a longer filter is cut into pieces
 # In steps of the accumulator, for pixels of size 1 and a filter of length 1. The tests hold kernels to these.
 _FOURIER = 6.0
 _WINOGRAD = (0.0, 28.0, 140.0, 700.0)  # by the number of axes that are transformed
@@ -37,8 +38,9 @@ def with_transforms(
             powers = _tile_means(powers, axis, first, last)
         nearby = filters @ np.sqrt(powers.reshape(*powers.shape[:3], -1))
         squares = squares + _WINOGRAD[min(axes, 3)] ** 2 * nearby
+    pieces = prod(-(-size // _MOST_TAPS) for size in kernel)  # which are added up as channels are
     # A half type has too few digits for these transforms, so they are done in the accumulator's type.
-    step = costs.accumulator * sqrt(1 + channels / group / _CHANNELS_PER_STEP)
+    step = costs.accumulator * sqrt(1 + channels * pieces / group / _CHANNELS_PER_STEP)
     extra = np.sqrt(squares) * step * pixel_unit * tap_unit
 
     # One infinity or NaN turns a whole Fourier transform into NaN. Only a NaN is then the same either way.

@@ -62,6 +62,16 @@ def test_other_kernel_sizes_pass(convolve, taps):
         assert passes(convolve(x, w), "Conv", x, w), pixels
 
 
+def test_a_long_filter_may_be_cut_into_pieces_that_are_summed_as_channels():
+    """Once one large term is in a sum, each further one rounds at that size."""
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(1, 64, 900)).astype(np.float32), rng.normal(0, 1e-4, (8, 64, 96))
+    w[:, 0, 0] = rng.uniform(1, 2, 8)
+    w = w.astype(np.float32)
+    shifted = np.concatenate([x[..., k : k + 807] for k in range(0, 96, 3)], 1)
+    assert passes(winograd(shifted, np.concatenate(np.split(w, 32, -1), 1), outputs=6), "Conv", x, w)
+
+
 @each_algorithm
 def test_a_transform_passes_with_groups_pads_and_strides(convolve):
     x, w = operands((4, 30, 33), FLOAT32, "spiky")
