@@ -49,6 +49,7 @@ def _tile_map(kernel: Kernel) -> None:
     if read and last.extent > MAX_UNROLLED:
         _transpose(kernel, read, last)
         return
+    _share_loads(kernel)
     nest: list[Expr] = []
     while kernel.outer and extent_of(nest) < _BLOCK // 16:
         var = kernel.outer[-1]
@@ -104,6 +105,19 @@ def _is_direct(kernel: Kernel, read: Expr, written: Expr) -> bool:
     apart = (stride_of(result.args[0], read) or 0) * size
     is_cached = kernel.work * size < STREAMED_FROM and apart % _CACHE_SETS_BYTES != 0
     return size == 4 and min(read.extent, written.extent) >= LANES and is_cached
+
+
+def _share_loads(kernel: Kernel) -> None:
+    """Where vectors run across channels, neighbouring windows are computed together."""
+    exprs, phase, loads = kernel.exprs, kernel.phases[0], len(loops.global_loads(kernel.effects))
+    if len(kernel.outer) < 3 or len(phase.effects) > 1 or not 8 < loads <= 2 * _MAX_SHARED_TAPS:
+        return
+    across = kernel.outer[-2]
+    width = loops.even_width(across.extent, _STRIP, 1)
+    strips, place, effects = loops.in_tiles(exprs, phase.effects, across, width)
+    effects = loops.unroll(exprs, effects, place)
+    if 3 * len(loops.global_loads(effects)) < 2 * width * loads:
+        kernel.outer[-2:-1], phase.effects = [strips] * (strips.extent > 1), effects
 
 
 def _in_strips(kernel: Kernel) -> None:

@@ -8,7 +8,7 @@ from opcheck.engine.compiler import quantised, winograd
 from opcheck.engine.compiler.layout import is_pending
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.quantised import Quantised
-from opcheck.engine.target import Sliding
+from opcheck.engine.target import Shape, Sliding
 from opcheck.engine.tensor import Operand, Tensor
 from opcheck.spec.dtypes import FLOAT32, INT32, UINT8, DType
 
@@ -29,14 +29,18 @@ def convolve(x: Tensor, w: Tensor, sliding: Sliding, multiplies_bytes: bool) -> 
         return _depthwise(x, w, sliding)
     if a and b and multiplies_bytes:
         return _of_bytes(a.stored_as(UINT8), b, sliding, x.dtype)
-    is_pointwise = w.size == prod(w.shape[:2]) and max(sliding.strides) == 1
-    if is_pointwise and not _lies_channels_last(x):  # a plain product, which turns nothing round
+    if _is_plain_product(x, w.shape[2:], sliding.counts):
         return None
     return _dense(x, w, sliding).moveaxis(-1, 1)
 
 
 def _lies_channels_last(x: Tensor) -> bool:
     return not is_pending(x.moveaxis(1, -1).data)
+
+
+def _is_plain_product(x: Tensor, kernel: Sequence[int], counts: Shape) -> bool:
+    """Whether the filters times the image, as it lies, is all there is to do."""
+    return max(kernel) == 1 and counts == x.shape[2:] and not _lies_channels_last(x)
 
 
 def _channels_last(x: Tensor) -> Tensor:
@@ -52,7 +56,7 @@ def _windows(x: Tensor, w: Tensor, sliding: Sliding, fill: Operand = 0) -> Tenso
     widths = [
         (before, max((n - 1) * s + (k - 1) * d + 1 - size - before, 0)) for size, k, before, s, d, n in axes
     ]
-    windows = _channels_last(x.pad(widths, fill)).window(kernel, sliding.strides, sliding.dilations)
+    windows = x.pad(widths, fill).window(kernel, sliding.strides, sliding.dilations)
     return windows[(slice(None), slice(None), *map(slice, sliding.counts))]
 
 
@@ -118,8 +122,15 @@ def _transposed(x: Tensor, w: Tensor, sliding: Sliding) -> Tensor:
     filters = filters[(..., *[slice(None, None, -1)] * rank)].reshape((-1, w.shape[0] // group, *taps))
     ends = [before + count for before, count in zip(sliding.befores, sliding.counts, strict=True)]
     counts, ones = tuple(map(ceil_div, ends, strides)), (1,) * rank
-    y = _dense(x, filters, Sliding(group, tuple(size - 1 for size in taps), ones, ones, counts))
-    y = y.reshape((x.shape[0], *counts, group, *strides, -1))
-    y = y.permute([0, *(k for axis in range(rank) for k in (1 + axis, 2 + rank + axis)), 1 + rank, -1])
-    y = y.materialize().reshape((x.shape[0], *map(prod, zip(counts, strides, strict=True)), -1))
-    return y[(slice(None), *map(slice, sliding.befores, ends))].moveaxis(-1, 1)
+    interleaved = [k for axis in range(rank) for k in (1 + axis, 2 + rank + axis)]
+    if _is_plain_product(x, taps, counts):
+        y = filters.reshape((group, -1, filters.shape[1])) @ x.reshape((x.shape[0], group, -1, prod(counts)))
+        y = y.materialize().moveaxis(-1, 1)
+        order = [0, 1 + rank, -1, *interleaved]
+    else:
+        y = _dense(x, filters, Sliding(group, tuple(size - 1 for size in taps), ones, ones, counts))
+        order = [0, *interleaved, 1 + rank, -1]
+    y = y.reshape((x.shape[0], *counts, group, *strides, -1)).permute(order).materialize()
+    y = y.permute([order.index(k) for k in (0, 1 + rank, -1, *interleaved)])
+    y = y.reshape((x.shape[0], -1, *map(prod, zip(counts, strides, strict=True))))
+    return y[(..., *map(slice, sliding.befores, ends))]

@@ -16,7 +16,7 @@ MOST_DEPTH = (1 << 31) // 255**2  # up to which no sum overflows
 
 @dataclass(frozen=True)
 class Quantised:
-    """Stands for `(codes - zero) * scale`. The zero point has the type of the codes."""
+    """Stands for `(codes - zero) * scale`."""
 
     codes: Tensor
     zero: Tensor | int = 0
@@ -42,7 +42,7 @@ class Quantised:
         return Quantised(shifted(self.codes), zero, self.scale)
 
 
-def _beneath(node: Primitive) -> Quantised | None:
+def beneath(node: Primitive) -> Quantised | None:
     """All parts have the node's shape."""
     if node.dtype in (INT8, UINT8):
         return Quantised(tensor_of(node))
@@ -53,7 +53,7 @@ def _beneath(node: Primitive) -> Quantised | None:
     first, last = node.operands[0], node.operands[-1]
     if node.op == "mul" and (not node.dtype.is_float or last.size == first.size):
         return None
-    if (found := _beneath(first)) is None:
+    if (found := beneath(first)) is None:
         return None
     if node.op in ("reshape", "permute", "broadcast"):
         return found.each(lambda x: apply(node.op, [x], node.params, node.shape, x.dtype, x.dtype))
@@ -62,12 +62,8 @@ def _beneath(node: Primitive) -> Quantised | None:
     if node.op == "mul":
         return Quantised(found.codes, found.zero, tensor_of(last).broadcast_to(node.shape))
     if node.op == "cast":
-        return found
-    zero = _beneath(last)
-    if found.zero != 0 or zero is None or zero.zero != 0 or zero.scale is not None:
-        return None
-    same_type = zero.codes.dtype is found.codes.dtype
-    return Quantised(found.codes, zero.codes.broadcast_to(node.shape)) if same_type else None
+        return found if found.zero == 0 or first.dtype.is_integer else None
+    return Quantised(found.codes, tensor_of(last).broadcast_to(node.shape)) if found.zero == 0 else None
 
 
 def _shared(parameter: Tensor, summed: Sequence[int]) -> Tensor | None:
@@ -78,9 +74,14 @@ def _shared(parameter: Tensor, summed: Sequence[int]) -> Tensor | None:
     return parameter[tuple(slice(None if moving else 1) for moving in moves)]
 
 
-def _zero(zero: Tensor | int, summed: Sequence[int]) -> Tensor | int | None:
-    if isinstance(zero, int):
-        return zero
+def _zero(found: Quantised, summed: Sequence[int]) -> Tensor | int | None:
+    """As a code."""
+    if isinstance(found.zero, int):
+        return found.zero
+    inner = beneath(found.zero.data)
+    if inner is None or inner != Quantised(inner.codes) or inner.codes.dtype is not found.codes.dtype:
+        return None
+    zero = inner.codes
     base = walks_of(zero.data, zero.shape)[0]
     if not base.varies and base.folded is not None and base.folded.min() == base.folded.max():
         return int(base.folded.min())
@@ -88,13 +89,20 @@ def _zero(zero: Tensor | int, summed: Sequence[int]) -> Tensor | int | None:
 
 
 def quantised(x: Tensor, summed: Sequence[int]) -> Quantised | None:
-    """Only if the zero point and the scale are the same along the summed axes."""
-    if x.dtype.bits == 8 or (found := _beneath(x.data)) is None:
+    """Only if the zero point is a code, and it and the scale are the same along the summed axes."""
+    if x.dtype.bits == 8 or (found := beneath(x.data)) is None:
         return None
-    zero, scale = _zero(found.zero, summed), None if found.scale is None else _shared(found.scale, summed)
+    zero, scale = _zero(found, summed), None if found.scale is None else _shared(found.scale, summed)
     if zero is None or (scale is None) != (found.scale is None):
         return None
     return Quantised(found.codes, zero, scale)
+
+
+def in_words(codes: Tensor, bits: int) -> Tensor:
+    """Rows of codes joined in int32, the first in the lowest bits."""
+    count, wide = 32 // bits, codes.bitcast(UINT8).cast(UINT32)
+    first, *others = (wide[..., k::count, :] << bits * k for k in range(count))
+    return sum(others, first).bitcast(INT32)
 
 
 def multiply(a: Quantised, b: Quantised, batch: tuple[int, ...], dtype: DType) -> Tensor:
@@ -104,9 +112,7 @@ def multiply(a: Quantised, b: Quantised, batch: tuple[int, ...], dtype: DType) -
     left = a.codes.pad([(0, spare)])
 
     def times(right: Tensor) -> Tensor:
-        fours = right.pad([(0, spare), (0, 0)]).bitcast(UINT8).cast(UINT32)
-        first, *others = (fours[..., k::4, :] << 8 * k for k in range(4))
-        sums = cpu_matmul.multiply(left, sum(others, first).bitcast(INT32), batch)
+        sums = cpu_matmul.multiply(left, in_words(right.pad([(0, spare), (0, 0)]), 8), batch)
         assert sums is not None
         return sums
 

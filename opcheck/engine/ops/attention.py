@@ -5,7 +5,7 @@ from math import inf, sqrt
 from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, checked_indices, element_type, one_of
 from opcheck.engine.ops.softmax import softmax
 from opcheck.engine.registry import Node, Subgraph, operator
-from opcheck.engine.tensor import Tensor, concat, full, iota, stack, where
+from opcheck.engine.tensor import Tensor, concat, full, iota, positions, stack, where
 from opcheck.spec.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from opcheck.support.errors import InvalidModelError
 
@@ -233,9 +233,8 @@ def rotary_embedding(
         rows = checked_indices(position_ids, cos.shape[0])
         cos, sin = cos.take(rows), sin.take(rows)
     cos, sin = (cache.unsqueeze(head_axis).broadcast_to((*heads.shape[:3], half)) for cache in (cos, sin))
-    if interleaved:
-        first, second = heads[..., 0:size:2], heads[..., 1:size:2]
-    else:
-        first, second = heads[..., :half], heads[..., half:size]
-    rotated = stack([cos * first - sin * second, sin * first + cos * second], -1 if interleaved else -2)
+    pair = -1 if interleaved else -2
+    pairs = heads[..., :size].reshape((*heads.shape[:3], *((half, 2) if interleaved else (2, half))))
+    cos, sin = cos.unsqueeze(pair), sin.unsqueeze(pair)
+    rotated = cos * pairs + where(positions(pairs.shape, pair).eq(0), -sin, sin) * pairs.flip(pair)
     return concat([rotated.reshape((*heads.shape[:3], size)), heads[..., size:]], -1).reshape(x.shape)

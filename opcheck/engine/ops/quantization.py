@@ -6,7 +6,7 @@ from opcheck.engine import narrow
 from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, element_type, one_of
 from opcheck.engine.ops.convolution import conv
 from opcheck.engine.registry import operator
-from opcheck.engine.tensor import Tensor, iota, where
+from opcheck.engine.tensor import Tensor, where
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from opcheck.support.errors import InvalidModelError
@@ -82,7 +82,10 @@ def _spread(name: str, parameter: Tensor, x: Tensor, axis: int, block_size: int)
     if block_size < 0:
         raise InvalidModelError(f"block_size is {block_size}, but must be positive")
     check_shape(name, parameter, (*x.shape[:axis], -(-x.shape[axis] // block_size), *x.shape[axis + 1 :]))
-    return parameter.take(iota(x.shape[axis]) // block_size, axis)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    count, length = parameter.shape[axis], min(block_size, x.shape[axis])
+    repeated = parameter.unsqueeze(axis + 1).broadcast_to((*before, count, length, *after))
+    return repeated.reshape((*before, count * length, *after)).along(axis, slice(x.shape[axis]))
 
 
 @operator("DynamicQuantizeLinear")

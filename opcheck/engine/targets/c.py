@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from opcheck.engine.compiler import cpu, cpu_convolution, cpu_matmul, quantised
+from opcheck.engine.compiler import compressed, cpu, cpu_convolution, cpu_matmul, cpu_tiles, quantised
 from opcheck.engine.compiler.cpu_writer import LINE
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
@@ -50,7 +50,7 @@ class CpuDevice:
 
     def schedule(self, kernel: Kernel, product: Primitive | None) -> Call:
         if product:
-            return cpu_matmul.schedule(kernel, product, self.threads)
+            return cpu_tiles.schedule(kernel, product, self.threads)
         return cpu.schedule(kernel, self.threads)
 
     def product(self, a: Tensor, b: Tensor, shape: Shape) -> Tensor | None:
@@ -58,6 +58,8 @@ class CpuDevice:
             left, right = quantised.quantised(a, [-1]), quantised.quantised(b, [-2])
             if left and right:
                 return quantised.multiply(left, right, shape[:-2], a.dtype)
+        if (sums := compressed.multiply(a, b)) is not None:
+            return sums
         return cpu_matmul.multiply(a, b, shape[:-2])
 
     def convolution(self, x: Tensor, w: Tensor, sliding: Sliding) -> Tensor | None:

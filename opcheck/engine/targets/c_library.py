@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-from opcheck.engine.compiler import cpu_matmul
+from opcheck.engine.compiler import cpu_matmul, cpu_tiles
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.compiler.module import KEPT_KERNELS, assemble
 from opcheck.engine.targets import c_toolchain
@@ -37,8 +37,8 @@ def source_of(name: str) -> str:
 def _routines(kernels: str) -> Iterator[tuple[str, Flags]]:
     """The source and flags of each shared routine that the kernels call."""
     for name, c_type in _MULTIPLY_TYPES.items():
-        if (routine := cpu_matmul.MULTIPLY + name) in kernels:
-            names = f"#define MULTIPLY {routine}\n#define PACK {cpu_matmul.PACK}{name}"
+        if (routine := cpu_tiles.MULTIPLY + name) in kernels:
+            names = f"#define MULTIPLY {routine}\n#define PACK {cpu_tiles.PACK}{name}"
             source = f"#define T {c_type}\n{names}\n{source_of('c_multiply.c')}"
             yield source, (*c_toolchain.TUNED, "-ffp-contract=fast")
 

@@ -17,9 +17,16 @@ typedef long long i64;
 typedef T Element __attribute__((aligned(1), may_alias));
 typedef T Vector __attribute__((vector_size(BYTES), aligned(sizeof(T)), may_alias));
 typedef struct { i64 offset, length; } Run;
+typedef struct { const char *tile; i64 pitch, itemsize; } Upcoming;  // memory that the caller goes on to
 
 // As much of the depth as stays in the cache while all rows go over it.
-typedef struct { const Run *first, *end; i64 step, strip, pace, c_row; const T *b; const char *ahead; int adds; } Pass;
+typedef struct {
+  const Run *first, *end, *last;
+  const Upcoming *upcoming;
+  const T *b;
+  const char *ahead;
+  i64 step, strip, pace, c_row, column, adds;
+} Pass;
 
 #define EACH(i, n) _Pragma("GCC unroll 8") for (int i = 0; i < n; i++)
 #ifndef QUADS
@@ -60,8 +67,19 @@ static inline __attribute__((always_inline)) void block(
   EACH(i, rows) EACH(j, vectors) *(Vector *)(c + i * c_row + j * LANES) = sums[i][j];
 }
 
+static __attribute__((noinline)) void fetch(const Pass *pass, i64 m, i64 rows, i64 columns) {
+  for (const Upcoming *each = pass->upcoming; each->tile; each++) {
+    const char *row = each->tile + m * each->pitch + pass->column * each->itemsize;
+    for (i64 i = 0; i < rows; i++, row += each->pitch)
+      for (i64 at = 0; at < columns * each->itemsize; at += LINE) __builtin_prefetch(row + at, 0, 2);
+  }
+}
+
 #define BLOCKS(rows, vectors, condition) \
-  for (; height - m >= rows && condition; m += rows) block(rows, vectors, pass, a, offsets + m, c + m * pass->c_row);
+  for (; height - m >= rows && condition; m += rows) { \
+    if (pass->upcoming->tile && pass->end == pass->last) fetch(pass, m, rows, vectors * LANES); \
+    block(rows, vectors, pass, a, offsets + m, c + m * pass->c_row); \
+  }
 #define COLUMN(name, vectors, rows) \
   static __attribute__((noinline)) void name(i64 height, Pass *pass, const char *a, const i64 *offsets, T *c) { \
     i64 m = 0; \
@@ -76,20 +94,20 @@ COLUMN(nearly_all_vectors, VECTORS - 1, MOST_ROWS)
 COLUMN(all_vectors, VECTORS, 6)
 
 void MULTIPLY(i64 height, i64 width, const char *a, const i64 *offsets, const Run *runs, i64 run_count, i64 step,
-              const T *b, i64 strip, T *c, i64 c_row) {
-  Pass pass = {.step = step, .strip = strip, .c_row = c_row};
+              const T *b, i64 strip, T *c, i64 c_row, const Upcoming *upcoming) {
+  Pass pass = {.last = runs + run_count, .upcoming = upcoming, .step = step, .strip = strip, .c_row = c_row};
   // Each pass fetches the piece of `b` after its own, a little at each step, so that none waits for memory.
   pass.pace = (strip * sizeof(T) * 6 + height - 1) / height;
   if (pass.pace > LINE) pass.pace = LINE;
   for (i64 first = 0; first < width; first += strip) {
-    for (pass.end = runs; pass.end != runs + run_count;) {
+    for (pass.end = runs; pass.end != pass.last;) {
       i64 depth = 0;
       pass.first = pass.end, pass.adds = pass.first != runs;
-      while (pass.end != runs + run_count && depth < PASS_DEPTH) depth += pass.end++->length;
+      while (pass.end != pass.last && depth < PASS_DEPTH) depth += pass.end++->length;
       pass.ahead = (const char *)(b + depth * strip);
       for (i64 n = 0; n < strip && first + n < width; n += VECTORS * LANES) {
         i64 left = (strip < width - first ? strip : width - first) - n;
-        pass.b = b + n;
+        pass.b = b + n, pass.column = first + n;
         (left > (VECTORS - 1) * LANES ? all_vectors
          : left <= LANES              ? one_vector
          : left <= 2 * LANES          ? two_vectors

@@ -161,3 +161,31 @@ def test_a_large_convolution_takes_winograd_s_way(image, kernel):
     x[(0, 0, *[13] * len(image))] = np.nan  # which only a transform spreads beyond its windows
     spoilt = np.isnan(run_tensors(lambda x: conv(x, constant(w)), x, target="c")[0, 0])
     assert spoilt.sum() > np.prod(kernel)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_row_times_weights_in_few_bits_is_right_and_never_expands_them(seed):
+    rng = np.random.default_rng(seed)
+    (blocks, n), dtype = rng.integers(2, 90, 2), [np.uint8, np.int8][seed % 2]
+    codes, scales = (
+        any_bytes(rng, (n, blocks, 16), dtype),
+        np.float32(2.0 ** rng.integers(-2, 2, (n, blocks, 1))),
+    )
+    zeros = whole(rng, [(n, blocks, 1), ()][seed // 4])
+
+    def program(a):
+        steps = constant(codes) & 15 if seed % 4 == 0 else constant(codes)
+        return [a @ ((steps.to(FLOAT32) - constant(zeros)) * constant(scales)).flatten(1).transposed()]
+
+    target = eager_target()
+    assert_same(program, whole(rng, (1 + seed % 3 // 2, blocks * 16)), target=target)
+    assert "opcheck_multiply" not in "".join(target.sources())
+
+
+@pytest.mark.parametrize("group", [1, 2])
+def test_a_transposed_convolution_whose_windows_do_not_overlap_is_right(group):
+    rng = np.random.default_rng(0)
+    x, w = whole(rng, (2, 6, 9, 11)), whole(rng, (6, 5, 2, 3))
+    attributes = dict.fromkeys(["kernel_shape", "dilations", "pads", "output_padding", "output_shape"])
+    attributes |= {"group": group, "strides": [2, 3], "auto_pad": "NOTSET"}
+    assert_same(lambda x: [conv_transpose(x, constant(w), **attributes)], x)

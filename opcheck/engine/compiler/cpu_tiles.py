@@ -1,0 +1,174 @@
+"""Schedules a product on the CPU: a shared routine fills a tile, and the kernel finishes it while hot."""
+
+from itertools import product as combinations
+from math import prod
+
+from opcheck.engine.compiler import loops
+from opcheck.engine.compiler.cpu_matmul import STRIP_BYTES, Product, strip_width
+from opcheck.engine.compiler.cpu_writer import STREAMED_FROM, CpuWriter
+from opcheck.engine.compiler.expr import Builder, Expr, stride_of, walk
+from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, load, store
+from opcheck.engine.compiler.loops import ceil_div
+from opcheck.engine.compiler.nodes import Primitive
+from opcheck.engine.compiler.walks import Walk
+
+MULTIPLY, PACK = "opcheck_multiply_", "opcheck_pack_"  # and then the routine's name
+
+_DECLARATIONS = (
+    f"void {MULTIPLY}{{0}}(i64, i64, const void *, i64 *, const i64 *, i64, i64,"
+    " void *, i64, void *, i64, i64 *);"
+    f" void {PACK}{{0}}(void *, i64, const void *, i64, i64, i64);"
+)
+_ROWS, _MOST_ROWS = 24, 144  # of a tile; the first is a multiple of each height that the routine works in
+_LONGEST_RUN = 768
+_PANEL_BYTES = 1 << 17  # of the right operand, for one tile
+_FETCHED_FROM = 1 << 18  # bytes of a buffer that is unlikely to be in the cache
+_THREADED_FROM = 1 << 18  # multiplications
+
+
+def schedule(kernel: Kernel, node: Primitive, threads: int) -> Call:
+    """`kernel` computes each of its elements from one of the product's."""
+    loops.simplify(kernel)
+    return _Tiles(kernel, node, *_tile(node, threads)).call()
+
+
+def _runs(described: Product, itemsize: int) -> list[tuple[int, int]]:
+    """The offset in bytes and the length of each."""
+    *outer, _ = described.left.axes[1] or ((1, 1),)
+    length = described.depth // prod(extent for extent, _ in outer)
+    piece = loops.even_width(length, _LONGEST_RUN, 1)
+    starts = map(sum, combinations(*([k * stride for k in range(extent)] for extent, stride in outer)))
+    return [
+        ((start + done * described.step) * itemsize, min(piece, length - done))
+        for start in starts
+        for done in range(0, length, piece)
+    ]
+
+
+def _position(exprs: Builder, flat: Expr, walk: Walk) -> Expr:
+    indices = exprs.unflatten(flat, [extent for extent, _ in walk])
+    return exprs.linear(zip(indices, (stride for _, stride in walk), strict=True))
+
+
+def _tile(node: Primitive, threads: int) -> tuple[int, int]:
+    """The height and width of a task's part of the result."""
+    (*batch, m, n), (described,) = node.shape, node.params
+    strip = strip_width(n, node.dtype)
+    strips, chunks = ceil_div(n, strip), ceil_div(m, _MOST_ROWS)
+    most = min(4, max(1, _PANEL_BYTES // (STRIP_BYTES * described.depth)))
+    wide = next(
+        count
+        for count in range(most, 0, -1)
+        if count == 1 or (strips % count == 0 and prod(batch) * chunks * strips >= 4 * threads * count)
+    )
+    others = prod(batch) * strips // wide
+    while others * chunks % threads and others * chunks < 8 * threads and m >= 12 * (chunks + 1):
+        chunks += 1
+    height = ceil_div(m, chunks)
+    multiple = _ROWS if chunks > 8 else 6 if strip * node.dtype.numpy.itemsize == STRIP_BYTES else 8
+    return min(m, ceil_div(height, multiple) * multiple), wide * strip
+
+
+class _Tiles:
+    def __init__(self, kernel: Kernel, node: Primitive, height: int, width: int) -> None:
+        self.effects, self.exprs, self.node, self.width = kernel.effects, kernel.exprs, node, width
+        self.product: Product = node.params[0]
+        exprs, (*lead, m, n) = kernel.exprs, node.shape
+        self.batch, self.chunk, self.tile = map(
+            exprs.var, (prod(lead), ceil_div(m, height), ceil_div(n, width))
+        )
+        self.row, self.line = exprs.var(m), exprs.var(height)  # in the matrix, and in the tile
+        self.rows = exprs.flatten([self.batch, self.row], [self.batch.extent, m])
+        self.sums = Local(node.dtype, height * width, exprs.anchor())
+        self.offsets = Local(self.row.dtype, height, exprs.anchor())
+        self.panel = Local(node.dtype, self.product.depth * width, exprs.anchor())
+        # A chunk of rows stays in the cache while packed tiles pass. Otherwise one packing serves all chunks.
+        tasks = [self.chunk, self.tile] if self.product.packed else [self.tile, self.chunk]
+        self.writer = CpuWriter(
+            Kernel(exprs, [self.batch, *tasks], [Phase([], self.effects)], kernel.work, True)
+        )
+
+    def call(self) -> Call:
+        self.writer.line(_DECLARATIONS.format(self.product.routine))
+        for local in (self.sums, self.offsets, *[self.panel] * (not self.product.packed)):
+            self.writer.declare(local)
+        *lead, m, n = self.node.shape
+        work = prod(lead) * max(m, 4) * n * self.product.depth
+        return self.writer.call(self._task, threaded=work >= _THREADED_FROM)
+
+    def _task(self) -> None:
+        writer, exprs, (m, n) = self.writer, self.exprs, self.node.shape[-2:]
+        height, width = self.line.extent, self.width
+        top, start = exprs.linear([(self.chunk, height)]), exprs.linear([(self.tile, width)])
+        writer.line(f"i64 m0 = {writer.value(top)}, n0 = {writer.value(start)};")
+        writer.line(f"i64 height = MIN({height}, {m} - m0), width = MIN({width}, {n} - n0);")
+        arguments = self._left(), self._right(), writer.array(self.sums), width, self._upcoming(top, start)
+        writer.line(f"{MULTIPLY}{self.product.routine}(height, width, {', '.join(map(str, arguments))});")
+        if n >= width:
+            whole = exprs.var(n // width)
+            with writer.block(f"if (width == {width})"):
+                writer.bind(whole, writer.value(exprs.index(self.tile)))
+                self._each_row(self._finishing(exprs.linear([(whole, width)]), width))
+        if n % width:
+            with writer.block(f"if (width < {width})"):
+                self._each_row(self._finishing(exprs.linear((), n - n % width), n % width))
+
+    def _operand(self, position: int, offset: int) -> str:
+        buffer = self.node.operands[position].buffer
+        assert buffer
+        return self.writer.array(Pointer(buffer, offset))
+
+    def _left(self) -> str:
+        exprs, left, itemsize = self.exprs, self.product.left, self.node.operands[0].dtype.numpy.itemsize
+        at = exprs.linear([(_position(exprs, self.rows, left.axes[0]), itemsize)])
+        offset = exprs.make("value", (at,), None, at.dtype)
+        self._each_row(Phase([], [store(exprs, self.offsets, exprs.index(self.line), offset)]))
+        runs = _runs(self.product, itemsize)
+        self.writer.line(
+            f"static const i64 runs[] = {{{', '.join(f'{at}, {length}' for at, length in runs)}}};"
+        )
+        rows = f"{self._operand(0, left.offset)}, {self.writer.array(self.offsets)}"
+        return f"{rows}, runs, {len(runs)}, {self.product.step * itemsize}"
+
+    def _right(self) -> str:
+        writer, exprs, right, depth = self.writer, self.exprs, self.product.right, self.product.depth
+        (*stack, down, _), strip = right.axes, strip_width(self.node.shape[-1], self.node.dtype)
+        matrix = writer.value(_position(exprs, exprs.index(self.batch), sum(stack, ())))
+        b = f"{self._operand(1, right.offset)} + {matrix} + n0"
+        if self.product.packed:
+            return f"(void *)({b} * {depth}), {strip}"
+        panel = f"{writer.array(self.panel)}, {strip}"
+        packing = f"{PACK}{self.product.routine}({panel}, {b}, {down[0][1] if down else 0}, {depth}, width);"
+        writer.line(f"if (task == begin || !m0) {packing}")
+        return panel
+
+    def _upcoming(self, top: Expr, start: Expr) -> str:
+        """The address, pitch and item size of what finishing touches, for the routine to fetch ahead."""
+        phase, listed = self._finishing(start, 2), []
+        (column,) = phase.loops
+        for access in (*phase.effects, *loops.global_loads(phase.effects)):
+            index, is_load = access.args[0], access.op == "load"
+            place, itemsize = access.param if is_load else access.param[0], access.dtype.numpy.itemsize
+            pitch, nbytes = stride_of(index, self.row), place.buffer.nbytes
+            is_cold = nbytes >= _FETCHED_FROM and (is_load or nbytes < STREAMED_FROM)
+            if is_cold and pitch and stride_of(index, column) == 1 and not loops.global_loads([index]):
+                (first,) = self.exprs.replace([index], {self.row: top, column: self.exprs.zero})
+                address = f"(i64)({self.writer.array(place)} + {self.writer.value(first)})"
+                listed.append(f"{address}, {pitch * itemsize}, {itemsize}")
+        return f"(i64[]){{{', '.join([*listed[:3], '0'])}}}"
+
+    def _finishing(self, start: Expr, count: int) -> Phase:
+        """The kernel's own work, on `count` columns of a row."""
+        exprs, column = self.exprs, self.exprs.var(count)
+        (element,) = (expr for expr in walk(self.effects) if expr.op == "product")
+        total = load(exprs, self.sums, exprs.linear([(self.line, self.width), (column, 1)]))
+        nest = [var for var, _ in sorted(element.args[0].terms, key=lambda term: -term[1])]
+        place = exprs.linear([(self.rows, self.node.shape[-1]), (start, 1), (column, 1)])
+        indices = dict(zip(nest, exprs.unflatten(place, [var.extent for var in nest]), strict=True))
+        return Phase([column], exprs.replace(exprs.replace(self.effects, {element: total}), indices))
+
+    def _each_row(self, phase: Phase) -> None:
+        with self.writer.block("for (i64 line = 0; line < height; line++)"):
+            self.writer.bind(self.line, "line")
+            self.writer.bind(self.row, "m0 + line")
+            self.writer.vector_phase(phase)
