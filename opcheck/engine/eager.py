@@ -97,7 +97,11 @@ def _cast(operands: Sequence[Array], params: Params, shape: Shape, dtype: DType)
         raise TypeError(f"no primitive casts {source} to {dtype}")
     if source is dtypes.BFLOAT16:
         x = x.astype(np.float32)
-    if source.is_float and dtype.is_integer:
+    if (
+        source.is_float
+        and dtype.is_integer
+        and not dtype.min <= float(x.min()) <= float(x.max()) <= dtype.max
+    ):
         x = x.astype(np.float64)
         above = x >= float(dtype.max + 1)
         inside = np.maximum(np.where(above | np.isnan(x), 0, x), float(dtype.min))

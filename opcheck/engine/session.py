@@ -149,7 +149,7 @@ def _reader(name: str, declared: TypeProto) -> Callable[[Any], Any]:
             value = _as_array(name, value, dtype)
         if value.dtype.kind in "UT":
             value = value.astype(object)
-        elif value.dtype.kind in "OS" and set(map(type, value.flat)) != {str}:
+        elif value.dtype.kind == "S" or (value.dtype.kind == "O" and not _holds_only_text(value)):
             texts = [text.decode() if isinstance(text, bytes) else text for text in value.ravel().tolist()]
             value = np.array(texts, object).reshape(value.shape)
         if dtype and value.dtype != dtype.numpy:
@@ -161,6 +161,14 @@ def _reader(name: str, declared: TypeProto) -> Callable[[Any], Any]:
         return value
 
     return read
+
+
+def _holds_only_text(objects: Array) -> bool:
+    try:
+        "".join(objects.ravel().tolist())  # twice as quick as asking each for its type
+    except TypeError:
+        return False
+    return True
 
 
 def _as_array(name: str, value: Any, dtype: dtypes.DType | None) -> Array:

@@ -48,6 +48,15 @@ class CpuWriter(Writer):
         start, self._scratch = self._scratch, self._scratch + loops.ceil_div(nbytes, LINE) * LINE
         return f"{c_type} *restrict {name} = ({c_type} *)(scratch + {start});"
 
+    def compute(self, expr: Expr) -> str:
+        if expr.op != "pick" or not self.kernel.ordered:
+            return super().compute(expr)
+        # In a loop that cannot be vectorised, a branch that is never taken is the cheapest clamp.
+        x, size = self.value(expr.args[0]), expr.param
+        return self.define(
+            "i64", f"__builtin_expect((u64){x} < {size}, 1) ? {x} : {x} < 0 ? 0 : {size - 1}", "j"
+        )
+
     def call(self, write_task: Callable[[], None], threaded: bool) -> Call:
         with self.block("for (i64 task = begin; task < end; task++)"):
             self.bind_flat(self.kernel.outer, "task")

@@ -166,6 +166,12 @@ INLINE $T saturated_$T($T x, $T low, $T high) {
   return x < high ? x : high;
 }
 
+// At least `low`, but 0 for NaN and from `end` on.
+INLINE $T raised_or_zero_$T($T x, $T low, $T end) {
+  $T raised = x > low ? x : low;
+  return x < end ? raised : 0;
+}
+
 INLINE $T max_$T($T a, $T b) {
 #if __CUDA_ARCH__ >= 800 && $bits == 32
   $T x; asm("max.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(a), "f"(b)); return x;

@@ -146,11 +146,7 @@ def _cast(a: str, source: DType, dtype: DType) -> str:
     if source.is_float and dtype.is_integer and dtype.bits <= 16:  # whose limits a float holds exactly
         return f"(i32)saturated_{type_name(source)}({a}, {dtype.min}, {dtype.max})"
     if source.is_float and dtype.is_integer:
-        above = np.array(float(dtype.max + 1), source.numpy)
-        ends = float(dtype.min), float(np.nextafter(above, np.zeros_like(above)))
-        low, high = (literal(end, source) for end in ends)
-        inside = f"({type_name(dtype)})saturated_{type_name(source)}({a}, {low}, {high})"
-        return (
-            inside if int(ends[1]) == dtype.max else f"{a} > {high} ? {literal(dtype.max, dtype)} : {inside}"
-        )
+        low, end = literal(float(dtype.min), source), literal(float(dtype.max + 1), source)
+        inside = f"({type_name(dtype)})raised_or_zero_{type_name(source)}({a}, {low}, {end})"
+        return f"{inside} | ({a} >= {end} ? {literal(dtype.max, dtype)} : 0)"
     return f"({type_name(dtype)}){a}"

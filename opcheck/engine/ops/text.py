@@ -10,7 +10,7 @@ from opcheck.engine.ops.arguments import one_of
 from opcheck.engine.ops.lookup import find, mapped
 from opcheck.engine.registry import operator
 from opcheck.engine.shapes import broadcast_shapes
-from opcheck.engine.tensor import Tensor, concat, constant, full, on_host, where
+from opcheck.engine.tensor import Tensor, concat, constant, full, on_host, positions, where
 from opcheck.spec.dtypes import BOOL, FLOAT32, INT64, STRING, Array
 from opcheck.support.errors import InvalidModelError
 
@@ -132,7 +132,9 @@ def tf_idf_vectorizer(
     weighted = bool(weights) and mode != "TF"
     in_place = not weighted and 0 < len(set(ngram_indexes)) == total  # each count is a column of the result
     y = full((tokens.shape[0], width if in_place else total), 0, FLOAT32)
-    y = y.scatter(columns.take(hits) if in_place else hits, (hits >= 0).to(FLOAT32), 1, "add")
+    # A miss adds 0. Misses are spread out, since additions to one place must wait for each other.
+    slots = where(hits < 0, positions(hits.shape, 1) % max(total, 1), hits)
+    y = y.scatter(columns.take(slots) if in_place else slots, (hits >= 0).to(FLOAT32), 1, "add")
     y = y.minimum(1) if mode == "IDF" else y
     y = y * constant(weights, FLOAT32) if weighted else y
     if not in_place:
