@@ -16,8 +16,8 @@ _BUCKETS_FOR_EACH_KEY = 16
 def find(x: Tensor, keys: Sequence[Any] | Array) -> Tensor:
     """The position of the last key that equals each element, or -1. Only strings leave the target."""
     if x.dtype is STRING:
-        places = dict(zip(keys, count()))
-        return on_host(lambda texts: mapped(places.get, texts, INT64, -1), [x], INT64)[0]
+        known = dict(zip(keys, count()))
+        return on_host(lambda texts: mapped(known.get, texts, INT64, -1), [x], INT64)[0]
     if not len(keys):
         return full(x.shape, -1, INT64)
     x = x.cast(INT64) if x.dtype.is_integer else x
