@@ -17,6 +17,7 @@ Request = tuple[Primitive, Index]
 
 _SHORT_REDUCTION = 8
 _MAX_TAPS = 256
+_MAX_UNROLLED_WEIGHT = 1024  # of all the taps, each of which is written out
 _MAX_PLANE = 1 << 22
 _MAX_INTERLEAVE = 4
 
@@ -77,7 +78,9 @@ class Group:
         return max(self.size, self.exprs.iterations(mask_of(index))) >= 2 * node.size
 
     def is_short(self, reduction: Primitive, index: Index) -> bool:
-        limit = _MAX_TAPS if reduction.operands[0].windowed else _SHORT_REDUCTION
+        terms = reduction.operands[0]
+        limit = min(_MAX_TAPS, _MAX_UNROLLED_WEIGHT // max(terms.weight, 1)) if terms.windowed else 0
+        limit = max(limit, _SHORT_REDUCTION)
         return reduction.summarises <= limit and not self.repeats(reduction, index)
 
     def fits_row(self, node: Primitive, index: Index) -> bool:
