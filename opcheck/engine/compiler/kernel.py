@@ -1,12 +1,14 @@
 """A fused computation as loops over effects, and the call that it becomes."""
 
 from dataclasses import dataclass, field
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 from opcheck.engine.compiler.expr import Builder, Expr
 from opcheck.engine.compiler.nodes import Buffer
 from opcheck.spec.dtypes import DType
+
+OFFSET_PERIOD = 64  # code may depend on a pointer's offset only through its remainder by this
 
 
 class Pointer(NamedTuple):
@@ -95,3 +97,4 @@ class Call:
     tuned: bool = False
     settings: dict[str, Any] = field(default_factory=dict)  # what the device needs to launch it
     label: str = ""
+    work: float = inf  # roughly, the operations in its own source, if known

@@ -14,8 +14,8 @@ from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.target import Params, Shape, Sliding
 from opcheck.engine.targets import c_toolchain, routines
-from opcheck.engine.targets.c_executable import CpuExecutable, flags_for, launch_loop
-from opcheck.engine.targets.c_library import DIALECT, Library
+from opcheck.engine.targets.c_executable import CpuExecutable, launch_loop
+from opcheck.engine.targets.c_library import DIALECT, Library, Need
 from opcheck.engine.targets.c_memory import HostMemory, Pool, aligned_block
 from opcheck.engine.targets.device import Addresses, Argument
 from opcheck.engine.tensor import Tensor
@@ -87,7 +87,8 @@ class CpuDevice:
         return np.ndarray(shape, dtype.numpy, memory.array)
 
     def build(self, calls: list[Call], tuned: bool) -> None:
-        self._library.functions(calls, flags_for(tuned))
+        self._library.trim()
+        self._library.first(list(map(Need.of, calls)), tuned)
 
     def link(
         self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], addresses: Addresses

@@ -3,13 +3,13 @@
 import ctypes
 from array import array as packed_array
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
+from itertools import chain
 from time import perf_counter
 
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.targets import c_toolchain
-from opcheck.engine.targets.c_library import Library, source_of
+from opcheck.engine.targets.c_library import Function, Library, Need, source_of
 from opcheck.engine.targets.c_memory import HostMemory
 from opcheck.engine.targets.device import Addresses, Argument
 from opcheck.support.errors import UnavailableError
@@ -30,10 +30,6 @@ def launch_loop() -> Callable[..., None]:
     return run
 
 
-def flags_for(tuned: bool) -> c_toolchain.Flags:
-    return c_toolchain.TUNED if tuned else c_toolchain.QUICK
-
-
 class CpuExecutable:
     def __init__(
         self,
@@ -46,43 +42,50 @@ class CpuExecutable:
         threads: int,
     ) -> None:
         self._library, self._run = library, launch_loop()
-        self._runs_to_hot = 0 if tuned else _HOT_RUNS
-        self._kernels = [] if tuned else [replace(call, pointers=[], settings={}) for call in calls]
         self._kept = addresses, scratch
-        self._modules: set[c_toolchain.Kernels] = set()
         self._header = addresses.buffer_info()[0], scratch.address, scratch.array.size // threads
-        self._encoded, self._starts = packed_array("q"), packed_array("q")
-        for call, pointers in zip(calls, arguments, strict=True):
-            self._starts.append(len(self._encoded))
-            tasks = call.settings["tasks"]
-            self._encoded.extend(
-                [0, tasks, min(threads, tasks) if call.settings["threaded"] else 1, len(pointers)]
-            )
-            self._encoded.extend([number for pointer in pointers for number in pointer])
-        self._load(calls, flags_for(tuned))
-        self._all = self._launches(0, len(calls))
+        self._needs, self._arguments = list(map(Need.of, calls)), arguments
+        self._shares = [(c.settings["tasks"], threads if c.settings["threaded"] else 1) for c in calls]
+        self._encode(library.first(self._needs, tuned))
+        self._best_flags = c_toolchain.TUNED if tuned else c_toolchain.HOT
+        hasty = any(function.flags is c_toolchain.HASTY for function in self._functions)
+        self._runs_to_optimise = 2 if hasty else 0 if tuned else _HOT_RUNS
 
-    def _load(self, calls: list[Call], flags: c_toolchain.Flags) -> None:
-        functions = self._library.functions(calls, flags)
-        self._modules |= {function.module for function in functions}
-        for start, function in zip(self._starts, functions, strict=True):
-            self._encoded[start] = function.address
+    def _encode(self, functions: list[Function]) -> None:
+        encoded, starts = packed_array("q"), packed_array("q")
+        for function, (tasks, threads), pointers in zip(
+            functions, self._shares, self._arguments, strict=True
+        ):
+            starts.append(len(encoded))
+            encoded.extend([function.address, tasks, min(tasks, threads), len(pointers), len(function.sizes)])
+            encoded.extend([*chain.from_iterable(pointers), *function.sizes])
+        launches = self._launches(encoded, 0, len(functions))
+        self._functions, self._encoded, self._starts, self._all = functions, encoded, starts, launches
 
-    def _launches(self, start: int, count: int) -> "ctypes.Array[ctypes.c_int64]":
-        first = self._encoded.buffer_info()[0] + start * self._encoded.itemsize
-        return (ctypes.c_int64 * 5)(first, count, *self._header)
+    def _launches(
+        self, encoded: "packed_array[int]", start: int, count: int
+    ) -> "ctypes.Array[ctypes.c_int64]":
+        return (ctypes.c_int64 * 5)(encoded.buffer_info()[0] + start * encoded.itemsize, count, *self._header)
 
     def run(self) -> None:
-        if self._runs_to_hot:
-            self._runs_to_hot -= 1
-            if not self._runs_to_hot:
-                self._load(self._kernels, c_toolchain.HOT)
+        if self._runs_to_optimise:
+            self._count_run()
         self._run(self._all)
 
+    def _count_run(self) -> None:
+        if self._runs_to_optimise == 1:
+            self._encode(self._library.functions(self._needs, self._best_flags))
+        self._runs_to_optimise = max(self._runs_to_optimise - 1, 0)
+
+    def specialise(self) -> None:
+        if any(function.sizes for function in self._functions):
+            self._encode(self._library.functions(self._needs, self._best_flags, exact=True))
+
     def time_calls(self) -> list[float]:
+        self._count_run()
         seconds = []
         for start in self._starts:
-            launch, began = self._launches(start, 1), perf_counter()
+            launch, began = self._launches(self._encoded, start, 1), perf_counter()
             self._run(launch)
             seconds.append(perf_counter() - began)
         return seconds

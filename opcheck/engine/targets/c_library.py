@@ -1,17 +1,20 @@
 """The kernels that one model has built for the CPU. Each is built once, whichever traces use it."""
 
 import ctypes
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
+from typing import NamedTuple
 
 from opcheck.engine.compiler import cpu_matmul, cpu_tiles
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.compiler.module import KEPT_KERNELS, assemble
+from opcheck.engine.compiler.templates import Template
 from opcheck.engine.targets import c_toolchain
-from opcheck.engine.targets.c_toolchain import Flags, Kernels
+from opcheck.engine.targets.c_toolchain import HASTY, QUICK, TUNED, Flags, Kernels
 
 DIALECT = """\
 #define INLINE static inline __attribute__((always_inline))
@@ -25,6 +28,8 @@ _MULTIPLY_TYPES = {
     cpu_matmul.QUADS: "unsigned\n#define QUADS",
 }
 _SHARED_OUT_FROM = 1 << 13  # characters of source for each compiler, which must repay starting it
+_ALWAYS_OPTIMISED = 160_000  # characters for each model, which take about a second and a half
+_WORK_PER_CHARACTER = 20_000  # operations that take less time unoptimised than optimising would
 
 _loaded_routines: set[str] = set()
 
@@ -40,31 +45,114 @@ def _routines(kernels: str) -> Iterator[tuple[str, Flags]]:
         if (routine := cpu_tiles.MULTIPLY + name) in kernels:
             names = f"#define MULTIPLY {routine}\n#define PACK {cpu_tiles.PACK}{name}"
             source = f"#define T {c_type}\n{names}\n{source_of('c_multiply.c')}"
-            yield source, (*c_toolchain.TUNED, "-ffp-contract=fast")
+            yield source, (*TUNED, "-ffp-contract=fast")
+
+
+class Need(NamedTuple):
+    """What the library must know of a call. Unlike the call, it keeps no buffer alive."""
+
+    source: str
+    label: str
+    pointers: int
+    work: float
+
+    @classmethod
+    def of(cls, call: Call) -> "Need":
+        return cls(call.source, call.label, len(call.pointers), call.work)
 
 
 @dataclass(frozen=True)
 class Function:
     module: Kernels  # which stays loaded while this lives
     address: int
+    flags: Flags
+    sizes: Sequence[int] = ()  # arguments to pass after the pointers
 
 
 class Library:
+    """Once a node's kernel has changed with its sizes, the next is a template, which is passed them."""
+
     def __init__(self, cores: int) -> None:
         self._cores = cores
-        self._functions: dict[tuple[str, Flags], Function] = {}
+        self._functions: dict[tuple[str, Flags], Function] = {}  # by the source of a call
+        self._templates: dict[tuple[tuple[str, ...], Flags], dict[Template, Function]] = {}  # by skeleton
+        self._first_sources: dict[str, set[str]] = {}  # by label
+        self._characters = 0  # of all tuned kernels so far
 
-    def functions(self, calls: list[Call], flags: Flags) -> list[Function]:
-        """One for each call."""
-        sources = dict.fromkeys(call.source for call in calls)
-        if missing := [source for source in sources if (source, flags) not in self._functions]:
-            if len(self._functions) > KEPT_KERNELS:
-                self._functions = {key: f for key, f in self._functions.items() if key[0] in sources}
-            self._functions |= {(source, flags): f for source, f in self._build(missing, flags)}
-        return [self._functions[call.source, flags] for call in calls]
+    def first(self, needs: list[Need], tuned: bool) -> list[Function]:
+        """For a first run. If optimising would take long, kernels that do little work wait for it."""
+        if not tuned:
+            return self.functions(needs, QUICK)
+        missing = [need for need in needs if not (self._find(need, TUNED) or self._find(need, HASTY))]
+        work = defaultdict[str, float](float)
+        for need in missing:
+            work[need.source] += need.work
+        characters = sum(map(len, work))
+        self._characters += characters
+        hurries = characters > 2 * _SHARED_OUT_FROM and self._characters > _ALWAYS_OPTIMISED
+        waiting = {source for source in work if hurries and work[source] < _WORK_PER_CHARACTER * len(source)}
+        self._add([need for need in missing if need.source not in waiting], TUNED)
+        self._add([need for need in missing if need.source in waiting], HASTY)
+        known = self._functions
+        return self._taken(needs, [known.get((x.source, TUNED)) or known[x.source, HASTY] for x in needs])
+
+    def functions(self, needs: list[Need], flags: Flags, exact: bool = False) -> list[Function]:
+        """An exact one has its sizes as constants."""
+        missing = [x for x in needs if not (found := self._find(x, flags)) or (exact and found.sizes)]
+        self._add(missing, flags, exact)
+        return self._taken(needs, [self._functions[need.source, flags] for need in needs])
+
+    def _taken(self, needs: list[Need], functions: list[Function]) -> list[Function]:
+        new = [need for need in needs if need.label not in self._first_sources]
+        for need in new:
+            self._first_sources.setdefault(need.label, set()).add(need.source)
+        return functions
+
+    def trim(self) -> None:
+        for kept in (self._functions, self._templates):
+            if len(kept) > KEPT_KERNELS:
+                kept.clear()
+
+    def _has_changed(self, need: Need) -> bool:
+        return need.source not in self._first_sources.get(need.label, [need.source])
+
+    def _find(self, need: Need, flags: Flags) -> Function | None:
+        key = need.source, flags
+        if key not in self._functions and self._templates and self._has_changed(need):
+            kernel = Template.of(need.source)
+            for template, function in self._templates.get((kernel.skeleton, flags), {}).items():
+                if (sizes := template.arguments(kernel)) is not None:
+                    self._functions[key] = replace(function, sizes=sizes)
+                    break
+        return self._functions.get(key)
+
+    def _add(self, needs: list[Need], flags: Flags, exact: bool = False) -> None:
+        changed = {need.source: need for need in needs if not exact and self._has_changed(need)}
+        wider: dict[tuple[str, ...], tuple[Template, int]] = {}
+        for source, need in changed.items():
+            kernel = Template.of(source)
+            latest = next(reversed(self._templates.get((kernel.skeleton, flags), {})), kernel)
+            latest = wider[kernel.skeleton][0] if kernel.skeleton in wider else latest
+            wider[kernel.skeleton] = latest.widened(kernel), need.pointers
+        templates = {template.source(pointers): template for template, pointers in wider.values()}
+        plain = {need.source: None for need in needs if need.source not in changed}
+        try:
+            built = dict(self._build(list(plain | templates), flags))
+        except RuntimeError:  # the compiler needs one of the numbers to be a constant
+            if not templates:
+                raise
+            self._add(needs, flags, exact=True)
+            return
+        self._functions |= {(source, flags): built[source] for source in plain}
+        for source, template in templates.items():
+            self._templates.setdefault((template.skeleton, flags), {})[template] = built[source]
+        for need in changed.values():
+            self._find(need, flags)
 
     def _build(self, sources: list[str], flags: Flags) -> Iterator[tuple[str, Function]]:
-        cores = 1 if flags is c_toolchain.QUICK else self._cores
+        if not sources:
+            return
+        cores = 1 if flags is QUICK else self._cores
         modules = [assemble(DIALECT, part) for part in _shared_out(sources, cores)]
         routines = [routine for routine in _routines("".join(sources)) if routine[0] not in _loaded_routines]
         jobs = [*routines, *((module.source, flags) for module in modules)]
@@ -77,7 +165,8 @@ class Library:
         for module in modules:
             loaded = c_toolchain.load_kernels(module.source, flags)
             yield from (
-                (source, Function(loaded, loaded.address(name))) for source, name in module.names.items()
+                (source, Function(loaded, loaded.address(name), flags))
+                for source, name in module.names.items()
             )
 
 

@@ -1,6 +1,8 @@
 """A target that records primitives, compiles them when a value is needed, and replays the launches."""
 
-from collections.abc import Callable, Hashable, Sequence
+import gc
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from math import prod
 from threading import Lock
@@ -11,6 +13,7 @@ import numpy as np
 from opcheck.engine import eager
 from opcheck.engine.compiler.module import assemble
 from opcheck.engine.compiler.nodes import Buffer, Primitive, tensor_of
+from opcheck.engine.compiler.schedules import Schedules
 from opcheck.engine.target import HostFunction, Params, Program, Shape, Sliding, Target
 from opcheck.engine.targets.constants import Constants
 from opcheck.engine.targets.device import Device, Memory
@@ -23,6 +26,9 @@ from opcheck.spec import dtypes
 from opcheck.spec.dtypes import STRING, Array, DType
 from opcheck.support.errors import InvalidModelError, NodeError
 
+_STEADY_RUNS = 6
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
 
 class CompiledTarget(Target):
     _trace: Trace  # while the program runs
@@ -33,10 +39,11 @@ class CompiledTarget(Target):
         self.device = device
         self.arena = Arena(device)
         self.roots: Branches = {}  # by the replay key and the inputs' shapes and types
-        self._shop = Workshop(device, self.arena, Constants(device), self.timings)
+        self._shop = Workshop(device, Schedules(device), self.arena, Constants(device), self.timings)
         self._latest: End | None = None
         self._latest_constants: list[Memory] = []
         self._runs = 0
+        self._repeats = 0  # of the latest path
         self._last_op = ""
         self._lock = Lock()
 
@@ -116,6 +123,9 @@ class CompiledTarget(Target):
                 segment.used = number
                 arrays = segment.run(device, values, memory, timings)
                 if end := segment.end:
+                    self._repeats = self._repeats + 1 if end is self._latest else 0
+                    if self._repeats == _STEADY_RUNS:
+                        _specialise([*(earlier for earlier, _ in passed), segment])
                     break
                 values += arrays
                 passed.append((segment, arrays))
@@ -136,9 +146,9 @@ class CompiledTarget(Target):
 
     def _traced(self, program: Program, inputs: list[Array], progress: Progress) -> tuple[list[Array], End]:
         self._trace = trace = Trace(self._shop, progress)
-        self._latest, self.launches, self.host_ops = None, 0, set()
+        self._latest, self._repeats, self.launches, self.host_ops = None, 0, 0, set()
         try:
-            with self.active(), np.errstate(all="ignore"):
+            with self.active(), np.errstate(all="ignore"), _collecting_seldom():
                 results, outline = program(trace.leaves(inputs))
                 if any(node.dtype is STRING for node in results):
                     self.host_ops.add(self._last_op)
@@ -147,6 +157,25 @@ class CompiledTarget(Target):
             del self._trace
             self._latest_constants = trace.constants
             prune(self.roots)
+
+
+def _specialise(path: list[Segment]) -> None:
+    for segment in path:
+        if segment.plan:
+            segment.plan.executable.specialise()
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A trace holds very many objects to its end. Searching them for garbage would slow it by half."""
+    usual = gc.get_threshold()
+    if raises := 0 < usual[0] < _OBJECTS_BETWEEN_COLLECTIONS:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        if raises:
+            gc.set_threshold(*usual)
 
 
 def _call_as(node: str, function: HostFunction, *arrays: Array) -> list[Array]:

@@ -155,6 +155,9 @@ class GpuExecutable:
             self._recorded = self._recorded or self._driver.record(self._launch_all)
             self._recorded()
 
+    def specialise(self) -> None:
+        """Every GPU kernel is built for its sizes."""
+
     def time_calls(self) -> list[float]:
         return [self._driver.seconds(launch) for launch in self._launches()]
 

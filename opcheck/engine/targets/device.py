@@ -25,6 +25,9 @@ class Memory(Protocol):
 class Executable(Protocol):
     def run(self) -> None: ...
 
+    def specialise(self) -> None:
+        """Its sizes have come so often in a row that kernels for them alone are worth building."""
+
     def time_calls(self) -> list[float]:
         """Runs once, and returns the seconds that each call took."""
 

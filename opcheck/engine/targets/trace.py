@@ -16,6 +16,7 @@ import numpy as np
 from opcheck.engine.compiler.fuse import fuse
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.compiler.nodes import Buffer, Primitive
+from opcheck.engine.compiler.schedules import Schedules
 from opcheck.engine.target import HostFunction
 from opcheck.engine.targets import segments
 from opcheck.engine.targets.constants import Constant, Constants
@@ -28,7 +29,7 @@ from opcheck.spec.dtypes import BOOL, STRING, Array
 
 # Roughly, the bytes of Python objects that describe them
 _SEGMENT_BYTES = 2048
-_LAUNCH_BYTES = 512
+_LAUNCH_BYTES = 1024
 
 
 class Diverged(BaseException):
@@ -40,6 +41,7 @@ class Workshop:
     """What all the traces of one target use."""
 
     device: Device
+    schedules: Schedules
     arena: Arena
     constants: Constants
     timings: Timings
@@ -206,7 +208,7 @@ class Trace:
         pending = [] if flushes or self._progress.branches is None else _pending(results)
         segment.fingerprint = _fingerprint(pending)
         if results:
-            calls = fuse(results, self._shop.device)
+            calls = fuse(results, self._shop.schedules)
             placed = [(position, node.buffer) for position, node in enumerate(pending) if node.buffer]
             pending.clear()  # now only the nodes that the program still holds are alive
             segment.placed = [(position, buffer) for position, buffer in placed if buffer.owner()]
