@@ -106,7 +106,17 @@ def _of_bytes(x: Quantised, w: Quantised, sliding: Sliding, dtype: DType) -> Ten
         w = replace(w, codes=filters)
     left = replace(x, codes=_patches(image, filters, sliding, x.zero))
     right = w.each(lambda part: _filters(part, sliding.group if part.shape[0] > 1 else 1))
-    sums = quantised.multiply(left, right, (sliding.group,), dtype)
+
+    def row_sums() -> Tensor:
+        """Over each pixel's channels first, which all its windows share."""
+        batch, channels, *sizes = image.shape
+        grouped = _channels_last(image).reshape((batch, sliding.group, -1, *sizes))
+        pixels = grouped.cast(INT32).sum(2)
+        fill = (x.zero if isinstance(x.zero, int) else x.zero.cast(INT32)) * (channels // sliding.group)
+        totals = _windows(pixels, filters, sliding, fill).sum(range(-len(sizes), 0))
+        return totals.moveaxis(1, 0).reshape((sliding.group, -1, 1))
+
+    sums = quantised.multiply(left, right, (sliding.group,), dtype, row_sums)
     return _as_image(sums, image.shape[0], sliding.counts)
 
 

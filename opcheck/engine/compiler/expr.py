@@ -78,6 +78,19 @@ def stride_of(index: Expr, var: Expr) -> int | None:
     return total
 
 
+def _is_whole(value: Expr, depth: int = 3) -> bool:
+    if value.op in ("add", "sub"):
+        return depth > 0 and all(_is_whole(arg, depth - 1) for arg in value.args)
+    return value.op == "rint" or (value.op == "cast" and value.args[0].dtype.is_integer)
+
+
+def _saturates(value: Expr, dtype: DType) -> bool:
+    """Whether it is a bound on a float that a cast to `dtype` applies anyway."""
+    if value.op not in ("max", "min") or not value.dtype.is_float or value.args[1].op != "literal":
+        return False
+    return dtype.bits <= 16 and value.args[1].param[0] == (dtype.min if value.op == "max" else dtype.max)
+
+
 class Builder:
     def __init__(self) -> None:
         self._known: dict[tuple[Any, ...], Expr] = {}
@@ -251,6 +264,10 @@ class Builder:
         if op == "pow" and args[1].op == "literal" and args[1].param[0] in (2, 3):
             square = self.make("mul", (args[0], args[0]), None, dtype)
             return square if args[1].param[0] == 2 else self.make("mul", (square, args[0]), None, dtype)
+        if op == "rint" and _is_whole(args[0]):
+            return args[0]
+        while op == "cast" and dtype.is_integer and _saturates(args[0], dtype):
+            args = args[0].args[:1]
         return self.make(op, args, None, dtype)
 
     def fold(self, combiner: str, var: Expr, body: Expr) -> Expr:

@@ -105,24 +105,34 @@ def in_words(codes: Tensor, bits: int) -> Tensor:
     return sum(others, first).bitcast(INT32)
 
 
-def multiply(a: Quantised, b: Quantised, batch: tuple[int, ...], dtype: DType) -> Tensor:
-    """The zero points come out of the sum: (a - p)(b - q) = a b - q a - p (b - q)."""
+def _byte_product(a: Tensor, b: Tensor, batch: tuple[int, ...]) -> Tensor:
+    sums = cpu_matmul.multiply(a, in_words(b.pad([(0, -b.shape[-2] % 4), (0, 0)]), 8), batch)
+    assert sums is not None
+    return sums
+
+
+def multiply(
+    a: Quantised,
+    b: Quantised,
+    batch: tuple[int, ...],
+    dtype: DType,
+    row_sums: Callable[[], Tensor] | None = None,
+) -> Tensor:
+    """The zero points come out of the sum: (a - p)(b - q) = a b - q a - p (b - q).
+
+    `row_sums` gives the sum of each row of `a`'s codes as uint8, if there is a quick way.
+    """
     a, b = a.stored_as(UINT8), b.stored_as(INT8)
-    depth, spare = a.codes.shape[-1], -a.codes.shape[-1] % 4
-    left = a.codes.pad([(0, spare)])
-
-    def times(right: Tensor) -> Tensor:
-        sums = cpu_matmul.multiply(left, in_words(right.pad([(0, spare), (0, 0)]), 8), batch)
-        assert sums is not None
-        return sums
-
+    depth = a.codes.shape[-1]
+    left = a.codes.pad([(0, -depth % 4)])
     p, q = (zero if isinstance(zero, int) else zero.cast(INT32) for zero in (a.zero, b.zero))
     corrections = []
     if q != 0:
-        corrections.append(times(full((depth, 1), 1, INT8)).materialize() * q)
+        rows = row_sums() if row_sums else _byte_product(left, full((depth, 1), 1, INT8), batch)
+        corrections.append(rows.materialize() * q)
     if p != 0:
         corrections.append((b.codes.cast(INT32).sum(-2, keepdims=True) - q * depth).materialize() * p)
-    sums = times(b.codes)
+    sums = _byte_product(left, b.codes, batch)
     for correction in corrections:
         sums = sums - correction
     sums = sums.cast(dtype)

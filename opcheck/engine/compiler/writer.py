@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from math import isnan
 
 from opcheck.engine.compiler import scalars
 from opcheck.engine.compiler.expr import Expr
@@ -177,6 +178,9 @@ class Writer:
             return self._bounded(expr, args[0])
         if op == "first_lanes":  # unlike `within`, it never makes a loop split
             return self.define(c_type, f"(i32){args[0]} < {expr.param}")
+        if op in ("max", "min") and expr.args[1].op == "literal" and not isnan(expr.args[1].param[0]):
+            bound = f"{args[0]} {'<=' if op == 'max' else '>='} {args[1]}"  # which lets a NaN through
+            return self.define(c_type, f"{bound} ? {args[1]} : {args[0]}")
         if op == "value":
             return self.define(c_type, args[0])
         return self.define(c_type, scalars.operation(op, expr.dtype, expr.args[-1].dtype, *args))

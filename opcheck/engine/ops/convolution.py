@@ -46,15 +46,6 @@ def _sliding(slides: Sequence[Slide], group: int, transposed: bool = False) -> S
     return Sliding(group, befores, strides, dilations, counts, transposed)
 
 
-def _filtered(columns: Tensor, w: Tensor, group: int, slides: Sequence[Slide]) -> Tensor:
-    """Applies the filters to columns that are laid out as `(N, C, *taps, *counts)`."""
-    batch, depth, counts = columns.shape[0], prod(w.shape[1:]), [slide.count for slide in slides]
-    filters = w.reshape((group, w.shape[0] // group, depth))
-    return (filters @ columns.reshape((batch, group, depth, prod(counts)))).reshape(
-        (batch, w.shape[0], *counts)
-    )
-
-
 @operator("Conv")
 def conv(
     x: Tensor,
@@ -80,7 +71,9 @@ def conv(
         y = (patches.unsqueeze(2) * filters).sum(range(-rank, 0))
         return _biased(y.reshape((x.shape[0], w.shape[0], *y.shape[3:])), bias)
     columns = patches.permute([0, 1, *range(-rank, 0), *range(2, 2 + rank)])
-    return _biased(_filtered(columns, w, group, slides), bias)
+    batch, depth, counts = x.shape[0], prod(w.shape[1:]), [slide.count for slide in slides]
+    y = w.reshape((group, w.shape[0] // group, depth)) @ columns.reshape((batch, group, depth, prod(counts)))
+    return _biased(y.reshape((batch, w.shape[0], *counts)), bias)
 
 
 @operator("ConvInteger")
@@ -192,7 +185,13 @@ def deform_conv(
         taps.append(linear_taps(places.clip(-2, slide.size + 1)))
     planes = x.reshape((images, channels // offset_group, *image))
     which = iota(images).reshape((images,) + (1,) * (2 * rank))
-    columns = weighted_neighbours(planes, which, taps).sum(range(rank)).moveaxis(-1, 1)
+    samples = weighted_neighbours(planes, which, taps).sum(range(rank))
     if mask is not None:
-        columns = columns * mask.reshape((images, 1, *kernel, *counts))
-    return _biased(_filtered(columns.reshape((batch, channels, *kernel, *counts)), w, group, slides), bias)
+        samples = samples * mask.reshape((images, *kernel, *counts, 1))
+    # The channels stay last, as they were sampled.
+    sizes = (batch, offset_group, tap_count(slides), prod(counts), channels // offset_group)
+    rows = samples.reshape(sizes).permute((0, 3, 2, 1, 4)).materialize()
+    rows = rows.reshape((batch, prod(counts), tap_count(slides), group, w.shape[1])).moveaxis(3, 1)
+    filters = w.moveaxis(1, -1).reshape((group, w.shape[0] // group, prod(w.shape[1:])))
+    y = (rows.reshape((*rows.shape[:3], filters.shape[2])) @ filters.transposed()).transposed()
+    return _biased(y.reshape((batch, w.shape[0], *counts)), bias)
