@@ -161,7 +161,7 @@ class _Tiles:
         """The kernel's own work, on `count` columns of a row."""
         exprs, column = self.exprs, self.exprs.var(count)
         (element,) = (expr for expr in walk(self.effects) if expr.op == "product")
-        total = load(exprs, self.sums, exprs.linear([(self.line, self.width), (column, 1)]))
+        total = load(exprs, self.sums, exprs.linear([(self.line, self.width), (column, 1)]), self.line)
         nest = [var for var, _ in sorted(element.args[0].terms, key=lambda term: -term[1])]
         place = exprs.linear([(self.rows, self.node.shape[-1]), (start, 1), (column, 1)])
         indices = dict(zip(nest, exprs.unflatten(place, [var.extent for var in nest]), strict=True))

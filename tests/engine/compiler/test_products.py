@@ -141,6 +141,12 @@ def test_what_follows_a_product_is_right(seed):
     assert_same(program, a, b, c)
 
 
+def test_tiles_of_one_row_or_one_column_are_right():
+    rng = np.random.default_rng(0)
+    a, b = whole(rng, (145, 40)), whole(rng, (40, 257))
+    assert_same(lambda a: [a[:m] @ constant(b[:, :n].copy()) + 1 for m in (1, 145) for n in (65, 257)], a)
+
+
 def test_a_layer_with_bias_residual_and_activation_is_one_launch():
     rng = np.random.default_rng(0)
     x, w, bias = whole(rng, (64, 96)), whole(rng, (96, 96)), whole(rng, 96)
