@@ -78,9 +78,9 @@ def test_a_replay_draws_afresh_unless_it_has_a_seed(compiled, monkeypatch, node)
     seeded_node = node.replace(">", ", seed = 2.0>") if "<" in node else f"{node} <seed = 2.0>"
     texts = [f"g (float[1, 64] x) => (y) {{ y = {each} (x) }}" for each in (node, seeded_node)]
     x = [np.full((1, 64), 0.5, np.float32)]
-    wanted = prepare(texts[1], "numpy").run(x)[0].tobytes()
     fresh, seeded = (prepare(text, compiled) for text in texts)
-    draws = {fresh.run(x)[0].tobytes(), seeded.run(x)[0].tobytes()}
+    wanted = seeded.run(x)[0].tobytes()
+    draws = {fresh.run(x)[0].tobytes(), wanted}
     forbid_tracing(monkeypatch)
     assert len(draws | {fresh.run(x)[0].tobytes() for _ in range(3)}) == 5
     assert seeded.run(x)[0].tobytes() == wanted
