@@ -62,8 +62,24 @@ def _erf(x: Array) -> Array:
     return result.reshape(x.shape)
 
 
+def _where(condition: Array, x: Array, y: Array) -> Array:
+    """NumPy branches on each element, which is slow if a long condition has no pattern. Masks are not."""
+    if condition.size < 1 << 14 or x.dtype != y.dtype or x.dtype.kind not in "iuf" or _is_steady(condition):
+        return np.where(condition, x, y)
+    bits = np.dtype(f"u{x.itemsize}")
+    chosen = np.multiply(x.view(bits) ^ y.view(bits), condition)
+    chosen ^= y.view(bits)
+    return chosen.view(x.dtype)
+
+
+def _is_steady(condition: Array) -> bool:
+    sample = condition.flat[:512]
+    return bool(np.count_nonzero(sample[1:] != sample[:-1]) < 32)
+
+
 _RENAMED: dict[str, Callable[..., Any]] = {
     "erf": _erf,
+    "where": _where,
     "pow": _power,
     "div": _divide,
     "neg": np.negative,

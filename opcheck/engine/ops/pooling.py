@@ -5,7 +5,15 @@ from math import prod
 
 from opcheck.engine.ops.arguments import ints, one_of, require
 from opcheck.engine.ops.normalization import lp_norm
-from opcheck.engine.ops.sliding import Ints, slides_from, slides_over, spatial_shape, windows
+from opcheck.engine.ops.sliding import (
+    Ints,
+    Slide,
+    slides_from,
+    slides_over,
+    spatial_shape,
+    tap_count,
+    windows,
+)
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.target import identity_of
 from opcheck.engine.tensor import Tensor, constant, full, iota, where
@@ -15,6 +23,19 @@ from opcheck.support.errors import InvalidModelError
 
 def _tap_axes(x: Tensor) -> range:
     return range(x.ndim, 2 * x.ndim - 2)
+
+
+def _is_separable(slides: Sequence[Slide]) -> bool:
+    """Whether wide windows overlap so much that a pass for each axis does far less."""
+    return tap_count(slides) > 3 * sum(slide.taps * slide.stride for slide in slides)
+
+
+def _max_axis_by_axis(x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    for axis, slide in enumerate(slides, 2):
+        others = [Slide(size, 1, 1, 1, 0, size) for size in x.shape]
+        alone = [*others[2:axis], slide, *others[axis + 1 :]]
+        x = windows(x, alone, identity_of("max", x.dtype)).max(_tap_axes(x))
+    return x
 
 
 @operator("MaxPool")
@@ -33,6 +54,8 @@ def max_pool(
     one_of("storage_order", storage_order, (0, 1))
     image, taps = spatial_shape(x), _tap_axes(x)
     slides = slides_over(image, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if not node.wants(1) and _is_separable(slides):
+        return (_max_axis_by_axis(x, slides),)
     values = windows(x, slides, identity_of("max", x.dtype))
     peaks = values.max(taps, keepdims=True)
     if not node.wants(1):

@@ -108,3 +108,12 @@ def test_strings_are_compared_and_selected():
 def test_an_invalid_node_says_why(op, options, message):
     with pytest.raises(InvalidModelError, match=message):
         run_op(op, np.ones((2, 3), np.int32), np.ones(2, np.int32), **options)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int8])
+def test_a_long_choice_without_a_pattern_keeps_every_bit(dtype):
+    rng = np.random.default_rng(0)
+    condition = rng.random((300, 100)) < 0.5
+    x, y = (rng.integers(0, 256, 100 * n * np.dtype(dtype).itemsize, np.uint8).view(dtype) for n in (2, 1))
+    x = x.reshape(2, 1, 100)
+    assert run_op("Where", condition, x, y).tobytes() == np.where(condition, x, y).tobytes()

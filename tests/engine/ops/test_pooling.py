@@ -76,3 +76,12 @@ def test_unpooling_puts_maxima_back():
 def test_bad_geometry_is_named(attributes, message):
     with pytest.raises(InvalidModelError, match=message):
         run_op("MaxPool", line(1, 2, 3), **attributes)
+
+
+@pytest.mark.parametrize(
+    "attributes", [{"pads": [4, 3, 2, 4]}, {"dilations": [2, 1], "ceil_mode": 1}], ids=str
+)
+def test_a_wide_max_pool_gives_the_same_peaks_with_and_without_indices(target, attributes):
+    x = np.random.default_rng(0).standard_normal((2, 3, 23, 19), np.float32)
+    wanted, _ = run_op("MaxPool", x, kernel_shape=[9, 8], outputs=2, **attributes)
+    assert np.array_equal(run_op("MaxPool", x, kernel_shape=[9, 8], target=target, **attributes), wanted)
