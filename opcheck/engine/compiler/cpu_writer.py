@@ -7,6 +7,7 @@ from itertools import pairwise
 from opcheck.engine.compiler import loops
 from opcheck.engine.compiler.expr import Expr, stride_of, walk
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, extent_of, load, store
+from opcheck.engine.compiler.nodes import CHEAP, weight_of
 from opcheck.engine.compiler.scalars import type_name
 from opcheck.engine.compiler.writer import Writer, is_rounding_to_half
 from opcheck.spec.dtypes import FLOAT16, FLOAT32, DType
@@ -17,6 +18,7 @@ MAX_UNROLLED = 4
 _FEWEST_LANES = 4
 _SHORT_LOOP = 32 * LANES
 _TOGETHER = 4
+_MOST_EXPONENTIALS = 2
 _REALIGNED_FROM = 2048  # elements
 _MAX_ON_STACK = 1 << 14  # bytes
 STREAMED_FROM = 1 << 24  # bytes of a result that would not stay in the cache anyway
@@ -25,6 +27,21 @@ STREAMED_FROM = 1 << 24  # bytes of a result that would not stay in the cache an
 def _exact_stride(index: Expr, var: Expr) -> int | None:
     moving = [(atom, factor) for atom, factor in index.terms if atom.vars & var.vars]
     return moving[0][1] if len(moving) == 1 and moving[0][0] is var else None
+
+
+def _most_unrolled(effects: list[Expr], var: Expr) -> int:
+    """A short loop that only picks elements by a table is best as plain moves, with the table read once."""
+    value = effects[0].args[1]
+    picks = [atom for atom in value.args[0].args if atom.op == "pick"] if value.op == "load" else []
+    return LANES if len(effects) == 1 and any(pick.vars == var.vars for pick in picks) else MAX_UNROLLED
+
+
+def _exponentials(effects: list[Expr], var: Expr) -> list[Expr]:
+    """Those worth a step of their own. What they are taken of may be computed twice, so it must be cheap."""
+    found = [e for e in walk(effects) if e.op == "exp" and e.dtype is FLOAT32 and e.vars & var.vars]
+    arguments = walk([e.args[0] for e in found], lambda e: bool(e.vars & var.vars))
+    is_costly = any(weight_of(e.op) > CHEAP and e.vars & var.vars for e in arguments)
+    return [] if is_costly or len(found) > _MOST_EXPONENTIALS else found
 
 
 def _is_widening(expr: Expr) -> bool:
@@ -75,7 +92,7 @@ class CpuWriter(Writer):
         exprs, nest = self.kernel.exprs, [var for var in phase.loops if var.high]
         effects = exprs.replace(phase.effects, {var: exprs.zero for var in phase.loops if not var.high})
         combines = any(effect.param[1] for effect in effects)
-        if len(nest) > 1 and nest[-1].extent <= MAX_UNROLLED and not combines:
+        if len(nest) > 1 and not combines and nest[-1].extent <= _most_unrolled(effects, nest[-1]):
             effects = loops.unroll(exprs, effects, nest.pop())
         if not nest:
             self.effects(effects)
@@ -110,7 +127,7 @@ class CpuWriter(Writer):
         # A short loop would spend its time in a scalar tail, so the last vector steps back instead.
         spare = var.extent % lanes
         steps_back = repeatable and spare and lanes >= _FEWEST_LANES and (halves or var.extent < _SHORT_LOOP)
-        if not halves and not steps_back:
+        if not halves and not steps_back and not (lanes == LANES and _exponentials(effects, var)):
             self._simd(var, effects)
             return
         self._vectors(var, effects, exprs.zero, var.extent // lanes, lanes)
@@ -176,6 +193,11 @@ class CpuWriter(Writer):
             self.line(f"narrow_halves({halves}, {self.array(values)}, {width});")
             self.line(f"widen_halves({self.array(values)}, {halves}, {width});")
             effects = exprs.replace(effects, {rounding: load(exprs, values, at)})
+        for exponential in _exponentials(effects, lane) if width % LANES == 0 else ():
+            values = self._temporary(FLOAT32, width)
+            self._simd(lane, [store(exprs, values, at, exponential.args[0])])
+            self.line(f"exp_vectors({self.array(values)}, {width});")
+            effects = exprs.replace(effects, {exponential: load(exprs, values, at)})
         in_loop, after_loop = [], []
         for effect in effects:
             (index, value), place = effect.args, effect.param[0]

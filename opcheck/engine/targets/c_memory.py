@@ -12,6 +12,7 @@ from opcheck.spec.dtypes import Array
 _POOLED_FROM = 1 << 16  # bytes; the system hands out larger blocks as fresh pages, which are slow to touch
 _IDLE_BYTES = 1 << 25  # in blocks of one size, unless they are only a few
 _FEW = 4
+_PAGE = 4096
 _IDLE_SIZES = 16
 _BYTES = np.dtype(np.uint8)
 _read_pointer = ctypes.c_size_t.from_address
@@ -28,8 +29,10 @@ class HostMemory:
 
 
 def aligned_block(nbytes: int) -> HostMemory:
-    block = HostMemory(np.empty(nbytes + LINE, _BYTES))
-    return HostMemory(block.array[-block.address % LINE :][:nbytes])
+    """A large one starts a page. A load that lies just behind a store within its own page waits for it."""
+    alignment = LINE if nbytes < _POOLED_FROM else _PAGE
+    block = HostMemory(np.empty(nbytes + alignment, _BYTES))
+    return HostMemory(block.array[-block.address % alignment :][:nbytes])
 
 
 class Pool:
