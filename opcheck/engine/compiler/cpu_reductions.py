@@ -1,7 +1,7 @@
 """CPU schedules for kernels that reduce: along rows, or down columns."""
 
 from opcheck.engine.compiler import loops
-from opcheck.engine.compiler.cpu_writer import LANES
+from opcheck.engine.compiler.cpu_writer import LANES, STREAMED_FROM
 from opcheck.engine.compiler.expr import Builder, Expr, mask_of, stride_of, walk
 from opcheck.engine.compiler.kernel import Kernel, Local, Phase, extent_of, load, store
 from opcheck.engine.target import identity_of
@@ -118,7 +118,7 @@ def _combine_lanes(exprs: Builder, partial: Local, total: Local) -> list[Phase]:
 
 
 def _next_task(kernel: Kernel) -> list[Expr]:
-    """Its loads. A pass over a row that is already in the cache leaves memory free for them."""
+    """Its loads, and the lines that this task will write. A pass over a cached row leaves memory free."""
     first = kernel.phases[0]
     if len(kernel.phases) < 3 or not kernel.outer or extent_of(first.loops) > _CACHED_ROW:
         return []
@@ -129,4 +129,9 @@ def _next_task(kernel: Kernel) -> list[Expr]:
         if access.vars & task.vars and stride_of(access.args[0], first.loops[-1]) == 1
         if not loops.global_loads(list(access.args))  # an index from data cannot be read ahead safely
     ]
-    return kernel.exprs.replace(streaming, {task: kernel.exprs.index(task, 1)})
+    results = [
+        load(kernel.exprs, effect.param[0], effect.args[0])
+        for effect in kernel.phases[-1].effects
+        if stride_of(effect.args[0], first.loops[-1]) == 1 and effect.param[0].buffer.nbytes < STREAMED_FROM
+    ]
+    return kernel.exprs.replace(streaming, {task: kernel.exprs.index(task, 1)}) + results

@@ -7,10 +7,9 @@ from itertools import pairwise
 from opcheck.engine.compiler import loops
 from opcheck.engine.compiler.expr import Expr, stride_of, walk
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, extent_of, load, store
-from opcheck.engine.compiler.nodes import CHEAP, weight_of
 from opcheck.engine.compiler.scalars import type_name
 from opcheck.engine.compiler.writer import Writer, is_rounding_to_half
-from opcheck.spec.dtypes import FLOAT16, FLOAT32, DType
+from opcheck.spec.dtypes import FLOAT16, FLOAT32, INT64, UINT8, DType
 
 LINE = 64  # bytes, of a cache line and of the widest vector
 LANES = 16
@@ -18,7 +17,7 @@ MAX_UNROLLED = 4
 _FEWEST_LANES = 4
 _SHORT_LOOP = 32 * LANES
 _TOGETHER = 4
-_MOST_EXPONENTIALS = 2
+_POLYNOMIALS = ("exp", "expm1", "tanh", "erf")
 _REALIGNED_FROM = 2048  # elements
 _MAX_ON_STACK = 1 << 14  # bytes
 STREAMED_FROM = 1 << 24  # bytes of a result that would not stay in the cache anyway
@@ -36,12 +35,11 @@ def _most_unrolled(effects: list[Expr], var: Expr) -> int:
     return LANES if len(effects) == 1 and any(pick.vars == var.vars for pick in picks) else MAX_UNROLLED
 
 
-def _exponentials(effects: list[Expr], var: Expr) -> list[Expr]:
-    """Those worth a step of their own. What they are taken of may be computed twice, so it must be cheap."""
-    found = [e for e in walk(effects) if e.op == "exp" and e.dtype is FLOAT32 and e.vars & var.vars]
-    arguments = walk([e.args[0] for e in found], lambda e: bool(e.vars & var.vars))
-    is_costly = any(weight_of(e.op) > CHEAP and e.vars & var.vars for e in arguments)
-    return [] if is_costly or len(found) > _MOST_EXPONENTIALS else found
+def _waits_on_itself(effects: list[Expr], var: Expr) -> bool:
+    """Whether a loop is one long polynomial, whose every step needs the one before."""
+    if var.extent % (_TOGETHER * LANES):
+        return False
+    return [e.dtype for e in walk(effects) if e.op in _POLYNOMIALS and e.vars & var.vars] == [FLOAT32]
 
 
 def _is_widening(expr: Expr) -> bool:
@@ -127,7 +125,7 @@ class CpuWriter(Writer):
         # A short loop would spend its time in a scalar tail, so the last vector steps back instead.
         spare = var.extent % lanes
         steps_back = repeatable and spare and lanes >= _FEWEST_LANES and (halves or var.extent < _SHORT_LOOP)
-        if not halves and not steps_back and not (lanes == LANES and _exponentials(effects, var)):
+        if not halves and not steps_back and not _waits_on_itself(effects, var):
             self._simd(var, effects)
             return
         self._vectors(var, effects, exprs.zero, var.extent // lanes, lanes)
@@ -178,6 +176,20 @@ class CpuWriter(Writer):
         with self.loop(var, "omp simd" if var.high else ""):
             self.effects(effects)
 
+    def _interleaved(self, lane: Expr, effects: list[Expr]) -> None:
+        """Four vectors take turns at each operation.
+
+        Compilers size a loop's step by its narrowest type, so a store of bytes that must stay asks for that.
+        """
+        exprs, at, filler = (
+            self.kernel.exprs,
+            self.kernel.exprs.index(lane),
+            self._temporary(UINT8, lane.extent),
+        )
+        count = exprs.compute("cast", (exprs.make("value", (at,), None, INT64),), UINT8)
+        self._simd(lane, [*effects, store(exprs, filler, at, count)])
+        self.line(f'asm volatile("" :: "m"({self.array(filler)}));')
+
     def _one_step(self, lane: Expr, effects: list[Expr], streams: bool) -> None:
         """Compilers use neither float16 instructions nor streaming stores unasked, so both are spelt out."""
         exprs, at, width = self.kernel.exprs, self.kernel.exprs.index(lane), lane.extent
@@ -193,11 +205,6 @@ class CpuWriter(Writer):
             self.line(f"narrow_halves({halves}, {self.array(values)}, {width});")
             self.line(f"widen_halves({self.array(values)}, {halves}, {width});")
             effects = exprs.replace(effects, {rounding: load(exprs, values, at)})
-        for exponential in _exponentials(effects, lane) if width % LANES == 0 else ():
-            values = self._temporary(FLOAT32, width)
-            self._simd(lane, [store(exprs, values, at, exponential.args[0])])
-            self.line(f"exp_vectors({self.array(values)}, {width});")
-            effects = exprs.replace(effects, {exponential: load(exprs, values, at)})
         in_loop, after_loop = [], []
         for effect in effects:
             (index, value), place = effect.args, effect.param[0]
@@ -216,7 +223,7 @@ class CpuWriter(Writer):
             if streams:
                 vector = min(LINE, LANES * effect.dtype.numpy.itemsize)
                 after_loop.append(f"stream({destination}, {source}, sizeof {source}, {vector});")
-        self._simd(lane, in_loop)
+        (self._interleaved if _waits_on_itself(in_loop, lane) else self._simd)(lane, in_loop)
         for line in after_loop:
             self.line(line)
 

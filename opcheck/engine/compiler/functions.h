@@ -60,28 +60,6 @@ INLINE $T exp_$T($T x) {
 #endif
 }
 
-// As exp_f32, in place, for up to four vectors. Compilers do not use the instruction that applies 2^n at once.
-INLINE void exp_vectors(f32 *x, int count) {
-#ifdef __AVX512F__
-  typedef f32 Vector __attribute__((vector_size(64), may_alias));
-  f32 n[64] __attribute__((aligned(64)));
-  Vector *values = (Vector *)x, low = (Vector){0} - 200, high = (Vector){0} + 89;
-  _Pragma("GCC unroll 4") for (int k = 0; k < count / 16; k++) {
-    asm("vmaxps %1, %2, %0" : "=v"(values[k]) : "v"(values[k]), "v"(low));  // in this order, NaN stays
-    asm("vminps %1, %2, %0" : "=v"(values[k]) : "v"(values[k]), "v"(high));
-  }
-  _Pragma("omp simd") for (int k = 0; k < count; k++) {
-    u32 shifted;
-    x[k] = 1 + reduced_expm1_f32(x[k], 0, &shifted);
-    n[k] = BITCAST(u32, f32, shifted) - 0x1.8p23f;
-  }
-  _Pragma("GCC unroll 4") for (int k = 0; k < count / 16; k++)
-    asm("vscalefps %2, %1, %0" : "=v"(values[k]) : "v"(values[k]), "v"(((Vector *)n)[k]));
-#else
-  _Pragma("omp simd") for (int k = 0; k < count; k++) x[k] = exp_f32(x[k]);
-#endif
-}
-
 INLINE $T expm1_$T($T x) {
 #ifdef __CUDA_ARCH__
   return expm1$f(x);
