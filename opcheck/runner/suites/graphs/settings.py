@@ -75,7 +75,7 @@ def _unknown_sizes(model: ModelProto, data_set: DataSet) -> list[DataSet]:
 
 
 def _symbolic_batch(model: ModelProto, data_set: DataSet) -> list[DataSet]:
-    """Runs with a longer first axis too, and then with one of 1, if the nodes allow those."""
+    """Runs with a longer first axis too, and then with one of 1, if the nodes allow those, or else twice."""
     arrays: list[Any] = data_set.inputs
     if not arrays or not arrays[0].ndim or not arrays[0].size:
         return [data_set]
@@ -99,7 +99,7 @@ def _symbolic_batch(model: ModelProto, data_set: DataSet) -> list[DataSet]:
             is_like = ranks[0] == ranks[1] and all(np.size(y) for y in other.outputs)  # type: ignore[arg-type]
             if is_like and is_decided_for_rows(model, data_set, other, rows):
                 data_sets.append(other)
-    return data_sets
+    return data_sets if len(data_sets) > 1 else _run_twice(model, data_set)
 
 
 def _overridable(model: ModelProto, data_set: DataSet) -> list[DataSet]:
