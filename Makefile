@@ -28,6 +28,8 @@ gate: .venv/.installed-dev
 	$(GATE) --backend numpy --all-variants
 	$(GATE) --backend c,py:tests.engine.emulated_gpu
 	$(GATE) --backend c,py:tests.engine.emulated_gpu --ops LSTM,MaxPool --float_as_half --float_as_double
+	$(BIN)/opcheck run --suite graphs --quick --backend numpy
+	$(BIN)/opcheck run --suite graphs --quick --backend c --shard 1/10
 
 # The dashboard and results/STATUS.md. `scoreboard` runs every backend anew. `status` runs those of opcheck's own
 # environment, and another runtime only if it has no run yet, or its pinned version has changed.

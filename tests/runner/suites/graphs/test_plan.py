@@ -130,7 +130,7 @@ def test_a_graph_that_keeps_the_default_seeds_data_says_so():
         ("y = PRelu(x, row)", [2, 3, 1]),
         ("y = RMSNormalization(whole, x)", [2, 2]),  # a scale of one row would be valid, but not one of three
         ("y = PRelu(x, whole)", [2, 2]),
-        ('y = Pad <mode = "reflect"> (x, pads)', [2]),
+        ('y = Pad <mode = "reflect"> (x, pads)', [2, 2]),
         ("y = Transpose(x)", [2, 3, 1]),
     ],
 )
