@@ -35,6 +35,21 @@ def model_inputs(command: Callable[..., Any]) -> Callable[..., Any]:
 @click.argument("model", metavar="MODEL.onnx", type=PATH)
 @options.backends
 @model_inputs
+@option(
+    "--steps",
+    type=click.IntRange(1),
+    default=1,
+    metavar="N",
+    help="Run a decoder N times, with its cache fed back.",
+    heading="Inputs",
+)
+@option(
+    "--feed-back",
+    multiple=True,
+    metavar="OUTPUT=INPUT",
+    help="A part of the cache whose names are not the usual ones, as in h_n=h_0 or 'kv_*=old_kv_*'.",
+    heading="Inputs",
+)
 @flag("--check-support", help="Run nothing: look the operators up in stored results.")
 @flag("--every-node", help="Also cut out nodes that differ from another only in their data.")
 @option(
@@ -49,6 +64,8 @@ def command(
     inputs: Path | None,
     shape: tuple[str, ...],
     seed: int,
+    steps: int,
+    feed_back: tuple[str, ...],
     check_support: bool,
     every_node: bool,
     stand_in: str,
@@ -73,23 +90,21 @@ def command(
     given = {path.resolve() for path in (model, inputs) if path}
     if any(path and path.resolve() in given for path in (out, ci.junit)):
         raise UsageError("--out and --junit must not name the model or its inputs, which they would replace.")
-    request = ModelRequest(model, inputs, shape, seed, every_node, options.backends_of([stand_in])[0])
+    stand_in = options.backends_of([stand_in])[0]
+    request = ModelRequest(model, inputs, shape, seed, every_node, stand_in, steps, feed_back)
     share_cores(running.jobs or usable_cores())
 
     from opcheck.cli.progress import show_progress
-    from opcheck.report.text.model import finding_lines, model_summary
-    from opcheck.runner.cases.description import WHOLE
-    from opcheck.runner.jobs.model_check import annotate, locate, unexplained
+    from opcheck.report.text.model import finding_lines, inputs_line, model_summary
+    from opcheck.runner.jobs.model_check import annotate, is_own_stand_in, locate, unexplained
     from opcheck.runner.jobs.run import all_as_expected, run_suite
     from opcheck.runner.suites.model.suite import open_model
     from opcheck.runner.suites.selection import Selection, select
-    from opcheck.support.text import plain
 
     suite = open_model(request, lambda: _before_walking(backends, running.python))
-    console.out(
-        plain(f"{model}, on {inputs or f'seed {seed}'}: {', '.join(suite.fed) or 'no inputs'}"),
-        highlight=False,
-    )
+    console.out(inputs_line(f"{model}, on {inputs or f'seed {seed}'}", suite.fed), highlight=False)
+    if suite.cached_inputs and steps == 1:
+        console.out("It seems to keep a cache. --steps 3 checks it with that fed back.", style="dim")
     with show_progress(len(suite.index) * len(variants) * len(backends), Console(stderr=True)) as advance:
         run = run_suite(
             select(suite, Selection()),
@@ -105,12 +120,13 @@ def command(
         print("No node explains a failure alone. Looking for where it begins.", file=sys.stderr)
         findings = list(locate(run, suite, request, running.timeout, running.python))
     run = annotate(run, suite, findings, request.stand_in)
-    for line in model_summary(run, suite.notes[WHOLE]):
+    for line in model_summary(run, suite.not_run):
         console.print(line)
     for finding in findings:
         console.print(*finding_lines(finding.result, finding.text, finding.folder, run.header), sep="\n")
     judged = {result.backend for result in run.results if result.status == "pass"} == set(backends)
     claimed = not any(result.status == "unclaimed" for result in run.results)
+    judged &= not any(map(is_own_stand_in, run.results))
     gate.conclude(run, ci, fine=judged and claimed and all_as_expected(run))
 
 

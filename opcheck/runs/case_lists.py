@@ -14,7 +14,7 @@ from opcheck.support.files import is_stream, write_text
 from opcheck.support.own_files import refuse_to_replace
 
 # Of the matrix suite and of a model, where the names differ from run to run.
-_GENERATED_NAME = re.compile(r"test_\w+_v\d+_\S+|(node|stage)_\d+\S*|whole_model")
+_GENERATED_NAME = re.compile(r"test_\w+_v\d+_\S+|(node|stage)_\d+\S*|whole_model\w*")
 
 
 def list_paths(path: Path) -> tuple[Path, Path]:

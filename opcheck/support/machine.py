@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def usable_cores() -> int:
@@ -40,6 +41,15 @@ def share_cores(jobs: int) -> None:
     """Stops each worker's BLAS from starting a thread for every core. Call it before NumPy is imported."""
     if not any(name in os.environ for name in _THREAD_VARIABLES):
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads_each(jobs))))
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from giving each large array back to the system, and faulting in the next."""
+    from ctypes import CDLL
+
+    with suppress(AttributeError, TypeError):  # only glibc has this
+        CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def hardware() -> dict[str, str]:

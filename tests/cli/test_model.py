@@ -59,6 +59,15 @@ def test_a_node_that_is_wrong_only_on_later_data_is_found():
     assert "It goes wrong alone on these values" in done.stdout
 
 
+def test_a_fault_that_needs_the_step_before_is_found_only_with_steps():
+    save(model_of("g (float[4] x, float[4] h) => (float[4] new_h) { s = Add(x, h) new_h = Tanh(s) }"))
+    done, _ = check("stale")
+    assert (done.returncode, "--steps 3 checks it" in done.stdout) == (0, True)
+    done, failed = check("stale", "--steps", "3")
+    assert failed["whole_model"].message.startswith("step 2: output new_h")
+    assert "what a session keeps from the step before" in done.stdout
+
+
 def test_a_crash_that_takes_two_nodes_is_traced():
     done, failed = check("crash")
     assert failed["whole_model"].status == "crash"

@@ -48,7 +48,7 @@ def test_the_stand_in_does_not_vouch_for_itself(backend):
     done, statuses = check(backend)
     assert statuses[backend, "SampleOp"] == statuses[backend, "(graph)"] == "skipped"
     assert "outputs are not confirmed: 1 distinct node ran unjudged (com.microsoft.SampleOp)" in done.stdout
-    assert done.returncode == 0
+    assert done.returncode == 1
 
 
 def test_a_backend_of_which_nothing_was_judged_exits_1_whatever_the_others_do():

@@ -12,15 +12,23 @@ from opcheck.analysis.scores import column_name, damage_lines, grouped, operator
 from opcheck.records import STAND_IN_NOTE, Header, Result, Run
 from opcheck.report.commands import reproduce_command
 from opcheck.report.text.terminal import facts, status_tag
-from opcheck.runner.cases.description import kind_of
+from opcheck.runner.cases.description import AS_SAVED, kind_of
 from opcheck.statuses import MEANINGS, PROBLEMS, ShownStatus
 from opcheck.support.text import count, one_line, plain
 
 MAX_SHOWN = 8  # for each status
 
 
-def model_summary(run: Run, why_not_whole: str) -> Iterator[Text]:
-    """For each backend and variant: the nodes that went wrong, and then the verdicts."""
+def inputs_line(title: str, fed: list[str]) -> str:
+    more = f" and {len(fed) - MAX_SHOWN} more" * (len(fed) > MAX_SHOWN)
+    return plain(f"{title}: {', '.join(fed[:MAX_SHOWN]) or 'no inputs'}{more}")
+
+
+def model_summary(run: Run, not_run: str) -> Iterator[Text]:
+    """For each backend and variant: the nodes that went wrong, and then the verdicts.
+
+    `not_run` says why the user's own file is in no case.
+    """
     for title, results in grouped(run.results, column_name).items():
         kinds = grouped(results, kind_of)
         nodes, stages = kinds.get("node", []), kinds.get("graph", [])
@@ -35,7 +43,7 @@ def model_summary(run: Run, why_not_whole: str) -> Iterator[Text]:
         yield _tally_line("distinct nodes", nodes)
         if stages:
             yield _tally_line("stages", stages)
-        yield from _whole(kinds.get("model", []), run, why_not_whole)
+        yield from _whole(kinds.get("model", []), not_run)
         if results[0].variant == "base":
             yield from _unchecked(nodes, results)
     yield from (Text(line, "yellow") for line in damage_lines(run.results))
@@ -81,16 +89,16 @@ def _tally_line(title: str, results: list[Result]) -> Text:
     return Text.assemble(f"{title:<16}", (f"{counts.fraction} passed", MEANINGS[counts.worst].style), rest)
 
 
-def _whole(results: list[Result], run: Run, why_not: str) -> Iterator[Text]:
-    title = f"{'whole model':<16}"
-    if not results and run.complete:
-        yield Text(f"{title}not run, because {why_not}")
-    for result in results:
+def _whole(results: list[Result], not_run: str) -> Iterator[Text]:
+    for result in sorted(results, key=lambda result: result.case.startswith(AS_SAVED)):
+        title = f"{'as saved' if result.case.startswith(AS_SAVED) else 'whole model':<16}"
         detail = with_severity(result, result.message or result.note)
         if result.status == "pass" and result.worst_error:
             detail = "; ".join(filter(None, (f"off by at most {result.worst_error:.2g}", detail)))
         verdict = (MEANINGS[result.status].label, MEANINGS[result.status].style)
-        yield Text.assemble(title, verdict, f": {one_line(detail, 300)}" if detail else "")
+        yield Text.assemble(title, verdict, f": {one_line(detail, 400)}" if detail else "")
+    if not_run:
+        yield Text(f"{'as saved' if results else 'whole model':<16}not run, because {one_line(not_run, 400)}")
 
 
 def support_line(operator: str, dtypes: str, nodes: int, results: Sequence[Result], doubt: str) -> Text:

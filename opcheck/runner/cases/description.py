@@ -8,6 +8,7 @@ from opcheck.records import Result, Standing
 
 UNKNOWN_OP = "?"  # of a case whose model cannot be read
 WHOLE = "whole_model"  # the name of the case that is a user's model
+AS_SAVED = "whole_model_as_saved"  # the user's own file, where the case above had to change it
 
 # What a case tests: one node, the function body of one, several nodes together, or a user's whole model.
 Kind = Literal["node", "expanded", "graph", "model"]
@@ -50,5 +51,5 @@ RESULT_FIELDS = [f.name for f in fields(Description) if f.name not in ("name", "
 def kind_of(result: Result) -> Kind:
     """A run file has no field for it."""
     if result.op == GRAPH_OP:
-        return "model" if result.case == WHOLE else "graph"
+        return "model" if result.case.startswith(WHOLE) else "graph"
     return "expanded" if result.expanded else "node"

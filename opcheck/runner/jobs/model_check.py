@@ -1,5 +1,6 @@
 """Runs a model's cases, names their nodes in the run file, and locates what no node explains."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -23,6 +24,9 @@ from opcheck.runner.suites.model.suite import ModelSuite, blaming
 from opcheck.statuses import FAULTS
 from opcheck.support.files import is_stream
 from opcheck.support.kit import BackendOptions
+
+_OWN_STAND_IN = "this backend is the stand-in, and cannot vouch for itself. Name another with --stand-in"
+_DATA_SET = re.compile(r"^data set (\d+)")
 
 
 @dataclass(frozen=True)
@@ -54,12 +58,14 @@ def locate(
     run: Run, suite: ModelSuite, request: ModelRequest, timeout: float, python: str | None = None
 ) -> Iterator[Finding]:
     failures = unexplained(run)
-    for name in dict.fromkeys(result.case for result in failures):
+    for name, step in dict.fromkeys((result.case, _data_set_of(result)) for result in failures):
         with blaming(request), TemporaryDirectory(dir=suite.folder) as scratch:
             case = suite.load(name)
+            has_steps = len(case.data_sets) > 1
+            case = replace(case, data_sets=[case.data_sets[step]])
             sections = Sections(case, request, Path(scratch))
             for number, failed in enumerate(failures, start=1):
-                if failed.case != name:
+                if (failed.case, _data_set_of(failed)) != (name, step):
                     continue
                 with Executor(timeout, BackendOptions(python=python)) as executor:
                     # A message changes with the place where the graph is cut, so only the status counts.
@@ -69,10 +75,21 @@ def locate(
                     # The run's id keeps apart the cases of runs that are written to one path in turn.
                     folder = run.path.parent / f"{run.header.id}.divergence-{number}" / CASE_NAME
                     write_case(part, folder)
-                yield Finding(failed, _not_again(case) if part is case else _where(part, result), folder)
+                text = _not_again(case, has_steps) if part is case else _where(part, result)
+                yield Finding(failed, text, folder)
 
 
-def _not_again(case: Case) -> str:
+def _data_set_of(result: Result) -> int:
+    """The one that went wrong. Only a wrong answer tells which."""
+    return int(match[1]) if (match := _DATA_SET.match(result.message)) else 0
+
+
+def _not_again(case: Case, has_steps: bool) -> str:
+    if has_steps:
+        return (
+            "it does not go wrong in a single step: the fault is in what a session keeps from the step "
+            "before, or in inputs whose shapes are not known in advance"
+        )
     changes = "with its local functions inlined" if case.model.functions else "as a copy of its nodes"
     return (
         f"it does not go wrong when run again {changes}: the fault is in how the model's file is "
@@ -100,8 +117,12 @@ def _weighed(result: Result, stand_in: str) -> Result:
         return result
     if not is_same_backend(result.backend, stand_in):
         return structs.replace(result, status="pass", message="")
-    cause = "this backend is the stand-in, and cannot vouch for itself. Name another with --stand-in"
-    return structs.replace(result, message=result.message.removesuffix(ONLY_COMPARED) + cause)
+    return structs.replace(result, message=result.message.removesuffix(ONLY_COMPARED) + _OWN_STAND_IN)
+
+
+def is_own_stand_in(result: Result) -> bool:
+    """Of an annotated result."""
+    return result.message.endswith(_OWN_STAND_IN)
 
 
 def annotate(run: Run, suite: ModelSuite, findings: list[Finding], stand_in: str) -> Run:
@@ -110,7 +131,10 @@ def annotate(run: Run, suite: ModelSuite, findings: list[Finding], stand_in: str
 
     def noted(result: Result) -> Result:
         parts = suite.notes[result.case], result.note, found.get(id(result))
-        return structs.replace(_weighed(result, stand_in), note="; ".join(filter(None, parts)))
+        result = _weighed(result, stand_in)
+        first = int(span[1]) if (span := re.match(r"steps (\d+)", parts[0])) else 1
+        message = _DATA_SET.sub(lambda match: f"step {first + int(match[1])}", result.message)
+        return structs.replace(result, message=message, note="; ".join(filter(None, parts)))
 
     run = replace(run, results=list(map(noted, run.results)))
     if run.path and not is_stream(run.path):

@@ -31,7 +31,7 @@ COMFORTABLE = Standard(1.5, 0.2)
 
 _SAMPLE = 1 << 14  # about how many elements speak for a larger tensor
 _LAST_BITS = 2.0**-40  # values this close are one value, computed in two ways
-_ENOUGH_DRAWS = 4000  # for every test in distributions.py to tell
+ENOUGH_DRAWS = 4000  # for every test in distributions.py to tell
 
 
 @lru_cache(256)
@@ -97,7 +97,7 @@ def _in_draws(case: Case, data_set: DataSet, position: int) -> Noticed:
     """The expected values are one honest sample, so the tests of its distribution can be tried on it."""
     sample, found = as_array(data_set.outputs[position]), {}
     for name, spoil in _OF_DRAWS.items():
-        if sample.size >= _ENOUGH_DRAWS and not case.expanded:
+        if sample.size >= ENOUGH_DRAWS and not case.expanded:
             found[name] = True
         elif not np.array_equal(spoilt := spoil(sample), sample):
             outputs = [spoilt if k == position else y for k, y in enumerate(data_set.outputs)]

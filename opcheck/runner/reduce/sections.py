@@ -35,7 +35,7 @@ class Sections:
 
         for info, value in zip(graph.inputs, inputs, strict=True):
             keep(info.name, value, None, None)
-        for visit, alive in walk(graph, inputs, request.stand_in):
+        for visit, alive in walk(graph, inputs, request.stand_in, request.seed):
             copies.keep(alive)
             copies.step(visit)
             for (name, value), own in zip(visit.outputs.items(), visit.allowances, strict=True):
@@ -75,7 +75,10 @@ class Sections:
         if own != outputs and fails(0, stop, own):
             outputs = own
         latest = min(graph.producer[name] for name in outputs)
-        _first(0, latest, lambda back: fails(latest - back, stop, outputs))
+        start = latest - _first(0, latest, lambda back: fails(latest - back, stop, outputs))
+        # A slight fault may hide among the errors of the nodes before it, and show only further on.
+        if start < stop - 1:
+            fails(start, start + 1, graph.alive_after(start, start + 1))
 
 
 def _first(low: int, high: int, holds: Callable[[int], bool]) -> int:

@@ -11,6 +11,15 @@ from onnx import AttributeProto, NodeProto, TypeProto, ValueInfoProto, helper
 
 from opcheck.runner.cases.case import Value
 from opcheck.runner.suites.model.graph import OrderedGraph
+from opcheck.runner.suites.model.request import ModelRequest
+from opcheck.runner.suites.model.steps import (
+    after_cache,
+    covers_the_past,
+    follows_the_cache,
+    new_tokens,
+    pairs_of,
+    shapes_of,
+)
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array, DType
 from opcheck.spec.graphs import inferred_types, nested_nodes
@@ -31,10 +40,55 @@ _POSITIVE_INPUTS = {"Log": 0, "Sqrt": 0, "Reciprocal": 0, "Pow": 0, "Div": 1, "M
 _VOCABULARIES = re.compile(r"(keys|cats|pool)_(strings|int64s)|(string|int64)_vocabulary|stopwords")
 
 
-def draw_inputs(graph: OrderedGraph, shape_options: Sequence[str], seed: int) -> list[Value]:
-    shapes = _shapes(graph.inputs, shape_options)
-    drawer = _Drawer(graph, shapes, np.random.default_rng(seed))
-    return [drawer.value(info.name, info.type, shapes[info.name]) for info in graph.inputs]
+def draw_inputs(graph: OrderedGraph, request: ModelRequest) -> list[Value]:
+    """A decoder's mask and positions follow its cache, which starts empty if there are several steps."""
+    growing = _length_axes(graph, _cache_of(graph, request))
+    shapes = _shapes(graph.inputs, request.shapes, growing if request.steps > 1 else {})
+    past = next((shapes[name][axis] for name, axis in growing.items()), None)
+    for info in graph.inputs:
+        dims = info.type.tensor_type.shape.dim
+        if past is not None and covers_the_past(info.name, shapes) and dims and dims[-1].dim_value <= 0:
+            shapes[info.name] = (*shapes[info.name][:-1], past + new_tokens(shapes))
+    drawer = _Drawer(graph, shapes, np.random.default_rng(request.seed))
+    values = {info.name: drawer.value(info.name, info.type, shapes[info.name]) for info in graph.inputs}
+    return list((values if past is None else after_cache(values, past)).values())
+
+
+def first_step(graph: OrderedGraph, request: ModelRequest, given: dict[str, Value]) -> dict[str, Value]:
+    """An empty cache, with the mask and positions that go with it, for inputs that hold no cache."""
+    cache = _cache_of(graph, request)
+    if not cache or not given.keys().isdisjoint(cache):
+        return {}
+    shapes = shapes_of(given)
+    batch = next((shape[0] for shape in shapes.values() if len(shape) > 1), 1)
+    growing, blank = _length_axes(graph, cache), {}
+    for info in graph.inputs:
+        tensor = info.type.tensor_type
+        sizes = [dim.dim_value if dim.dim_value > 0 else batch for dim in tensor.shape.dim]
+        if info.name in growing:
+            sizes[growing[info.name]] = 0
+        elif sizes and tensor.shape.dim[-1].dim_value <= 0:
+            sizes[-1] = new_tokens(shapes)
+        if tensor.elem_type and (info.name in cache or follows_the_cache(info.name, graph.types)):
+            blank[info.name] = np.zeros(sizes, dtypes.from_code(tensor.elem_type).numpy)
+    return after_cache(given | blank, 0)
+
+
+def _cache_of(graph: OrderedGraph, request: ModelRequest) -> list[str]:
+    """In one step, a pair such as `x_in` and `x_out` is not taken for a cache."""
+    pairs = pairs_of(graph, request.feed_back, request.steps)
+    return [name for name in pairs if request.steps > 1 or re.search("past|cache", name)]
+
+
+def _length_axes(graph: OrderedGraph, cache: list[str]) -> dict[str, int]:
+    """Of the parts that grow with each step: the last dynamic axis that is not the batch."""
+    return {
+        info.name: axis
+        for info in graph.inputs
+        for axis, dim in enumerate(info.type.tensor_type.shape.dim)
+        if info.name in cache and "encoder" not in info.name
+        if axis and dim.dim_value <= 0 and "batch" not in dim.dim_param.lower()
+    }
 
 
 def _tensor_type(declared: TypeProto) -> Any:
@@ -44,8 +98,11 @@ def _tensor_type(declared: TypeProto) -> Any:
     return declared.tensor_type
 
 
-def _shapes(infos: list[ValueInfoProto], options: Sequence[str]) -> dict[str, Shape]:
-    """An option names an input or a dynamic axis. Axes of one name get one size."""
+def _shapes(infos: list[ValueInfoProto], options: Sequence[str], empty: dict[str, int]) -> dict[str, Shape]:
+    """An option names an input or a dynamic axis. Axes of one name get one size.
+
+    `empty` gives, by input, an axis that is 0 if no option says otherwise.
+    """
     tensors = {info.name: _tensor_type(info.type) for info in infos}
     axis_names = {dim.dim_param for tensor in tensors.values() for dim in tensor.shape.dim} - {""}
     given: dict[str, Shape] = {}
@@ -73,10 +130,11 @@ def _shapes(infos: list[ValueInfoProto], options: Sequence[str]) -> dict[str, Sh
                 f"{did_you_mean(name, set(known) - {name})} The model has {', '.join(known)}."
             )
 
-    def size(dim: Any, position: int) -> int:
+    def size(name: str, dim: Any, position: int) -> int:
         if dim.dim_value > 0:
             return dim.dim_value
         default = 1 if position == 0 or "batch" in dim.dim_param.lower() else _OPEN_AXIS
+        default = 0 if empty.get(name) == position else default
         return axes.setdefault(dim.dim_param, default) if dim.dim_param else default
 
     shapes = {}
@@ -84,7 +142,7 @@ def _shapes(infos: list[ValueInfoProto], options: Sequence[str]) -> dict[str, Sh
         name, tensor = info.name, tensors[info.name]
         if name not in given and info.type.HasField("tensor_type") and not tensor.HasField("shape"):
             raise UsageError(f"the model gives its input {name} no shape. Give one with --shape {name}=1x3.")
-        shapes[name] = given.get(name, tuple(size(dim, i) for i, dim in enumerate(tensor.shape.dim)))
+        shapes[name] = given.get(name, tuple(size(name, dim, i) for i, dim in enumerate(tensor.shape.dim)))
         if prod(shapes[name]) > _MOST_ELEMENTS:
             raise UsageError(f"the input {name} would have shape {shapes[name]}. Give a smaller --shape.")
     return shapes

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -58,17 +58,23 @@ def read_model(path: Path, *, external_data: bool = True) -> tuple[ModelProto, s
     return model, digest.hexdigest()
 
 
-def read_inputs(path: Path, infos: list[ValueInfoProto]) -> list[Value]:
-    """One value for each of `infos`, from an .npz file or a folder of .pb files."""
+def read_inputs(
+    path: Path, infos: list[ValueInfoProto], defaults: Callable[[dict[str, Value]], dict[str, Value]] = dict
+) -> list[Value]:
+    """One value for each of `infos`, from an .npz file or a folder of .pb files.
+
+    `defaults` is given what the file holds, and may supply what it lacks.
+    """
     found = _read_folder(path, infos) if path.is_dir() else _read_npz(path, infos)
     names = [info.name for info in infos]
     takes = f"It takes {', '.join(names) or 'none'}."
     for name in sorted(found.keys() - set(names)):
         raise UsageError(f"{path}: the model has no input {name!r}.{did_you_mean(name, names)} {takes}")
+    found = defaults(found) | found
     for name in names:
         if name not in found:
             raise UsageError(f"{path} holds no value for the model's input {name!r}. {takes}")
-    return [_as_declared(found[info.name], info, path) for info in infos]
+    return [as_declared(found[info.name], info, path) for info in infos]
 
 
 def _read_npz(path: Path, infos: list[ValueInfoProto]) -> dict[str, Value]:
@@ -123,7 +129,7 @@ def _tensor_name(data: bytes) -> str:
         return ""
 
 
-def _as_declared(value: Value, info: ValueInfoProto, path: Path) -> Value:
+def as_declared(value: Value, info: ValueInfoProto, path: Path | str) -> Value:
     """NumPy saves float64 and int64 unless told otherwise, so numbers take the declared type."""
     tensor = info.type.tensor_type
     if not isinstance(value, np.ndarray) or not tensor.elem_type:

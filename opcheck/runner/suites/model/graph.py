@@ -3,6 +3,8 @@
 from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
+from math import prod
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, checker, helper, inliner, numpy_helper
@@ -76,7 +78,7 @@ class OrderedGraph:
                     for name in writes(node):
                         del waiting[name]
 
-        for node in graphs.backward_slice(nodes, self.outputs):
+        for node in graphs.backward_slice(graphs.in_order(nodes), self.outputs):
             for name in sorted(set(reads(node)) - defined):
                 raise InvalidModelError(f"{label(node)}: nothing before it defines its input '{name}'")
             defined.update(writes(node))
@@ -97,6 +99,15 @@ class OrderedGraph:
     def weight(self, name: str) -> Array:
         tensor = self.weights[name]
         return to_array(tensor) if isinstance(tensor, TensorProto) else densify(tensor)
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        dense = (t if isinstance(t, TensorProto) else t.values for t in self.weights.values())
+        return sum(prod(t.dims) * dtypes.from_code(t.data_type).bits // 8 for t in dense)
+
+    def is_read(self, name: str) -> bool:
+        """By a node, and not only as an output of the graph."""
+        return any(name in names for names in self.reads)
 
     def results(self, node: NodeProto) -> list[str]:
         """The outputs that something reads. What a runtime puts in the others is no fault in this model."""

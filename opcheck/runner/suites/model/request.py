@@ -19,6 +19,8 @@ class ModelRequest:
     seed: int = DEFAULT_SEED
     every_node: bool = False
     stand_in: str = DEFAULT_STAND_IN  # computes the nodes that the oracle cannot
+    steps: int = 1  # runs in a row, each fed the cache of the one before
+    feed_back: tuple[str, ...] = ()  # as --feed-back takes them
 
     @property
     def suite(self) -> str:
@@ -28,6 +30,8 @@ class ModelRequest:
         options += [("seed", str(self.seed))] * (self.seed != DEFAULT_SEED)
         options += [("every_node", "1")] * self.every_node
         options += [("stand_in", self.stand_in)] * (self.stand_in != DEFAULT_STAND_IN)
+        options += [("steps", str(self.steps))] * (self.steps != 1)
+        options += [("feed_back", pair) for pair in self.feed_back]
         path = re.sub(r"[%?]", lambda match: quote(match[0]), str(self.model))
         query = urlencode(options, safe="/=:,", errors="surrogateescape")
         return MODEL_PREFIX + path + (f"?{query}" if query else "")
@@ -37,8 +41,9 @@ def parse_request(suite: str) -> ModelRequest:
     path, _, query = suite.removeprefix(MODEL_PREFIX).partition("?")
     pairs = parse_qsl(query, keep_blank_values=True, errors="surrogateescape")
     options = dict(pairs)
-    seed = options.get("seed", str(DEFAULT_SEED))
-    if options.keys() - {"inputs", "shape", "seed", "every_node", "stand_in"} or not seed.isdecimal():
+    seed, steps = options.get("seed", str(DEFAULT_SEED)), options.get("steps", "1")
+    known = {"inputs", "shape", "seed", "every_node", "stand_in", "steps", "feed_back"}
+    if options.keys() - known or not (seed.isdecimal() and steps.isdecimal() and int(steps)):
         raise UsageError(f"cannot read the suite name {suite}. Copy it from what `opcheck model` prints.")
     return ModelRequest(
         Path(unquote(path)).expanduser(),
@@ -47,4 +52,6 @@ def parse_request(suite: str) -> ModelRequest:
         int(seed),
         "every_node" in options,
         options.get("stand_in", DEFAULT_STAND_IN),
+        int(steps),
+        tuple(value for name, value in pairs if name == "feed_back"),
     )

@@ -19,32 +19,34 @@ from opcheck.runner.cases.describe import describe
 from opcheck.runner.cases.description import GRAPH_OP, WHOLE, Description
 from opcheck.runner.cases.values import type_name
 from opcheck.runner.execution.witnesses import Witnesses
-from opcheck.runner.suites.model.cases import pieces
-from opcheck.runner.suites.model.draw import draw_inputs
+from opcheck.runner.suites.model.cases import Cutter
+from opcheck.runner.suites.model.draw import draw_inputs, first_step
 from opcheck.runner.suites.model.files import read_inputs, read_model
 from opcheck.runner.suites.model.graph import OrderedGraph
 from opcheck.runner.suites.model.request import ModelRequest, parse_request
+from opcheck.runner.suites.model.steps import usual_pairs
+from opcheck.runner.suites.model.whole import completed
 from opcheck.runner.suites.suite import Source, Suite, index_digest
 from opcheck.runs import digests
 from opcheck.support.cache import cache_root, source_digest
 from opcheck.support.errors import InvalidModelError, UsageError
 from opcheck.support.files import write_bytes
+from opcheck.support.machine import keep_freed_memory
 from opcheck.support.versions import package_version
 
-_Listing = tuple[list[Description], dict[str, str]]  # the index, and the notes
+_Listing = tuple[list[Description], dict[str, str], str]  # the index, and `ModelSuite.notes` and `not_run`
 
 _INDEX = "index.json"
-_TOO_LARGE = "its weights exceed 2 GiB, the most that one ONNX message holds"
-_NO_FIXED_SHAPE = "no output has a fixed shape: random values or rounding errors can change each"
-_MOST_BYTES = (2 << 30) - (1 << 20)  # that a backend can be handed as one message
 _WITNESS_SECONDS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSuite(Suite):
-    notes: dict[str, str]  # by case: which nodes it stands for; why the whole model is no case, if so
+    notes: dict[str, str]  # by case: which nodes it stands for
     fed: list[str]  # each input's name, type and shape
     folder: Path
+    not_run: str  # why the user's own file is in no case
+    cached_inputs: int  # how many are named like an output, as a decoder's cache is
 
 
 def _load(folder: Path, path: Path, model_digest: str, index: list[Description], name: str) -> Case:
@@ -53,13 +55,11 @@ def _load(folder: Path, path: Path, model_digest: str, index: list[Description],
     except (OSError, ValueError) as error:
         (folder / _INDEX).unlink(missing_ok=True)
         raise UsageError(f"the model's cached cases were removed or damaged ({error}). Run again.") from error
-    if case.kind == "model":  # the user's own file, less any output whose shape depends on rounding
+    if case.kind == "model":  # the cache holds only how it differs from the user's file
         model, digest = read_model(path)
         if digest != model_digest:
             raise UsageError(f"{path} changed during the run. Run again.")
-        del model.graph.output[:]
-        model.graph.output.extend(case.model.graph.output)
-        case = replace(case, model=model)
+        case = replace(case, model=completed(case.model, model))
     return replace(case, standing=next(each.standing for each in index if each.name == name))
 
 
@@ -82,8 +82,8 @@ def inputs_for(graph: OrderedGraph, request: ModelRequest) -> list[Value]:
     if request.inputs and (request.shapes or request.seed):
         raise UsageError("--shape and --seed are for random inputs. Leave them out, or leave out --inputs.")
     if request.inputs:
-        return read_inputs(request.inputs, graph.inputs)
-    return draw_inputs(graph, request.shapes, request.seed)
+        return read_inputs(request.inputs, graph.inputs, partial(first_step, graph, request))
+    return draw_inputs(graph, request)
 
 
 def open_model(request: ModelRequest, on_miss: Callable[[], None] = lambda: None) -> ModelSuite:
@@ -104,7 +104,8 @@ def _open(request: ModelRequest, on_miss: Callable[[], None], witnesses: Witness
         inputs = inputs_for(graph, request)
         content = _hash(model_digest, case_digest(Case("", ModelProto(), [DataSet(inputs, [])])))
         code = *map(package_version, ("onnx", "numpy", "ml_dtypes")), source_digest()
-        key = _hash(content, request.seed, request.every_node, request.stand_in, installed, code)
+        options = request.seed, request.every_node, request.stand_in, request.steps, request.feed_back
+        key, cached_inputs = _hash(content, options, installed, code), len(usual_pairs(graph))
         folder = cache_root().absolute() / "suites" / "models" / key
         fed = [
             f"{info.name} {type_name(info.type)}{list(getattr(value, 'shape', ())) or ''}"
@@ -115,13 +116,25 @@ def _open(request: ModelRequest, on_miss: Callable[[], None], witnesses: Witness
         with FileLock(folder / "lock"):
             if not (listing := _cached(folder)):
                 on_miss()
-                index, notes = _build(folder, graph, inputs, request, content)
+                index, notes, not_run = _build(folder, graph, inputs, request, content)
                 del graph, inputs
-                listing = [_with_standing(each, partial(loader, index), witnesses) for each in index], notes
+                index = [_with_standing(each, partial(loader, index), witnesses) for each in index]
+                listing = index, notes, not_run
                 write_bytes(folder / _INDEX, json.dumps(msgspec.to_builtins(listing)).encode())
-    index, notes = listing
+    index, notes, not_run = listing
     digest, load_case = index_digest(index), partial(loader, index)
-    return ModelSuite(request.suite, digest, index, load_case, installed, notes=notes, fed=fed, folder=folder)
+    return ModelSuite(
+        request.suite,
+        digest,
+        index,
+        load_case,
+        installed,
+        notes=notes,
+        fed=fed,
+        folder=folder,
+        not_run=not_run,
+        cached_inputs=cached_inputs,
+    )
 
 
 def _cached(folder: Path) -> _Listing | None:
@@ -136,22 +149,22 @@ def _cached(folder: Path) -> _Listing | None:
 def _build(
     folder: Path, graph: OrderedGraph, inputs: list[Value], request: ModelRequest, content: str
 ) -> _Listing:
+    keep_freed_memory()
     index, notes = [], {}
-    twins: dict[str, int] = {}
-    fits = sum(graph.weight(name).nbytes for name in graph.weights) < _MOST_BYTES
-    for piece in pieces(graph, inputs, request, twins):
+    cutter = Cutter(graph, request)
+    # A digest is of what went in, since the last bits of the activations vary with the CPU.
+    stepped = _hash(content, request.steps, request.feed_back) if request.steps > 1 else content
+    for piece in cutter.pieces(inputs):
         name = piece.case.name
-        if piece.case.kind != "model" or fits:
-            store(piece.case, folder / name)
-            # Of what went in, since the last bits of the activations vary with the CPU.
-            index.append(replace(_describe(piece.case, graph), digest=_hash(content, name)))
-            notes[name] = piece.note
+        store(piece.case, folder / name)
+        digest = _hash(stepped if piece.case.kind == "model" or "_step" in name else content, name)
+        index.append(replace(_describe(piece.case, graph), digest=digest))
+        notes[name] = piece.note
         del piece
-    for name, count in twins.items():
+    for name, count in cutter.twins.items():
         notes[name] += f", for {count} nodes like it" if count > 1 else ""
-    notes.setdefault(WHOLE, _NO_FIXED_SHAPE if fits else _TOO_LARGE)
-    index.sort(key=lambda description: description.name != WHOLE)  # the longest case starts first
-    return index, notes
+    index.sort(key=lambda case: not case.name.startswith(WHOLE))  # the longest cases start first
+    return index, notes, cutter.not_run
 
 
 def _describe(case: Case, graph: OrderedGraph) -> Description:

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TypeProto
+from onnx import ModelProto, NodeProto, TypeProto, helper
 
 from opcheck.runner.cases.case import Allowance, Case, DataSet, Value
+from opcheck.runner.judge.distributions import CHECKS as RANDOM_OPERATORS
 from opcheck.runner.judge.randomness import judge_random
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.suites.model.graph import OrderedGraph, label, type_of
+from opcheck.runner.suites.model.spread import compact
 from opcheck.runner.suites.model.stand_in import (
     UNSCORED,
     NoAnswerError,
@@ -19,7 +21,16 @@ from opcheck.runner.suites.model.stand_in import (
     allowance_of,
     makes_only_nan,
 )
-from opcheck.spec.graphs import attributes, forget_shapes, inferred_types
+from opcheck.spec.dtypes import Array
+from opcheck.spec.graphs import (
+    attributes,
+    forget_shapes,
+    inferred_types,
+    nested_nodes,
+    operator_of,
+    opsets,
+    schema_of,
+)
 from opcheck.support.errors import InvalidModelError, UnsupportedError, UsageError
 
 _BLOCK = 1 << 20  # elements of a weight matrix that the oracle widens at once
@@ -39,15 +50,25 @@ class Visit:
     draws: bool = False  # random numbers
     stand_in: StandIn | None = None  # the one that computed the outputs, if a backend is held to them
 
+    @property
+    def can_be_fed(self) -> bool:
+        """Whether its outputs are mere draws, which an input can replace. A Loop that draws is more."""
+        return self.draws and self.node.op_type in RANDOM_OPERATORS
+
+    @property
+    def copies_a_shape(self) -> bool:
+        """Whether it draws numbers that owe only their shape to its input."""
+        return self.can_be_fed and self.node.op_type.endswith("Like")
+
 
 def walk(
-    graph: OrderedGraph, inputs: Sequence[Value], stand_in: str
+    graph: OrderedGraph, inputs: Sequence[Value], stand_in: str, seed: int
 ) -> Iterator[tuple[Visit, dict[str, Value]]]:
     """Each node in turn, with the values that are alive before it. Raises `InvalidModelError`."""
     alive = {info.name: value for info, value in zip(graph.inputs, inputs, strict=True)}
     graph.types |= {name: type_of(alive[name]) for name in alive if graph.types[name].HasField("tensor_type")}
     for place, node in enumerate(graph.nodes):
-        visit = _visit(graph, place, alive, stand_in)
+        visit = _visit(graph, place, alive, stand_in, seed)
         yield visit, alive
         alive |= visit.outputs
         for name in (*visit.inputs, *graph.results(node)):
@@ -56,11 +77,12 @@ def walk(
         del visit  # or a weight would stay in memory beside the next
 
 
-def _visit(graph: OrderedGraph, place: int, alive: dict[str, Value], stand_in: str) -> Visit:
+def _visit(graph: OrderedGraph, place: int, alive: dict[str, Value], stand_in: str, seed: int) -> Visit:
     node = graph.nodes[place]
     inputs = {name: alive[name] if name in alive else graph.weight(name) for name in graph.reads[place]}
     graph.types |= {name: type_of(value) for name, value in inputs.items() if name in graph.weights}
     model, unknown = graph.cut([node], inputs, graph.results(node)), ""
+    _seed(model, seed * len(graph.nodes) + place)
     trusted = None
     try:
         expected = _expect_in_blocks(model, list(inputs.values()))
@@ -93,29 +115,65 @@ def _visit(graph: OrderedGraph, place: int, alive: dict[str, Value], stand_in: s
     outputs = dict(zip(graph.results(node), expected.outputs, strict=True))
     graph.types |= _types(model, outputs)
     draws = judge_random(Case("", model, []), expected, expected.outputs) is not None
-    return Visit(place, node, model, inputs, outputs, expected.allowances or [], unknown, draws, trusted)
+    allowances = list(map(compact, expected.outputs, expected.allowances or []))
+    return Visit(place, node, model, inputs, outputs, allowances, unknown, draws, trusted)
+
+
+def _seed(model: ModelProto, seed: int) -> None:
+    """So that a model's cases are the same each time that they are made."""
+    for node in nested_nodes(model.graph.node):
+        schema = schema_of(node, opsets(model)) if node.op_type in RANDOM_OPERATORS else None
+        if schema and "seed" in schema.attributes and "seed" not in attributes(node):
+            number = seed % (1 << 24)
+            node.attribute.append(
+                helper.make_attribute("seed", number if node.op_type == "Dropout" else float(number))
+            )
 
 
 def _expect_in_blocks(model: ModelProto, inputs: list[Any]) -> DataSet:
     """The oracle holds several float64 copies of a product's operands, so large ones go by columns."""
     [node] = model.graph.node
-    is_product = node.op_type in ("MatMul", "Gemm") and not node.domain and len(inputs) == len(node.input) > 1
-    if not (is_product and np.ndim(inputs[1]) == 2 and inputs[1].size > _BLOCK):
+    axes = _column_axes(node, inputs)
+    if not axes or inputs[1].size <= _BLOCK:
         return expect(model, inputs)
-    a, b, *bias = inputs
-    transposed = attributes(node).get("transB")
-    columns = b.shape[0 if transposed else 1]
-    width = max(1, _BLOCK * columns // b.size)
+    columns = inputs[1].shape[axes[1]]
+    width = max(1, _BLOCK * columns // inputs[1].size)
     unsized = deepcopy(model)
     forget_shapes(unsized.graph.input)
     parts: list[Any] = []
     for start in range(0, columns, width):
-        block = slice(start, start + width)
-        own_bias = [c[..., block] if c.shape[-1:] == (columns,) else c for c in bias]
-        parts.append(expect(unsized, [a, b[block] if transposed else b[:, block], *own_bias]))
+        block = np.arange(start, min(start + width, columns))
+        for attribute in unsized.graph.node[0].attribute:
+            if attribute.name == "N":
+                attribute.i = len(block)
+        parts.append(
+            expect(unsized, [_columns_of(x, axes.get(k), columns, block) for k, x in enumerate(inputs)])
+        )
     bounds = [np.zeros(p.outputs[0].shape) if p.allowances[0] is None else p.allowances[0] for p in parts]
     joined = np.concatenate([part.outputs[0] for part in parts], -1)
     return DataSet(inputs, [joined], [np.concatenate(bounds, -1)])
+
+
+def _column_axes(node: NodeProto, inputs: list[Any]) -> dict[int, int]:
+    """For a product, the axis of each input that runs along the columns of the result."""
+    given = [position for position, name in enumerate(node.input) if name]
+    if len(given) != len(inputs) or len(given) < 2:  # it reads one value twice
+        return {}
+    if operator_of(node) == ("com.microsoft", "MatMulNBits"):  # all but A and g_idx
+        return {k: 0 for k, position in enumerate(given) if position not in (0, 4)}
+    if operator_of(node) not in (("", "MatMul"), ("", "Gemm")) or np.ndim(inputs[1]) != 2:
+        return {}
+    axes = {1: 0 if attributes(node).get("transB") else 1}
+    has_bias = len(inputs) > 2 and inputs[2].shape[-1:] == (inputs[1].shape[axes[1]],)
+    return axes | ({2: -1} if has_bias else {})
+
+
+def _columns_of(x: Any, axis: int | None, columns: int, block: Array) -> Any:
+    if axis is None:
+        return x
+    if x.shape[axis] != columns:  # older models give MatMulNBits its scales flat
+        return x.reshape(columns, -1)[block].ravel()
+    return x.take(block, axis)
 
 
 def _types(model: ModelProto, outputs: dict[str, Value]) -> dict[str, TypeProto]:

@@ -63,6 +63,31 @@ def relu6(model, node):
 
 
 @Planted
+def long_graphs(model, node):
+    """The first output is a third too large, but only in a graph that has both a Tanh and a Neg."""
+    if {"Tanh", "Neg"} <= {n.op_type for n in model.graph.node} and model.graph.output[0].name in node.output:
+        _follow(model, node, "Mul", 1.33)
+
+
+@dataclass
+class Stale:
+    """Keeps what it was first fed as the last input, as a runtime might that takes a cache for a constant."""
+
+    prepared: Any = None
+    first: Any = None
+
+    def prepare(self, model: ModelProto, device="CPU"):
+        return Stale(backend.prepare(model, device))
+
+    def run(self, inputs):
+        self.first = self.first or inputs[-1:]
+        return self.prepared.run([*inputs[:-1], *self.first])
+
+
+stale = Stale()
+
+
+@Planted
 def crash(model, node):
     if _is_fused(model, node, "Add", "Relu"):
         os.abort()

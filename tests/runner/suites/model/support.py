@@ -48,6 +48,19 @@ def network(layers, width=32, dtype=np.float32, quantised=False, gain=1.0):
     return model_of(f"{head} {{ {' '.join(lines)} [head] y = Softmax(h{layers}) }}", **weights)
 
 
+def decoder():
+    """One head of attention over a cache that is both its keys and its values."""
+    rng = np.random.default_rng(0)
+    text = """g (int64[1, new] input_ids, int64[1, total] attention_mask, int64[1, new] position_ids,
+            float[1, old, 8] past_0) => (float[1, new, 20] logits, float[1, total, 8] present_0) {
+        e = Gather(words, input_ids) p = Gather(places, position_ids) h = Add(e, p)
+        present_0 = Concat<axis = 1>(past_0, h) k = Transpose<perm = [0, 2, 1]>(present_0) s = MatMul(h, k)
+        m = Cast<to = 1>(attention_mask) t = Mul(s, m) a = Softmax(t) v = MatMul(a, present_0)
+        logits = MatMul(v, head) }"""
+    shapes = {"words": (20, 8), "places": (99, 8), "head": (8, 20)}
+    return model_of(text, **{name: rng.random(shape, np.float32) - 0.5 for name, shape in shapes.items()})
+
+
 def results_of(model, backends=("numpy", "onnxruntime"), **request):
     suite = open_model(ModelRequest(model if isinstance(model, Path) else save(model), **request))
     return run_suite(select(suite, Selection()), backends, options=RunOptions(jobs=1)).results

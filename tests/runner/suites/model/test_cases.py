@@ -3,12 +3,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opcheck.runner.suites.model import cases, walk
+from opcheck.runner.suites.model import walk
 from opcheck.runner.suites.model.request import ModelRequest
 from opcheck.runner.suites.model.suite import open_model
 from opcheck.support.errors import UsageError
 from tests.runner.suites.model.support import (
-    LIGHT,
     PLANTED,
     model_of,
     network,
@@ -67,12 +66,6 @@ def test_where_rounding_piles_up_stages_pass_honest_backends_and_catch_a_fused_f
         assert "fail" in stages(results_of(model, [PLANTED + "fusion"], shapes=("batch=64",)))
 
 
-def test_an_output_that_rounding_decides_is_no_pass():
-    """This model's logits are equal and huge, so their last bits decide the softmax."""
-    results = results_of(LIGHT / "light_squeezenet.onnx")
-    assert (problems(results), whole(results), stages(results)) == ([], {"skipped"}, ["pass", "pass"])
-
-
 def test_static_quantisation_stays_in_one_stage_with_the_node_that_it_follows():
     lines = " ".join(
         f"d{i} = DequantizeLinear(q{i}, s, z) v{i} = DequantizeLinear(w, t) m{i} = MatMul(d{i}, v{i}) "
@@ -87,8 +80,16 @@ def test_static_quantisation_stays_in_one_stage_with_the_node_that_it_follows():
     assert [node.op_type for node in nodes] == ["DequantizeLinear"] * 2 + ["MatMul", "QuantizeLinear"]
 
 
+def test_a_zero_point_at_a_tie_ends_a_stage():
+    """A symmetric range, as of a phase, puts it there. Then every quantised value may be off by one."""
+    rng = np.random.default_rng(0)
+    np.savez("in.npz", h0=np.append(rng.normal(0, 0.03, 254), [-np.pi, np.pi]).reshape(8, 32))
+    results = results_of(network(2, quantised=True), inputs=Path("in.npz"))
+    assert (problems(results), set(stages(results)), whole(results)) == ([], {"pass"}, {"pass"})
+
+
 def test_a_stage_ends_before_it_outgrows_a_message(monkeypatch, own_cache):
-    monkeypatch.setattr(cases, "MOST_STAGE_WEIGHTS", 9000)
+    monkeypatch.setattr("opcheck.runner.suites.model.stages.MOST_STAGE_WEIGHTS", 9000)
     assert stages(results_of(network(6), ["numpy"])) == ["pass"] * 3
 
 
@@ -96,6 +97,21 @@ def test_a_product_in_blocks_is_the_same_product(monkeypatch, own_cache):
     monkeypatch.setattr(walk, "_BLOCK", 64)
     text = "g (float[3, 20] x, float[30, 20] w, float[30] c, float[30, 9] v) => (float[3, 9] y)"
     results = results_of(model_of(text + "{ h = Gemm<transB = 1>(x, w, c) y = MatMul(h, v) }"))
+    assert {result.status for result in results} == {"pass"}
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_a_4_bit_product_in_blocks_is_the_same_product(monkeypatch, flat):
+    monkeypatch.setattr(walk, "_BLOCK", 128)
+    rng, shape = np.random.default_rng(0), (-1,) if flat else (9, -1)
+    weights = {
+        "b": rng.integers(0, 256, (9, 2, 16), np.uint8),
+        "s": rng.random(18, np.float32).reshape(shape),
+        "z": rng.integers(0, 256, 9, np.uint8).reshape(shape),
+        "c": rng.random(9, np.float32),
+    }
+    product = "com.microsoft.MatMulNBits<K = 64, N = 9, block_size = 32>(x, b, s, z, , c)"
+    results = results_of(model_of(f"g (float[3, 64] x) => (float[3, 9] y) {{ y = {product} }}", **weights))
     assert {result.status for result in results} == {"pass"}
 
 
@@ -118,11 +134,12 @@ FLOAT_SIZES = """g (float[6] x) => (float[] y) {
     s = Shape(x) f = Cast<to = 1>(s) two = Constant<value_floats = [2.0]>() g = Mul(f, two) h = Floor(g)
     n = Cast<to = 7>(h) y = ConstantOfShape(n) }"""
 PASSED_THROUGH = "g (float[4] x) => (float[4] x, float[4] w, float[4] y) { y = Neg(w) dead = Abs(x) }"
+UNSORTED = "g (float[4] x) => (float[4] y) { y = Add(e, w) e = Exp(x) }"
 NARROWED = "g (float[9999] x) => (float[9999] y) { e = Exp(x) h = Cast<to = 10>(e) y = Cast<to = 1>(h) }"
 
 
 @pytest.mark.parametrize(
-    "text", [SUBGRAPHS, FUNCTIONS, CONTAINERS, CLASSIFIER, FLOAT_SIZES, PASSED_THROUGH, NARROWED]
+    "text", [SUBGRAPHS, FUNCTIONS, CONTAINERS, CLASSIFIER, FLOAT_SIZES, PASSED_THROUGH, UNSORTED, NARROWED]
 )
 def test_every_kind_of_node_can_be_cut_out(text):
     results = results_of(model_of(text, w=np.float32([1, 2, 3, 4])))
@@ -131,23 +148,9 @@ def test_every_kind_of_node_can_be_cut_out(text):
 
 
 def test_a_node_that_bends_the_spec_is_computed_by_the_stand_in_and_not_judged():
-    text = "g (float[4] x) => (float[4] y) { r = Relu<__hint = 1>(x) y = Neg(r) }"
-    statuses = {r.op: r.status for r in results_of(model_of(text), ["onnxruntime"])}
-    assert statuses == {"Relu": "skipped", "Neg": "pass", "(graph)": "skipped"}
-
-
-def test_an_output_whose_shape_may_vary_is_left_out_and_said_to_be():
-    text = """g (float[99] x) => (int64[] n, float[99] y) {
-        r = RandomNormalLike(x) m = Less(r, x) n = NonZero(m) y = Neg(x) }"""
-    suite = open_model(ModelRequest(save(model_of(text))))
-    assert [info.name for info in suite.load("whole_model").model.graph.output] == ["y"]
-    assert suite.notes["whole_model"].startswith("n is left out")
-
-
-def test_a_draw_is_judged_as_one_and_what_follows_it_still_is_judged():
-    text = "g (float[4000] x) => (float[4000] y) { r = RandomNormalLike(x) a = Add(x, r) y = Tanh(a) }"
-    results = results_of(model_of(text))
-    assert (problems(results), whole(results), stages(results)) == ([], {"skipped"}, ["pass"] * 2)
+    text = "g (float[2, 2] x) => (float[2, 1] y) { r = ReduceMax<axes = [1, -1]>(x) y = Neg(r) }"
+    statuses = {r.op: r.status for r in results_of(model_of(text, 13), ["onnxruntime"])}
+    assert statuses == {"ReduceMax": "skipped", "Neg": "pass", "(graph)": "skipped"}
 
 
 def test_an_operator_that_the_oracle_lacks_is_no_pass_for_the_stand_in():
@@ -168,17 +171,9 @@ def test_an_operator_that_the_oracle_lacks_is_no_pass_for_the_stand_in():
     [
         ("[odd] y = vendor.Odd(x)", "cannot compute Odd node 'odd'.*--stand-in"),
         ("[product] y = MatMul(x, x)", "MatMul node 'product'.*--shape or --inputs"),
-        ("y = Neg(later) later = Neg(x)", "nothing before it defines its input 'later'"),
+        ("y = Neg(later) later = Neg(y)", "nothing before it defines its input 'later'"),
     ],
 )
 def test_a_model_that_cannot_run_is_explained(nodes, message):
     with pytest.raises(UsageError, match=message):
         open_model(ModelRequest(save(model_of(f"g (float[2, 3] x) => (float[] y) {{ {nodes} }}"))))
-
-
-def test_a_whole_model_that_is_no_case_has_its_one_cause_noted(monkeypatch):
-    varying = "g (float[99] x) => (int64[] n) { r = RandomNormalLike(x) m = Less(r, x) n = NonZero(m) }"
-    for _ in ("made", "cached"):
-        assert "fixed shape" in open_model(ModelRequest(save(model_of(varying)))).notes["whole_model"]
-    monkeypatch.setattr("opcheck.runner.suites.model.suite._MOST_BYTES", 1)
-    assert "2 GiB" in open_model(ModelRequest(save(network(1)))).notes["whole_model"]

@@ -26,7 +26,7 @@ PAIR = model_of("g (float[2] a, int32[n] b) => (float[2] y) { y = Identity(a) }"
 
 
 def draw(model, *shapes, seed=0):
-    return draw_inputs(OrderedGraph(model), shapes, seed)
+    return draw_inputs(OrderedGraph(model), ModelRequest(Path("net.onnx"), shapes=tuple(shapes), seed=seed))
 
 
 def test_indices_cover_their_table_and_masks_end_in_padding():
