@@ -8,7 +8,7 @@ from opcheck.engine.session import Session
 from opcheck.engine.target import Params, Shape
 from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.runner.cases.case import Case
-from opcheck.runner.cases.description import WHOLE
+from opcheck.runner.cases.description import AS_SAVED, WHOLE
 from opcheck.runner.jobs.bench.measure import Bench, Row
 from opcheck.runner.suites.model.request import ModelRequest
 from opcheck.runner.suites.model.suite import open_model
@@ -41,5 +41,5 @@ def model_row(bench: Bench, request: ModelRequest) -> Row:
         raise UsageError(
             f"{request.model} cannot be checked as a whole, so it is not timed. `opcheck model` says why."
         )
-    case = suite.load(WHOLE)
+    case = suite.load(AS_SAVED if AS_SAVED in suite.notes else WHOLE)
     return Row(str(request.model), "model", "", bench.timings(case, product_flops(case)))
