@@ -1,20 +1,21 @@
-"""Checks real models on the engine's targets, and compares outputs and times with onnxruntime.
+"""Runs `opcheck model` on real models, and on a backend that has a fault in one node of each.
 
-python benchmarks/models.py --targets numpy,c             # downloads MiniLM into the Hugging Face cache
-python benchmarks/models.py --targets cuda --minilm DIR   # DIR holds model.onnx and model_quantized.onnx
-python benchmarks/models.py --targets cuda --light-only   # needs no network
-python benchmarks/models.py --targets c --memory          # peak memory of `opcheck model`, uncached
+python benchmarks/models.py ZOO                        # ZOO is the folder that zoo.py fills
+python benchmarks/models.py ZOO --only piper,kokoro --backends c,onnxruntime --faults 3
+python benchmarks/models.py ZOO --only light           # the onnx package's models, which need no network
+python benchmarks/models.py ZOO --backends c --memory  # peak memory of `opcheck model`, uncached
 
-Exits 1 if a case does not pass on a target, or if rounding cannot explain its gap to onnxruntime.
+Exits 1 if a case goes wrong on a backend, if a whole model is not judged, or if a fault is not pinned.
 """
 
 import argparse
 import os
+import random
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,42 +23,41 @@ from typing import Any
 import numpy as np
 import onnx
 import psutil
+import zoo
 
 from opcheck.analysis.scores import tally
 from opcheck.engine.interpreter import tensors_in
 from opcheck.engine.session import Session
 from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.records import Result, read_run
-from opcheck.runner.backends import open_backend
-from opcheck.runner.cases.description import WHOLE
+from opcheck.runner.cases.description import AS_SAVED, kind_of
 from opcheck.runner.suites.model.files import read_model
-from opcheck.runner.suites.model.graph import OrderedGraph
+from opcheck.runner.suites.model.graph import OrderedGraph, label
 from opcheck.runner.suites.model.request import ModelRequest
-from opcheck.runner.suites.model.suite import inputs_for, open_model
+from opcheck.runner.suites.model.suite import inputs_for
 from opcheck.statuses import PROBLEMS
-from opcheck.support.kit import BackendOptions
 
-MINILM = "Xenova/all-MiniLM-L6-v2"
-MINILM_FILES = ("model.onnx", "model_quantized.onnx")
-PEER = "onnxruntime"
 MB = 1 << 20
+FAULTY = f"py:{Path(__file__).with_name('one_fault.py')}"
+# A fault goes into one of these, whose outputs are floats.
+FLOAT_LAYERS = ("Conv", "Gemm", "MatMul", "MatMulNBits", "Softmax", "Gelu", "LayerNormalization", "LeakyRelu")
 
 
-def find_models(minilm: Path | None, light_only: bool) -> dict[str, ModelRequest]:
+def find_models(folder: Path, parts: list[str], steps: int) -> dict[str, ModelRequest]:
+    """Those whose names contain one of `parts`. A part that ends in `$` is the end of a name."""
+    light = {
+        path.stem: path
+        for path in sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
+    }
     models = {}
-    for name in () if light_only else MINILM_FILES:
-        if minilm:
-            path = (minilm / "onnx" if (minilm / "onnx").is_dir() else minilm) / name
-            if not path.exists():
-                print(f"{path} is missing, and is left out.", file=sys.stderr)
-                continue
+    for name in (name for name in (*zoo.MAKERS, *light) if any(part in f"{name}$" for part in parts)):
+        if name in light:
+            models[name] = ModelRequest(light[name])
         else:
-            from huggingface_hub import hf_hub_download
-
-            path = Path(hf_hub_download(MINILM, f"onnx/{name}"))
-        models[path.stem.replace("model", "minilm")] = ModelRequest(path, shapes=("input_ids=1x128",))
-    light = Path(onnx.__file__).parent / "backend/test/data/light"
-    return models | {p.stem.removeprefix("light_"): ModelRequest(p) for p in sorted(light.glob("*.onnx"))}
+            own = zoo.fetch(name, folder)
+            has_cache = any(input_name.startswith("past") for input_name in zoo.feeds_of(own))
+            models[name] = ModelRequest(own / zoo.MODEL, own / zoo.INPUTS, steps=steps if has_cache else 1)
+    return models
 
 
 def with_random_weights(request: ModelRequest, folder: Path) -> ModelRequest:
@@ -76,64 +76,64 @@ def with_random_weights(request: ModelRequest, folder: Path) -> ModelRequest:
         graph.node.remove(node)
     model.ir_version = max(model.ir_version, 4)  # in which an initializer need not be an input
     onnx.save(model, folder / request.model.name)
-    return ModelRequest(folder / request.model.name)
+    return replace(request, model=folder / request.model.name)
 
 
 def command(request: ModelRequest, backends: list[str], out: Path) -> list[str]:
-    shapes = [word for shape in request.shapes for word in ("--shape", shape)]
-    options = ["--backend", ",".join(backends), "--out", str(out), "--timeout", "1800", *shapes]
+    options = ["--backend", ",".join(backends), "--out", str(out), "--timeout", "1800", "--jobs", "1"]
+    options += ["--steps", str(request.steps), *(["--inputs", str(request.inputs)] if request.inputs else [])]
     return [sys.executable, "-m", "opcheck", "model", str(request.model), *options]
 
 
-def check(request: ModelRequest, backends: list[str]) -> list[Result]:
+def check(request: ModelRequest, backends: list[str], **environment: str) -> list[Result]:
     with TemporaryDirectory() as folder:
         out = Path(folder, "run.jsonl")
-        done = subprocess.run(command(request, backends, out), capture_output=True, text=True)
+        words = command(request, backends, out)
+        done = subprocess.run(words, capture_output=True, text=True, env=os.environ | environment)
         if not out.exists():
             sys.exit(done.stderr)
         return read_run(out).results
 
 
-def best_time(run: Callable[[], Any], budget: float) -> float:
-    """The fastest of as many runs as fit the budget, and of at least three."""
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < budget:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def compare(name: str, request: ModelRequest, targets: list[str], budget: float, threads: int | None) -> bool:
-    results = check(request, [PEER, *targets])
-    case = open_model(request).load(WHOLE)
-    [data] = case.data_sets
-    sound = True
-    for spec in (PEER, *targets):
-        own = [result for result in results if result.backend == spec]
-        kinds = [tally(r for r in own if r.case.startswith(kind)) for kind in ("node", "stage")]
-        status = next(result.status for result in own if result.case == WHOLE)
-        cells = [
-            f"{name:<17}{spec:<12}",
-            *(f"{k.passed}/{k.total}".rjust(8) for k in kinds),
-            f"  {status:<9}",
-        ]
-        if status in ("pass", "skipped", "fail"):
-            prepared = open_backend(spec, BackendOptions(threads)).prepare(case.model)
-            output: Any = prepared.run(data.inputs)[0]
-            seconds = best_time(lambda: prepared.run(data.inputs), budget)  # noqa: B023
-            del prepared
-            if spec == PEER:
-                peer_output, peer_seconds = output, seconds
-            gap = np.abs(output.astype(np.float64) - peer_output)
-            allowed: Any = data.allowances[0] if data.allowances and data.allowances[0] is not None else 0
-            sound &= bool((gap <= 2 * allowed).all())  # each may be an allowance from the oracle
-            cells += [f"{gap.max():>10.1e}{1000 * seconds:>10.1f}{seconds / peer_seconds:>8.2f}"]
-        print("".join(cells), flush=True)
+def print_verdicts(name: str, request: ModelRequest, backends: list[str]) -> bool:
+    results, sound = check(request, backends), True
+    for backend in backends:
+        own = [result for result in results if result.backend == backend]
+        cells = [f"{name:<21}{backend:<12}"]
+        for kind in ("node", "graph"):
+            of_kind = [result for result in own if kind_of(result) == kind]
+            cells.append(f"{tally(of_kind).passed}/{len(of_kind)}".rjust(9))
+        whole = [r for r in own if kind_of(r) == "model" and not r.case.startswith(AS_SAVED)]
+        print(
+            *cells, "  ", " | ".join(f"{r.status}: {r.message or r.note}" for r in whole) or "not run", sep=""
+        )
         for result in own:
-            if result.status in PROBLEMS:
-                print(f"    {result.status} {result.case}: {result.message[:160]}", flush=True)
-                sound &= spec == PEER
+            if result.status in PROBLEMS or (result.status == "skipped" and backend == backends[0]):
+                print(f"    {result.status} {result.case}: {result.message[:240]}", flush=True)
+        sound &= {result.status for result in whole} == {"pass"} and not any(
+            r.status in PROBLEMS for r in own
+        )
+    return sound
+
+
+def print_faults(name: str, request: ModelRequest, count: int, factor: float) -> bool:
+    """A fault is pinned if no other node fails, and its own case does or the search ends at it."""
+    graph = OrderedGraph(read_model(request.model, external_data=False)[0])
+    layers = [
+        node for node in graph.nodes if node.op_type in FLOAT_LAYERS and node.output[0] not in graph.fixed
+    ]
+    sound = True
+    for node in random.Random(name).sample(layers, count):
+        results = check(request, [FAULTY], FAULTY_OUTPUT=node.output[0], FAULT_FACTOR=str(factor))
+        failed = [result for result in results if result.status in PROBLEMS]
+        alone = [result.note for result in failed if kind_of(result) == "node"]
+        if alone and all(note.startswith(label(node)) for note in alone):
+            verdict = "pinned by its own case"
+        elif not alone and any(f"at {label(node)}:" in r.note and "wrong alone" in r.note for r in failed):
+            verdict = "pinned by the search"
+        else:
+            verdict, sound = "NOT PINNED: " + (" | ".join(r.note for r in failed) or "not noticed"), False
+        print(f"{name:<21}a fault in {label(node)}: {verdict}", flush=True)
     return sound
 
 
@@ -152,13 +152,13 @@ def sizes(request: ModelRequest) -> tuple[int, int]:
     alive = np.zeros(len(graph.nodes) + 1, np.int64)
     for name in size.keys() - graph.fixed & graph.last_use.keys():
         alive[graph.producer.get(name, 0) : graph.last_use[name] + 1] += size[name]
-    return request.model.stat().st_size + made, int(alive.max())
+    return graph.weight_bytes + made, int(alive.max())
 
 
 def peak_memory(request: ModelRequest, target: str) -> int:
     """Of all the command's processes together, with shared pages counted once. Sampled every 10 ms."""
     with TemporaryDirectory() as folder:
-        words = [*command(request, [target], Path(folder, "run.jsonl")), "--jobs", "1"]
+        words = command(request, [target], Path(folder, "run.jsonl"))
         quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         process, peak = psutil.Popen(words, env=os.environ | {"OPCHECK_CACHE": folder}, **quiet), 0
         while process.poll() is None:
@@ -170,7 +170,7 @@ def peak_memory(request: ModelRequest, target: str) -> int:
 
 
 def print_memory(models: dict[str, ModelRequest], targets: list[str]) -> None:
-    print(f"{'model':<17}{'target':<8}{'weights':>9}{'alive':>7}{'peak':>7}{'ratio':>7}  (MB)")
+    print(f"{'model':<21}{'target':<8}{'weights':>9}{'alive':>7}{'peak':>7}{'ratio':>7}  (MB)")
     with TemporaryDirectory() as folder:
         tiny = Path(folder, "tiny.onnx")
         text = '<ir_version: 8, opset_import: ["" : 18]> g (float[2] x) => (float[2] y) { y = Neg(x) }'
@@ -181,38 +181,37 @@ def print_memory(models: dict[str, ModelRequest], targets: list[str]) -> None:
         for target in targets:
             peak = peak_memory(request, target) - floors[target]
             figures = f"{weights // MB:>9}{alive // MB:>7}{peak // MB:>7}{peak / (weights + alive):>7.1f}"
-            print(f"{name:<17}{target:<8}{figures}", flush=True)
+            print(f"{name:<21}{target:<8}{figures}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--targets", default="numpy,c", help="backends, separated by commas")
-    parser.add_argument("--minilm", type=Path, help="a folder with MiniLM's files")
-    parser.add_argument("--light-only", action="store_true", help="only the models in the onnx package")
-    parser.add_argument("--only", default="", help="parts of model names, separated by commas")
-    parser.add_argument("--seconds", type=float, default=1.0, help="spent timing each model on each backend")
-    parser.add_argument("--threads", type=int, help="of each timed backend; NumPy's BLAS has its own setting")
+    parser.add_argument(
+        "zoo", type=Path, help="where the models are kept, and fetched to if they are missing"
+    )
+    parser.add_argument("--backends", default="c,onnxruntime", help="separated by commas")
+    parser.add_argument("--only", default="", help="parts of model names, separated by commas; $ ends a name")
+    parser.add_argument("--steps", type=int, default=3, help="of each decoder")
+    parser.add_argument("--faults", type=int, default=1, help="planted in each model, one at a time")
+    parser.add_argument("--factor", type=float, default=1.05, help="by which the faulty node is too large")
     parser.add_argument("--random-weights", action="store_true", help="in place of the light models' fills")
     parser.add_argument("--memory", action="store_true", help="measure memory instead; needs Linux")
     arguments = parser.parse_args()
-    targets, parts = arguments.targets.split(","), arguments.only.split(",")
-    models = find_models(arguments.minilm, arguments.light_only)
-    models = {name: request for name, request in models.items() if any(part in name for part in parts)}
+    backends = list(filter(None, arguments.backends.split(",")))
+    models = find_models(arguments.zoo, arguments.only.split(","), arguments.steps)
     if not models:
         parser.error(f"no model's name contains {arguments.only}")
     with TemporaryDirectory() as folder:
         if arguments.random_weights:
             models = {name: with_random_weights(request, Path(folder)) for name, request in models.items()}
         if arguments.memory:
-            return print_memory(models, targets)
-        print(
-            f"{'model':<17}{'backend':<12}{'nodes':>8}{'stages':>8}  {'whole':<9}   max gap        ms   ratio"
-        )
-        verdicts = [
-            compare(name, request, targets, arguments.seconds, arguments.threads)
-            for name, request in models.items()
-        ]
-    sys.exit(0 if all(verdicts) else 1)
+            return print_memory(models, backends)
+        print(f"{'model':<21}{'backend':<12}{'nodes':>9}{'stages':>9}  whole model")
+        sound = True
+        for name, request in models.items():
+            sound &= not backends or print_verdicts(name, request, backends)
+            sound &= print_faults(name, request, arguments.faults, arguments.factor)
+    sys.exit(0 if sound else 1)
 
 
 if __name__ == "__main__":
