@@ -2,14 +2,16 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto, TensorProto, TypeProto
 
-from opcheck.engine.graph import Step, load_model, to_array
+from opcheck.engine.graph import Graph, Step, load_model, to_array
 from opcheck.engine.interpreter import Observer, evaluate, rounded, tensors_in
+from opcheck.engine.parts import Part, Watch, can_split
 from opcheck.engine.registry import Map, Value
 from opcheck.engine.target import Target
 from opcheck.engine.tensor import Tensor
@@ -37,6 +39,9 @@ class Session:
         types = [value.type for value in model.graph.input]
         self._takes_tensors = all(declared.WhichOneof("value") not in _CONTAINERS for declared in types)
         self._replays = not self._observer and not any(map(_holds_map, types))
+        self._parts: list[Part] = []
+        splits = self._replays and target.runs_in_parts and can_split(self.graph)
+        self._watch = Watch(self.graph) if splits else None
 
     def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
         """`inputs` has a value for each input that has no initializer. By name, it may override those too."""
@@ -47,25 +52,43 @@ class Session:
             given = inputs.values() if isinstance(inputs, dict | Mapping) else inputs  # type: ignore[assignment]
         readers = self._readers
         values = [readers[name](value) for name, value in zip(names, given)]  # noqa: B905  the keyword is slow
-        if self._takes_tensors:
-            arrays, outline = values, len(values)
-        else:
-            outline = _outline(values, arrays := [])
         self.first_non_finite = None
-        results, shape = self.target.run(
-            partial(self._program, names, outline, arrays),
-            arrays,
-            (names, outline) if self._replays else None,
-        )
+        if self._parts and len(names) == len(self._usual_names):
+            with suppress(
+                InvalidModelError
+            ):  # parts that are alike share their labels, so the graph repeats it
+                return self._run_parts(self._parts, dict(zip(names, values, strict=True)))
+        if self._takes_tensors:
+            return self._run(self.graph, names, len(values), values)
+        arrays: list[Array] = []
+        return self._run(self.graph, names, _outline(values, arrays), arrays)
+
+    def _run_parts(self, parts: list[Part], values: dict[str, Any]) -> list[Any]:
+        with self.target.one_run():
+            for part in parts:
+                arrays: list[Array] = []
+                outline = _outline([values[name] for name in part.inputs], arrays)
+                outputs = self._run(part.graph, part.graph.inputs, outline, arrays)
+                values.update(zip(part.outputs, outputs, strict=True))
+                for name in part.spent:
+                    del values[name]
+        return [values[name] for name in self.graph.outputs]
+
+    def _run(self, graph: Graph, names: tuple[str, ...], outline: Any, arrays: list[Array]) -> list[Any]:
+        """The outline of so many tensors side by side is their number."""
+        key = (id(graph), names, outline) if self._replays else None
+        results, shape = self.target.run(partial(self._program, graph, names, outline, arrays), arrays, key)
         return results if type(shape) is int else _fill(shape, iter(results))
 
     def _program(
-        self, names: tuple[str, ...], outline: Any, arrays: list[Array], data: list[Any]
+        self, graph: Graph, names: tuple[str, ...], outline: Any, arrays: list[Array], data: list[Any]
     ) -> tuple[list[Any], Any]:
         types = [dtypes.from_numpy(array.dtype) for array in arrays]
         tensors = map(Tensor, (array.shape for array in arrays), types, types, data)
         feeds = dict(zip(names, tensors if type(outline) is int else _fill(outline, tensors), strict=True))
-        results = evaluate(self.graph, feeds, ChainMap(), self._observer)
+        results = evaluate(graph, feeds, ChainMap(), self._observer or self._watch)
+        if self._watch and (parts := self._watch.parts(self.target.host_ops)):
+            self._parts, self._watch = parts, None
         outputs: list[Tensor] = []
         shape = _outline(rounded(results) if self.target.rounds_node_outputs else results, outputs)
         flat = all(part is _TENSOR for part in shape)

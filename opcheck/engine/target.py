@@ -84,6 +84,7 @@ class Target(ABC):
 
     name: str
     rounds_node_outputs = True
+    runs_in_parts = False  # whether splitting a graph saves tracing, and passing arrays between parts is free
 
     def __init__(self, profile: bool = False) -> None:
         self.op = ""  # the operator being evaluated
@@ -111,6 +112,11 @@ class Target(ABC):
             yield
         finally:
             _active.reset(token)
+
+    @contextmanager
+    def one_run(self) -> Iterator[None]:
+        """Counts the calls of `run` inside it as the parts of one run."""
+        yield
 
     def evaluate_node(self, evaluate: Callable[[], Any]) -> Any:
         """Surrounds each node's evaluation, for a target that times or tracks nodes."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from math import prod
-from threading import Lock
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from opcheck.engine.targets.device import Device, Memory
 from opcheck.engine.targets.folding import fold_constant
 from opcheck.engine.targets.plan import Arena
 from opcheck.engine.targets.recorder import record
-from opcheck.engine.targets.segments import Branches, End, Segment, prune
+from opcheck.engine.targets.segments import End, Segment, Tree
 from opcheck.engine.targets.trace import Diverged, Progress, Trace, Workshop
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import STRING, Array, DType
@@ -37,15 +37,16 @@ class CompiledTarget(Target):
         super().__init__(profile)
         self.name = name
         self.device = device
+        self.runs_in_parts = not device.prefers_fixed_addresses and not profile
         self.arena = Arena(device)
-        self.roots: Branches = {}  # by the replay key and the inputs' shapes and types
+        self.tree = Tree()
         self._shop = Workshop(device, Schedules(device), self.arena, Constants(device), self.timings)
         self._latest: End | None = None
         self._latest_constants: list[Memory] = []
         self._runs = 0
-        self._repeats = 0  # of the latest path
+        self._ends: list[End] | None = None  # of the parts so far, in a run that has several
         self._last_op = ""
-        self._lock = Lock()
+        self._lock = RLock()
 
     def versions(self) -> dict[str, str]:
         return self.device.versions()
@@ -106,47 +107,60 @@ class CompiledTarget(Target):
         elif not holds:
             raise InvalidModelError(message)
 
+    @contextmanager
+    def one_run(self) -> Iterator[None]:
+        with self._lock:
+            self._runs, self._ends = self._runs + 1, []
+            try:
+                yield
+                self._latest = end = End.of_parts(self._ends)
+                self.launches, self.host_ops = end.launches, end.host_ops
+            finally:
+                self._ends = None
+            self.tree.prune()
+
     def run(
         self, program: Program, inputs: list[Array], replay_key: Hashable | None
     ) -> tuple[list[Array], Any]:
         with self._lock:
-            device, timings = self.device, self.timings
+            device, timings, ends = self.device, self.timings, self._ends
             if timings:
                 timings.clear()
-            self._runs = number = self._runs + 1
+            self._runs = number = self._runs + (ends is None)
             root = replay_key, *[(array.shape, array.dtype) for array in inputs]
             guard: Hashable = root
-            branches, values = self.roots, inputs.copy()
+            branches, values = self.tree.roots, inputs.copy()
             memory: dict[Buffer, Memory] = {}
             passed: list[tuple[Segment, list[Array]]] = []
             while segment := branches.get(guard):
-                segment.used = number
+                since, segment.used = number - segment.used, number
                 arrays = segment.run(device, values, memory, timings)
                 if end := segment.end:
-                    self._repeats = self._repeats + 1 if end is self._latest else 0
-                    if self._repeats == _STEADY_RUNS:
-                        _specialise([*(earlier for earlier, _ in passed), segment])
+                    if since and segment.repeats < _STEADY_RUNS:
+                        _count_repeat(segment, since, passed)
                     break
                 values += arrays
                 passed.append((segment, arrays))
                 branches, guard = segment.branches, segment.guard(arrays)
             else:
-                kept = None if replay_key is None else branches
+                progress = Progress(
+                    number, values, memory, passed, None if replay_key is None else branches, guard
+                )
                 try:
-                    arrays, end = self._traced(
-                        program, inputs, Progress(number, values, memory, passed, kept, guard)
-                    )
+                    arrays, end = self._traced(program, inputs, progress)
                 except Diverged:
-                    del self.roots[root]
+                    self.tree.roots.pop(root, None)
                     arrays, end = self._traced(
                         program, inputs, Progress(number, inputs.copy(), {}, [], None, None)
                     )
+            if ends is not None:
+                ends.append(end)
             self._latest, self.launches, self.host_ops = end, end.launches, end.host_ops
             return arrays, end.outline
 
     def _traced(self, program: Program, inputs: list[Array], progress: Progress) -> tuple[list[Array], End]:
         self._trace = trace = Trace(self._shop, progress)
-        self._latest, self._repeats, self.launches, self.host_ops = None, 0, 0, set()
+        self._latest, self.launches, self.host_ops = None, 0, set()
         try:
             with self.active(), np.errstate(all="ignore"), _collecting_seldom():
                 results, outline = program(trace.leaves(inputs))
@@ -156,13 +170,17 @@ class CompiledTarget(Target):
         finally:
             del self._trace
             self._latest_constants = trace.constants
-            prune(self.roots)
+            self.tree.note_growth(trace.added_bytes)
+            if self._ends is None:
+                self.tree.prune()
 
 
-def _specialise(path: list[Segment]) -> None:
-    for segment in path:
-        if segment.plan:
-            segment.plan.executable.specialise()
+def _count_repeat(last: Segment, runs_since: int, passed: list[tuple[Segment, list[Array]]]) -> None:
+    last.repeats = last.repeats + 1 if runs_since == 1 else 0
+    if last.repeats == _STEADY_RUNS:
+        for segment in [*(earlier for earlier, _ in passed), last]:
+            if segment.plan:
+                segment.plan.executable.specialise()
 
 
 @contextmanager

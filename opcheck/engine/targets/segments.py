@@ -17,6 +17,7 @@ from opcheck.support.errors import NodeError
 
 KEPT_PATHS = 256
 KEPT_BYTES = 1 << 28  # beyond what the latest path needs
+_PRUNED_AFTER = 1 / 8
 
 # A run numbers the arrays that it has on the host: its inputs, and then what each segment adds.
 # An operand is such a number, a buffer or a constant.
@@ -34,6 +35,12 @@ class End:
     kernels: list[tuple[str, ...]]  # the sources of each flush
     only_plan: Plan | None  # if there is no other, and no host step
 
+    @classmethod
+    def of_parts(cls, ends: list["End"]) -> "End":
+        host_ops = {op for end in ends for op in end.host_ops}
+        kernels = [sources for end in ends for sources in end.kernels]
+        return cls(None, sum(end.launches for end in ends), host_ops, kernels, None)
+
 
 @dataclass(eq=False, slots=True)
 class Segment:
@@ -48,6 +55,7 @@ class Segment:
     end: End | None = None
     branches: Branches = field(default_factory=dict)
     used: int = 0  # the number of the latest run that came here
+    repeats: int = 0  # how many runs in a row have ended here
 
     # For a trace that comes this way again
     fingerprint: int = 0
@@ -97,18 +105,29 @@ def shapes(arrays: list[Array]) -> Hashable:
     return tuple([array.shape for array in arrays])
 
 
-def prune(roots: Branches) -> None:
-    """Drops the paths that were used longest ago, until the rest are within the limits."""
-    paths, nbytes, latest, counted = 0, 0, None, set[int]()
-    ordered = sorted(_edges(roots), key=lambda edge: -edge[2].used)  # each segment after those before it
-    for branches, guard, segment in ordered:
-        paths, latest = paths + (segment.used != latest), segment.used
-        fresh = segment.blocks.keys() - counted
-        counted |= fresh
-        if paths > 1:
-            nbytes += segment.nbytes + sum(segment.blocks[address] for address in fresh)
-        if paths > KEPT_PATHS or nbytes > KEPT_BYTES:
-            del branches[guard]
+class Tree:
+    def __init__(self) -> None:
+        self.roots: Branches = {}  # by the replay key and the inputs' shapes and types
+        self._growth = 0.0  # since the last pruning, as a share of the limits
+
+    def note_growth(self, nbytes: int) -> None:
+        self._growth += max(1 / KEPT_PATHS, nbytes / KEPT_BYTES)
+
+    def prune(self) -> None:
+        """Now and then, drops the paths that were used longest ago until the rest are within the limits."""
+        if self._growth < _PRUNED_AFTER:
+            return
+        self._growth = 0
+        paths, nbytes, latest, counted = 0, 0, None, set[int]()
+        ordered = sorted(_edges(self.roots), key=lambda edge: -edge[2].used)  # each after those before it
+        for branches, guard, segment in ordered:
+            paths, latest = paths + (segment.used != latest), segment.used
+            fresh = segment.blocks.keys() - counted
+            counted |= fresh
+            if paths > 1:
+                nbytes += segment.nbytes + sum(segment.blocks[address] for address in fresh)
+            if paths > KEPT_PATHS or nbytes > KEPT_BYTES:
+                del branches[guard]
 
 
 def _edges(roots: Branches) -> Iterator[tuple[Branches, Hashable, Segment]]:

@@ -72,6 +72,7 @@ class Trace:
     def __init__(self, shop: Workshop, progress: Progress) -> None:
         self.checks: list[tuple[Primitive, str]] = []
         self.constants: list[Memory] = []  # for the next trace to find, even if no segment is kept
+        self.added_bytes = 0  # to the tree, at the most
         self._shop, self._progress = shop, progress
         self._following: Iterator[tuple[Segment, list[Array]]] = iter(progress.passed)
         self._totals = _Totals()
@@ -166,6 +167,7 @@ class Trace:
         self._totals.nbytes += segment.nbytes
         if progress.branches is not None:
             segment.used, progress.branches[progress.guard] = progress.number, segment
+            self.added_bytes += segment.nbytes + sum(segment.blocks.values())
             endless = self._totals.nbytes > segments.KEPT_BYTES
             progress.branches, progress.guard = None if endless else segment.branches, guard
 

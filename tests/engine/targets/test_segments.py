@@ -107,7 +107,7 @@ def test_the_paths_used_longest_ago_are_dropped(monkeypatch):
     prepared = prepare("g (float[n] x) => (float[n] y) { y = Neg(x) }", "c")
     for size in (1, 2, 3, 1, 4):
         prepared.run([floats(size)])
-    assert {root[1][0] for root in prepared.session.target.roots} == {(1,), (3,), (4,)}
+    assert {root[1][0] for root in prepared.session.target.tree.roots} == {(1,), (3,), (4,)}
 
 
 @pytest.mark.parametrize("replay_key", ["same", None])
