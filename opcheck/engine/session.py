@@ -4,6 +4,8 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from opcheck.spec.dtypes import Array
 from opcheck.support.errors import InvalidModelError
 
 _TENSOR = "tensor"  # marks a tensor's place in the outline of a value
+_TENSOR_TYPES = frozenset({np.ndarray, Tensor})
 _CONTAINERS = ("optional_type", "sequence_type", "map_type")
 
 
@@ -36,6 +39,7 @@ class Session:
         self._readers = {value.name: _reader(value.name, value.type) for value in model.graph.input}
         self._observer = self._check_finite if nan_check else observer
         self._usual_names = tuple(self.input_names)
+        self._usual_readers = [self._readers[name] for name in self.input_names]
         types = [value.type for value in model.graph.input]
         self._takes_tensors = all(declared.WhichOneof("value") not in _CONTAINERS for declared in types)
         self._replays = not self._observer and not any(map(_holds_map, types))
@@ -50,8 +54,10 @@ class Session:
         else:
             names = self._names(inputs)
             given = inputs.values() if isinstance(inputs, dict | Mapping) else inputs  # type: ignore[assignment]
-        readers = self._readers
-        values = [readers[name](value) for name, value in zip(names, given)]  # noqa: B905  the keyword is slow
+        if names is self._usual_names:
+            values = list(map(call, self._usual_readers, given))
+        else:
+            values = [self._readers[name](value) for name, value in zip(names, given, strict=True)]
         self.first_non_finite = None
         if self._parts and len(names) == len(self._usual_names):
             with suppress(
@@ -75,7 +81,6 @@ class Session:
         return [values[name] for name in self.graph.outputs]
 
     def _run(self, graph: Graph, names: tuple[str, ...], outline: Any, arrays: list[Array]) -> list[Any]:
-        """The outline of so many tensors side by side is their number."""
         key = (id(graph), names, outline) if self._replays else None
         results, shape = self.target.run(partial(self._program, graph, names, outline, arrays), arrays, key)
         return results if type(shape) is int else _fill(shape, iter(results))
@@ -85,14 +90,13 @@ class Session:
     ) -> tuple[list[Any], Any]:
         types = [dtypes.from_numpy(array.dtype) for array in arrays]
         tensors = map(Tensor, (array.shape for array in arrays), types, types, data)
-        feeds = dict(zip(names, tensors if type(outline) is int else _fill(outline, tensors), strict=True))
+        feeds = dict(zip(names, _fill(outline, tensors), strict=True))
         results = evaluate(graph, feeds, ChainMap(), self._observer or self._watch)
         if self._watch and (parts := self._watch.parts(self.target.host_ops)):
             self._parts, self._watch = parts, None
         outputs: list[Tensor] = []
         shape = _outline(rounded(results) if self.target.rounds_node_outputs else results, outputs)
-        flat = all(part is _TENSOR for part in shape)
-        return [output.data for output in outputs], len(outputs) if flat else shape
+        return [output.data for output in outputs], shape
 
     def _names(self, inputs: Sequence[Any] | Mapping[str, Any]) -> tuple[str, ...]:
         if isinstance(inputs, dict) and tuple(inputs) == self._usual_names:
@@ -123,8 +127,11 @@ def _holds_map(declared: TypeProto) -> bool:
 
 
 def _outline(value: Any, tensors: list[Any]) -> Any:
-    """The nesting of a value, with its tensors moved to `tensors`."""
+    """The nesting of a value, with its tensors moved to `tensors`. A list of tensors gives its length."""
     if isinstance(value, list):
+        if _TENSOR_TYPES.issuperset(map(type, value)):
+            tensors += value
+            return len(value)
         return tuple([_outline(element, tensors) for element in value])
     if value is None or isinstance(value, dict):
         return value
@@ -133,6 +140,8 @@ def _outline(value: Any, tensors: list[Any]) -> Any:
 
 
 def _fill(outline: Any, tensors: Iterator[Any]) -> Any:
+    if isinstance(outline, int):
+        return list(islice(tensors, outline))
     if isinstance(outline, tuple):
         return [_fill(element, tensors) for element in outline]
     return next(tensors) if outline is _TENSOR else outline
@@ -151,7 +160,7 @@ def _reader(name: str, declared: TypeProto) -> Callable[[Any], Any]:
         if element_type.HasField("tensor_type"):
             element_type.tensor_type.ClearField("shape")
         element = _reader(name, element_type)
-        return lambda value: [element(item) for item in _expect(name, value, (list, tuple), "a sequence")]
+        return lambda value: list(map(element, _expect(name, value, (list, tuple), "a sequence")))
     if kind == "map_type":
         value_type = dtypes.from_code(declared.map_type.value_type.tensor_type.elem_type or TensorProto.FLOAT)
         return lambda value: Map(_expect(name, value, Mapping, "a map"), value_type)
@@ -166,7 +175,7 @@ def _reader(name: str, declared: TypeProto) -> Callable[[Any], Any]:
 
     def read(value: Any) -> Array:
         nonlocal accepted
-        if type(value) is np.ndarray and value.dtype is usual and value.shape == accepted:
+        if type(value) is np.ndarray and value.dtype is usual and (not ranked or value.shape == accepted):
             return value
         if type(value) is not np.ndarray:
             value = _as_array(name, value, dtype)

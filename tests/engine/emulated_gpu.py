@@ -10,13 +10,13 @@ import re
 from functools import cache, lru_cache
 from pathlib import Path
 from time import perf_counter
+from types import SimpleNamespace
 
 import numpy as np
 
 from opcheck.backend import PreparedModel
 from opcheck.engine.session import Session
 from opcheck.engine.targets import c_toolchain, nvrtc
-from opcheck.engine.targets.c_memory import HostMemory
 from opcheck.engine.targets.compiled import CompiledTarget
 from opcheck.engine.targets.cuda import GpuDevice
 
@@ -38,7 +38,8 @@ class EmulatedDriver:
         return {"gpu": "none: emulated on the CPU"}
 
     def allocate(self, nbytes):
-        return HostMemory(np.full(nbytes + 1, 0xFF, np.uint8))  # so that reading what was never written shows
+        array = np.full(nbytes + 1, 0xFF, np.uint8)  # so that reading what was never written shows
+        return SimpleNamespace(array=array, address=array.ctypes.data)
 
     def copy_in(self, address, array):
         ctypes.memmove(address, array.ctypes.data, array.nbytes)

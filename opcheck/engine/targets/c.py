@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
-import numpy as np
 import psutil
 
 from opcheck.engine.compiler import compressed, cpu, cpu_convolution, cpu_matmul, cpu_tiles, quantised
@@ -16,8 +14,8 @@ from opcheck.engine.target import Params, Shape, Sliding
 from opcheck.engine.targets import c_toolchain, routines
 from opcheck.engine.targets.c_executable import CpuExecutable, launch_loop
 from opcheck.engine.targets.c_library import DIALECT, Library, Need
-from opcheck.engine.targets.c_memory import HostMemory, Pool, aligned_block
-from opcheck.engine.targets.device import Addresses, Argument
+from opcheck.engine.targets.c_memory import Pool, aligned_block
+from opcheck.engine.targets.device import Argument, Handles, Memory
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
 
@@ -32,6 +30,7 @@ def _available_threads() -> int:
 class CpuDevice:
     dialect = DIALECT
     prefers_fixed_addresses = False
+    handle = staticmethod(id)  # the launch loop finds the address, which takes a microsecond in Python
 
     def __init__(self, threads: int | None = None, tuned_from: int = 2048) -> None:
         macros = c_toolchain.find_compiler().identity
@@ -73,28 +72,28 @@ class CpuDevice:
     def narrowed(self, node: Primitive, dtype: DType) -> None:
         return None
 
-    def allocate(self, nbytes: int) -> HostMemory:
+    def allocate(self, nbytes: int) -> Array:
         return aligned_block(nbytes)
 
-    def lease(self, nbytes: int) -> HostMemory:
-        return self._pool.lease(nbytes)
+    def lease(self, shape: Shape, dtype: DType) -> Array:
+        return self._pool.lease(shape, dtype)
 
-    def upload(self, array: Array, memory: Any = None) -> HostMemory:
+    def upload(self, array: Array, memory: Memory = None) -> Array:
         flags = array.flags
-        return HostMemory(array if flags.c_contiguous and flags.aligned else array.copy())
+        return array if flags.c_contiguous and flags.aligned else array.copy()
 
-    def download(self, memory: HostMemory, shape: Shape, dtype: DType) -> Array:
-        return np.ndarray(shape, dtype.numpy, memory.array)
+    def download(self, memory: Array, shape: Shape, dtype: DType) -> Array:
+        return memory if memory.shape == shape else memory.reshape(shape)
 
     def build(self, calls: list[Call], tuned: bool) -> None:
         self._library.trim()
         self._library.first(list(map(Need.of, calls)), tuned)
 
     def link(
-        self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], addresses: Addresses
+        self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], handles: Handles
     ) -> CpuExecutable:
         needed = max(call.settings["scratch"] for call in calls)
-        if needed * self.threads > self._scratch.array.size:
+        if needed * self.threads > self._scratch.size:
             self._scratch = aligned_block((max(LINE, 1 << needed.bit_length()) + LINE) * self.threads)
-            self._scratch.array.fill(0)
-        return CpuExecutable(self._library, calls, tuned, arguments, addresses, self._scratch, self.threads)
+            self._scratch.fill(0)
+        return CpuExecutable(self._library, calls, tuned, arguments, handles, self._scratch, self.threads)

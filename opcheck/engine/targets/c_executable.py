@@ -10,10 +10,11 @@ from time import perf_counter
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.targets import c_toolchain
 from opcheck.engine.targets.c_library import Function, Library, Need, source_of
-from opcheck.engine.targets.c_memory import HostMemory
-from opcheck.engine.targets.device import Addresses, Argument
+from opcheck.engine.targets.device import Argument, Handles
+from opcheck.spec.dtypes import Array
 from opcheck.support.errors import UnavailableError
 
+_DATA_FIELD = object.__basicsize__  # where an array holds its address, as NumPy's C interface promises
 _HOT_RUNS = 8  # after which quickly built kernels are worth optimising
 
 
@@ -37,13 +38,13 @@ class CpuExecutable:
         calls: list[Call],
         tuned: bool,
         arguments: list[list[Argument]],
-        addresses: Addresses,
-        scratch: HostMemory,
+        handles: Handles,
+        scratch: Array,
         threads: int,
     ) -> None:
         self._library, self._run = library, launch_loop()
-        self._kept = addresses, scratch
-        self._header = addresses.buffer_info()[0], scratch.address, scratch.array.size // threads
+        self._kept = handles, scratch
+        self._header = handles.buffer_info()[0], _DATA_FIELD, scratch.ctypes.data, scratch.size // threads
         self._needs, self._arguments = list(map(Need.of, calls)), arguments
         self._shares = [(c.settings["tasks"], threads if c.settings["threaded"] else 1) for c in calls]
         self._encode(library.first(self._needs, tuned))
@@ -65,7 +66,7 @@ class CpuExecutable:
     def _launches(
         self, encoded: "packed_array[int]", start: int, count: int
     ) -> "ctypes.Array[ctypes.c_int64]":
-        return (ctypes.c_int64 * 5)(encoded.buffer_info()[0] + start * encoded.itemsize, count, *self._header)
+        return (ctypes.c_int64 * 6)(encoded.buffer_info()[0] + start * encoded.itemsize, count, *self._header)
 
     def run(self) -> None:
         if self._runs_to_optimise:

@@ -85,14 +85,22 @@ static void launch(Kernel *kernel, void **args, i64 tasks, int threads, char *sc
 
 // Each call is a kernel, its tasks, its threads, its numbers of pointers and of sizes, a (slot, offset) pair
 // for each pointer, and the sizes.
-typedef struct { const i64 *calls; i64 count; char **addresses, *scratch; i64 scratch_size; } Launches;
+typedef struct {
+  const i64 *calls;
+  i64 count;
+  char **arrays;  // a NumPy object for each slot
+  i64 data_field;
+  char *scratch;
+  i64 scratch_size;
+} Launches;
 
 void opcheck_run(const Launches *all) {
   const i64 *call = all->calls;
   for (i64 left = all->count; left--;) {
     void *args[call[3] + call[4]], **arg = args;
     const i64 *next = call + 5;
-    for (int k = 0; k < call[3]; k++, next += 2) *arg++ = all->addresses[next[0]] + next[1];
+    for (int k = 0; k < call[3]; k++, next += 2)
+      *arg++ = *(char **)(all->arrays[next[0]] + all->data_field) + next[1];
     for (int k = 0; k < call[4]; k++) *arg++ = (void *)*next++;
     launch((Kernel *)call[0], args, call[1], call[2], all->scratch, all->scratch_size);
     call = next;

@@ -22,8 +22,8 @@ _NAMED_BY_CONTENT = 1 << 12  # bytes. Each trace makes its shapes and small tabl
 @dataclass(frozen=True, eq=False)
 class Constant:
     name: bytes
-    address: int
     block: Memory  # which holds it, and perhaps others
+    offset: int
     block_bytes: int
 
 
@@ -59,7 +59,7 @@ class Constants:
                 buffer.memory = self._known.get(name := name_of(buffer))
                 if buffer.memory is None and buffer.array is not None:
                     block = self._device.upload(buffer.array)
-                    buffer.memory = self._known[name] = Constant(name, block.address, block, buffer.nbytes)
+                    buffer.memory = self._known[name] = Constant(name, block, 0, buffer.nbytes)
             return buffer.memory is not None
 
         missing = [buffer for buffer in wanted if not is_found(buffer)]
@@ -80,10 +80,10 @@ class Constants:
         """The system gives a large block large pages, which are quicker to touch and to read."""
         nbytes = sum(aligned(buffer.nbytes) for buffer in buffers.values())
         block = self._device.allocate(nbytes)
-        made, address = {}, block.address
+        made, offset = {}, 0
         for name, buffer in buffers.items():
-            made[name] = Constant(name, address, block, nbytes)
-            address += aligned(buffer.nbytes)
+            made[name] = Constant(name, block, offset, nbytes)
+            offset += aligned(buffer.nbytes)
         return made
 
     def _array_name(self, array: Array | None) -> bytes:

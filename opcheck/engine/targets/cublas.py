@@ -6,7 +6,7 @@ from ctypes import byref, c_double, c_float, c_int64, c_size_t, c_void_p
 from typing import Any
 
 from opcheck.engine.compiler.gpu_matmul import Product
-from opcheck.engine.targets.device import Memory
+from opcheck.engine.targets.cuda import Memory
 from opcheck.engine.targets.nvrtc import INSTALL_HINT, CudaError
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import DType

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import prod
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.module import KEPT_KERNELS, assemble
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
 from opcheck.engine.target import Params, Shape, Sliding, active_target
-from opcheck.engine.targets.device import Addresses, Argument, Memory
+from opcheck.engine.targets.device import Argument, Handles
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
 
@@ -27,6 +28,12 @@ _TIMED_TOGETHER = 10  # runs, so that the time to issue the first is lost among 
 
 Launch = Callable[[], None]
 Launcher = Callable[[list[int]], None]  # takes the pointers
+
+
+class Memory(Protocol):
+    """Freed when the last reference goes."""
+
+    address: int
 
 
 class Driver(Protocol):
@@ -91,7 +98,11 @@ class GpuDevice:
     def allocate(self, nbytes: int) -> Memory:
         return self.driver.allocate(nbytes)
 
-    lease = allocate
+    def handle(self, memory: Memory) -> int:
+        return memory.address
+
+    def lease(self, shape: Shape, dtype: DType) -> Memory:
+        return self.allocate(prod(shape) * dtype.numpy.itemsize)
 
     def upload(self, array: Array, memory: Any = None) -> Memory:
         memory = memory or self.allocate(array.nbytes)
@@ -113,7 +124,7 @@ class GpuDevice:
             self._kernels |= {(source, tuned): (loaded, name) for source, name in module.names.items()}
 
     def link(
-        self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], addresses: Addresses
+        self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], addresses: Handles
     ) -> "GpuExecutable":
         driver = self.driver
         launchers: list[Launcher] = [
@@ -129,7 +140,7 @@ class GpuDevice:
 
 class GpuExecutable:
     def __init__(
-        self, driver: Driver, launchers: list[Launcher], arguments: list[list[Argument]], addresses: Addresses
+        self, driver: Driver, launchers: list[Launcher], arguments: list[list[Argument]], addresses: Handles
     ) -> None:
         self._driver, self._launchers = driver, launchers
         self._arguments, self._addresses = arguments, addresses

@@ -11,15 +11,9 @@ from opcheck.engine.target import Params, Shape, Sliding
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
 
-Addresses: TypeAlias = "packed_array[int]"  # a plan changes some of them before each run
-Argument = tuple[int, int]  # a position in the list of addresses, and a byte offset from that address
-
-
-class Memory(Protocol):
-    """Freed when the last reference goes."""
-
-    @property
-    def address(self) -> int: ...
+Memory: TypeAlias = Any  # a device's own kind of object, which frees it when the last reference goes
+Handles: TypeAlias = "packed_array[int]"  # of the memory that a plan uses; it changes some before each run
+Argument = tuple[int, int]  # a position among the handles, and a byte offset into that memory
 
 
 class Executable(Protocol):
@@ -57,18 +51,21 @@ class Device(Scheduler, Protocol):
 
     def allocate(self, nbytes: int) -> Memory: ...
 
-    def lease(self, nbytes: int) -> Memory:
+    def handle(self, memory: Memory, /) -> int:
+        """How an executable finds the memory, while it lives."""
+
+    def lease(self, shape: Shape, dtype: DType) -> Memory:
         """Memory for a result of one run."""
 
-    def upload(self, array: Array, memory: Any = None) -> Memory:
+    def upload(self, array: Array, memory: Memory = None) -> Memory:
         """Into `memory`, if the plan keeps some."""
 
-    def download(self, memory: Any, shape: Shape, dtype: DType) -> Array:
+    def download(self, memory: Memory, shape: Shape, dtype: DType) -> Array:
         """An array that no later run changes."""
 
     def build(self, calls: list[Call], tuned: bool) -> None:
         """Compiles together those of the kernels that are new."""
 
     def link(
-        self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], addresses: Addresses
+        self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], handles: Handles
     ) -> Executable: ...

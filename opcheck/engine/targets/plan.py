@@ -24,13 +24,12 @@ class Arena:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.nbytes = self.address = 0
-        self._memory: Memory | None = None
+        self.nbytes = 0
+        self.memory: Memory = device.allocate(0)
 
     def reserve(self, nbytes: int) -> None:
         if nbytes > self.nbytes:
-            self._memory = self.device.allocate(nbytes)
-            self.nbytes, self.address = nbytes, self._memory.address
+            self.nbytes, self.memory = nbytes, self.device.allocate(nbytes)
 
 
 class Plan:
@@ -56,24 +55,25 @@ class Plan:
             p.buffer: None for call in calls for p in call.pointers if p.buffer.fixed and p.buffer.memory
         }
         self.constants = [buffer.memory for buffer in constants]
-        places |= {buffer: (slot, 0) for slot, buffer in enumerate(constants, 1 + len(passed))}
+        places |= {
+            buffer: (slot, buffer.memory.offset) for slot, buffer in enumerate(constants, 1 + len(passed))
+        }
         offsets, size = _place_temporaries(calls, places)
         arena.reserve(size)
         places |= {buffer: (0, offset) for buffer, offset in offsets.items()}
-        self.addresses = packed_array(
-            "q", [0] * (1 + len(passed)) + [each.address for each in self.constants]
-        )
+        self._handle = handle = arena.device.handle
+        self._handles = packed_array("q", [0] * (1 + len(passed)) + [handle(x.block) for x in self.constants])
         arguments = [
             [(places[p.buffer][0], places[p.buffer][1] + p.byte_offset) for p in call.pointers]
             for call in calls
         ]
-        self.executable = arena.device.link(calls, tuned, arguments, self.addresses)
+        self.executable = arena.device.link(calls, tuned, arguments, self._handles)
 
     def run(self, memory: dict[Buffer, Memory], timings: Timings) -> None:
-        addresses = self.addresses
-        addresses[0] = self._arena.address
+        handles, handle = self._handles, self._handle
+        handles[0] = handle(self._arena.memory)
         for slot, buffer in self._passed:
-            addresses[slot] = memory[buffer].address
+            handles[slot] = handle(memory[buffer])
         if timings is None:
             self.executable.run()
         else:

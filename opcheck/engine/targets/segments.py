@@ -46,7 +46,7 @@ class End:
 class Segment:
     plan: Plan | None = None
     uploads: list[tuple[Buffer, int]] = field(default_factory=list)
-    made: list[tuple[Buffer, int]] = field(default_factory=list)  # with their bytes; they outlast the plan
+    made: list[tuple[Buffer, Shape]] = field(default_factory=list)  # those that outlast the plan
     spent: list[Buffer] = field(default_factory=list)  # those that no later segment uses
     checks: list[str] = field(default_factory=list)  # the message for each byte of the first buffer made
     operands: list[Operand] = field(default_factory=list)
@@ -63,7 +63,7 @@ class Segment:
     kernels: tuple[str, ...] = ()
 
     # What keeping it costs
-    blocks: dict[int, int] = field(default_factory=dict)  # bytes by address; segments share some
+    blocks: dict[int, int] = field(default_factory=dict)  # bytes by `id`; segments share some
     nbytes: int = 0
 
     def run(
@@ -72,8 +72,8 @@ class Segment:
         if self.plan:
             for buffer, number in self.uploads:
                 memory[buffer] = device.upload(values[number], buffer.memory)
-            for buffer, nbytes in self.made:
-                memory[buffer] = buffer.memory or device.lease(nbytes)
+            for buffer, shape in self.made:
+                memory[buffer] = buffer.memory or device.lease(shape, buffer.dtype)
             self.plan.run(memory, timings)
             if self.checks:
                 self._verify(device, memory)
@@ -88,8 +88,8 @@ class Segment:
         return self.function(*arrays) if self.function else arrays
 
     def _verify(self, device: Device, memory: dict[Buffer, Memory]) -> None:
-        flags, count = self.made[0]
-        failed = device.download(memory.pop(flags), (count,), flags.dtype).tobytes().find(0)
+        flags, shape = self.made[0]
+        failed = device.download(memory.pop(flags), shape, flags.dtype).tobytes().find(0)
         if failed >= 0:
             raise NodeError(self.checks[failed])
 

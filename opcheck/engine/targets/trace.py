@@ -157,6 +157,10 @@ class Trace:
         return arrays
 
     def _run(self, segment: Segment) -> list[Array]:
+        wanted = {source: shape for source, shape in segment.operands if isinstance(source, Buffer)}
+        segment.made = [
+            (buffer, wanted.get(buffer, flat)) for buffer, flat in segment.made
+        ]  # saves a reshape
         return segment.run(
             self._shop.device, self._progress.values, self._progress.memory, self._shop.timings
         )
@@ -245,19 +249,19 @@ class Trace:
         if flags:
             made.insert(0, Buffer(Primitive("full", (), (0,), (len(flags),), BOOL)))
         segment.uploads = [(buffer, self._leaves[buffer]) for buffer in uploaded]
-        segment.made = [(buffer, buffer.nbytes) for buffer in made]
+        segment.made = [(buffer, (buffer.size,)) for buffer in made]
         segment.spent = [buffer for buffer in self._dead if buffer in memory or buffer in used]
         self._dead.clear()
         segment.plan = Plan(self._shop.arena, each_run, tuned, [*made, *earlier], flags)
         segment.kernels = tuple(dict.fromkeys(call.source for call in calls if call.source))
         segment.nbytes = _LAUNCH_BYTES * len(each_run)
         constants: list[Constant] = [buffer.memory for buffer in fixed]
-        segment.blocks = {x.block.address: x.block_bytes for x in constants if x.block_bytes > _LAUNCH_BYTES}
+        segment.blocks = {id(x.block): x.block_bytes for x in constants if x.block_bytes > _LAUNCH_BYTES}
         self.constants += constants
         if device.prefers_fixed_addresses:
             for buffer in [*made, *uploaded]:
                 buffer.memory = device.allocate(buffer.nbytes)
-                segment.blocks[buffer.memory.address] = buffer.nbytes
+                segment.blocks[id(buffer.memory)] = buffer.nbytes
             totals.nbytes += sum(buffer.nbytes for buffer in segment.spent)
         self._count_launches(segment)
 
