@@ -27,6 +27,7 @@ A shortcut is a primitive that a target may decline, and that its caller then co
     true_positions      a flat mask            (the result has as many elements as are true)
     suppress            boxes, alive, limit    the most to keep; as `ops.detection.suppress_overlaps`
     determinant         a stack of matrices
+    convolve            image, weights         a `Sliding`
 """
 
 from abc import ABC, abstractmethod
@@ -135,10 +136,6 @@ class Target(ABC):
         """Each array that the function gives for the operands' values, with the data that stands for it."""
         self.leave_to_host()
         return [(array, self.constant(array)) for array in function(*map(self.fetch, operands))]
-
-    def convolve(self, x: Any, w: Any, sliding: Sliding) -> Any:
-        """The result, from a target that has a quicker way than windows and a product. Otherwise None."""
-        return None
 
     def shortcut(self, op: str, operands: Sequence[Any], params: Params, shape: Shape, dtype: DType) -> Any:
         """As `apply`, or None to decline."""

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from opcheck.engine.shapes import broadcast_shapes, normalize_axes, normalize_axis, resolve_reshape
-from opcheck.engine.target import COMPARISONS, FLOAT_FUNCTIONS, Params, Shape, Sliding, active_target
+from opcheck.engine.target import COMPARISONS, FLOAT_FUNCTIONS, Params, Shape, active_target
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import BOOL, INT64, Array, DType
 from opcheck.support.errors import InvalidModelError
@@ -460,15 +460,6 @@ def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
     x, y = _alike([if_true, if_false])
     shape = broadcast_shapes(condition.shape, x.shape, y.shape)
     return apply("where", [condition, x, y], (), shape, x.dtype, x.stored)
-
-
-def convolved(x: Tensor, w: Tensor, sliding: Sliding) -> Tensor | None:
-    """The convolution, if the target has a way of its own. A gradient needs the definition."""
-    target, (x, w) = active_target(), _alike([x, w], widen=True)
-    if target.tape is not None or (data := target.convolve(x.data, w.data, sliding)) is None:
-        return None
-    filters = w.shape[1] * sliding.group if sliding.transposed else w.shape[0]
-    return Tensor((x.shape[0], filters, *sliding.counts), x.dtype, x.stored, data)
 
 
 def concat(pieces: Sequence[Tensor], axis: int) -> Tensor:

@@ -19,8 +19,8 @@ def reduce_in_parts(x: Tensor, combiner: str, axes: tuple[int, ...], parts: int)
     if joinable := [axis for axis in axes if axis + 1 in axes]:  # so that stretches are contiguous
         first, shape = joinable[0], [1 if axis in axes else size for axis, size in enumerate(x.shape)]
         joined = x.reshape((*x.shape[:first], -1, *x.shape[first + 2 :]))
-        rest = tuple(axis - (axis > first) for axis in axes if axis != first + 1)
-        return reduce_in_parts(joined, combiner, rest, parts).reshape(shape)
+        fewer = tuple(axis - (axis > first) for axis in axes if axis != first + 1)
+        return reduce_in_parts(joined, combiner, fewer, parts).reshape(shape)
     axis = max(axes, key=lambda axis: min(x.shape[axis], 4 * parts))  # the outermost that is long enough
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     length = max(size // parts, 1)

@@ -18,7 +18,7 @@ from opcheck.engine.ops.sliding import (
 )
 from opcheck.engine.registry import operator
 from opcheck.engine.target import Shape, Sliding
-from opcheck.engine.tensor import Tensor, constant, convolved, iota
+from opcheck.engine.tensor import Tensor, constant, iota, shortcut
 from opcheck.spec.dtypes import INT32
 from opcheck.support.errors import InvalidModelError
 
@@ -40,10 +40,14 @@ def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
     return y + bias.reshape(bias.shape + (1,) * (y.ndim - 2))
 
 
-def _sliding(slides: Sequence[Slide], group: int, transposed: bool = False) -> Sliding:
+def _by_shortcut(
+    x: Tensor, w: Tensor, slides: Sequence[Slide], group: int, transposed: bool = False
+) -> Tensor | None:
     axes = [(s.before, s.stride, s.dilation, s.size if transposed else s.count) for s in slides]
     befores, strides, dilations, counts = zip(*axes, strict=True)
-    return Sliding(group, befores, strides, dilations, counts, transposed)
+    shape = (x.shape[0], w.shape[1] * group if transposed else w.shape[0], *counts)
+    sliding = Sliding(group, befores, strides, dilations, counts, transposed)
+    return shortcut("convolve", [x.widened(), w.widened()], (sliding,), shape, x.dtype)
 
 
 @operator("Conv")
@@ -63,7 +67,7 @@ def conv(
     image, rank = spatial_shape(x), x.ndim - 2
     kernel = _kernel(x, w, kernel_shape, group, prod(w.shape[1:2]) * group)
     slides = slides_over(image, kernel, strides, dilations, pads, auto_pad)
-    if (y := convolved(x, w, _sliding(slides, group))) is not None:
+    if (y := _by_shortcut(x, w, slides, group)) is not None:
         return _biased(y, bias)
     patches = windows(x, slides)
     if group > 1 and w.shape[1] == 1:  # depthwise: the matrices would be too thin to pay
@@ -129,7 +133,7 @@ def conv_transpose(
     ):  # as exporters for the first version wrote it
         output_shape = output_shape[2:]
     slides = slides_from(counts, kernel, strides, dilations, pads, auto_pad, output_padding, output_shape)
-    if (y := convolved(x, w, _sliding(slides, group, transposed=True))) is not None:
+    if (y := _by_shortcut(x, w, slides, group, transposed=True)) is not None:
         return _biased(y, bias)
     batch, depth = x.shape[0], x.shape[1] // group
     filters = w.reshape((group, depth, prod(w.shape[1:]))).transposed()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from math import prod
 
 import psutil
 
@@ -9,8 +10,8 @@ from opcheck.engine.compiler import compressed, cpu, cpu_convolution, cpu_matmul
 from opcheck.engine.compiler.cpu_writer import LINE
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
-from opcheck.engine.compiler.nodes import Primitive
-from opcheck.engine.target import Params, Shape, Sliding
+from opcheck.engine.compiler.nodes import Primitive, tensor_of
+from opcheck.engine.target import Params, Shape
 from opcheck.engine.targets import c_toolchain, routines
 from opcheck.engine.targets.c_executable import CpuExecutable, launch_loop
 from opcheck.engine.targets.c_library import DIALECT, Library, Need
@@ -61,13 +62,16 @@ class CpuDevice:
             return sums
         return cpu_matmul.multiply(a, b, shape[:-2])
 
-    def convolution(self, x: Tensor, w: Tensor, sliding: Sliding) -> Tensor | None:
-        return cpu_convolution.convolve(x, w, sliding, self.multiplies_bytes)
-
     def shortcut(
         self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
     ) -> Primitive | None:
-        return routines.shortcut(op, operands, params, shape, dtype, self.tuning.tuned_from)
+        if op != "convolve":
+            return routines.shortcut(op, operands, params, shape, dtype, self.tuning.tuned_from)
+        x, w = map(tensor_of, operands)
+        if prod(shape) * prod(w.shape[1:]) <= self.tuning.tuned_from << 5:
+            return None
+        y = cpu_convolution.convolve(x, w, params[0], self.multiplies_bytes)
+        return None if y is None else y.data
 
     def narrowed(self, node: Primitive, dtype: DType) -> None:
         return None

@@ -4,7 +4,6 @@ import gc
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from math import prod
 from threading import RLock
 from typing import Any
 
@@ -12,9 +11,9 @@ import numpy as np
 
 from opcheck.engine import eager
 from opcheck.engine.compiler.module import assemble
-from opcheck.engine.compiler.nodes import Buffer, Primitive, tensor_of
+from opcheck.engine.compiler.nodes import Buffer, Primitive
 from opcheck.engine.compiler.schedules import Schedules
-from opcheck.engine.target import HostFunction, Params, Program, Shape, Sliding, Target
+from opcheck.engine.target import HostFunction, Params, Program, Shape, Target
 from opcheck.engine.targets.constants import Constants
 from opcheck.engine.targets.device import Device, Memory
 from opcheck.engine.targets.folding import fold_constant
@@ -76,12 +75,6 @@ class CompiledTarget(Target):
         if dtype is STRING or (operands and operands[0].dtype is STRING):
             return self.call_host(lambda *x: [eager.evaluate(op, x, params, shape, dtype)], operands)[0][1]
         return record(self.device, op, operands, params, shape, dtype)
-
-    def convolve(self, x: Primitive, w: Primitive, sliding: Sliding) -> Primitive | None:
-        if x.shape[0] * prod(sliding.counts) * w.size <= self.device.tuning.tuned_from << 5 or not x.size:
-            return None
-        y = self.device.convolution(tensor_of(x), tensor_of(w), sliding)
-        return None if y is None else y.data
 
     def shortcut(
         self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType

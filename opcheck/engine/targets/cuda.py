@@ -12,7 +12,7 @@ from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.module import KEPT_KERNELS, assemble
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
-from opcheck.engine.target import Params, Shape, Sliding, active_target
+from opcheck.engine.target import Params, Shape, active_target
 from opcheck.engine.targets.device import Argument, Handles
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
@@ -83,9 +83,6 @@ class GpuDevice:
         node = gpu_matmul.product(a.data, b.data, shape)
         node.label = active_target().node
         return tensor_of(node)
-
-    def convolution(self, x: Tensor, w: Tensor, sliding: Sliding) -> None:
-        return None
 
     def shortcut(
         self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 from opcheck.engine.compiler.fuse import Scheduler
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.compiler.nodes import Primitive
-from opcheck.engine.target import Params, Shape, Sliding
+from opcheck.engine.target import Params, Shape
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
 
@@ -38,13 +38,10 @@ class Device(Scheduler, Protocol):
     def product(self, a: Tensor, b: Tensor, shape: Shape) -> Tensor | None:
         """A large product, or None to have it written as a sum."""
 
-    def convolution(self, x: Tensor, w: Tensor, sliding: Sliding) -> Tensor | None:
-        """A large convolution, or None to leave it to its definition."""
-
     def shortcut(
         self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
     ) -> Primitive | None:
-        """A `routine` node, whose parameter makes a call from the pointers to its result and operands."""
+        """As `Target.shortcut`."""
 
     def narrowed(self, node: Primitive, dtype: DType) -> Primitive | None:
         """A node that gives the `matmul` node's result already rounded, if the device can."""
