@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from benchmarks import mutants
-from benchmarks.faults import attributes, edges, shortcuts, versions
+from benchmarks.faults import attributes, edges, held_out, shortcuts, versions
 from benchmarks.faults.kernels import Call, Kernel, Values
 from opcheck.runner.cases.case import fed_inputs
 from opcheck.runner.suites.suite import Suite
@@ -56,6 +56,7 @@ def _opset(model: ModelProto, node: NodeProto) -> int:
 
 
 FAULTS = [Fault(kind, *row) for kind, table in _TABLES.items() for row in table.FAULTS.items()]
+HELD_OUT = [Fault(kind, *row) for kind, table in held_out.TABLES.items() for row in table.items()]
 
 
 def catches(suite: Suite, fault: Fault) -> Iterator[str]:
