@@ -135,7 +135,8 @@ def _wrong_answer(pieces: list[Piece], shared: list[Feature]) -> str:
         symptoms = {piece.symptom for piece in pieces}
         symptom = symptoms.pop() if len(symptoms) == 1 else ""
         effect = _EFFECTS.get(symptom) or _EFFECTS.get(severity, severity_label(severity))
-    if all(_LATER_RUN.match(result.message) for result in results):
+    has_special_values = any(each.startswith("values=") for result in results for each in result.choices)
+    if not has_special_values and all(_LATER_RUN.match(result.message) for result in results):
         effect += " after the first run"
         shared = [each for each in shared if each.phrase != ("deployed=rerun",)]
     if symptom in ("blank", "wrapped"):  # which name the type

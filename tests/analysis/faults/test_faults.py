@@ -254,3 +254,9 @@ def test_every_result_that_did_not_pass_is_in_exactly_one_fault(seed):
     )
     assert len({(fault.backend, fault.id) for fault in faults}) == len(faults)
     assert all(fault.title.isprintable() and fault.smallest in fault.results for fault in faults)
+
+
+def test_special_values_in_a_later_run_are_blamed_and_not_the_run():
+    wrong = row("sweep", op="Elu", choices=["values=nan"], **WRONG | {"message": "data set 1: off"})
+    [title] = titles([wrong, *cases("Elu")])
+    assert title.startswith("Elu: wrong values with NaN in the input")
