@@ -1,18 +1,17 @@
 """Opens the graphs suite, which is generated and cached in parts."""
 
+from dataclasses import replace
 from functools import partial
 
 from opcheck.runner.cases.case import Case
 from opcheck.runner.suites.generated import generated_suite
+from opcheck.runner.suites.graphs.coverage import quick_places
 from opcheck.runner.suites.graphs.plan import cases_of
 from opcheck.runner.suites.graphs.recipes import parts
 from opcheck.runner.suites.graphs.registry import Recipe
-from opcheck.runner.suites.quick import with_quick
 from opcheck.runner.suites.suite import Source, Suite, Wanted
 from opcheck.runs.digests import digest_of
 from opcheck.spec.plugin_loader import plugins_digest
-
-_ONE_QUICK_IN = 7
 
 
 def _open(wanted: Wanted) -> Suite:
@@ -33,15 +32,8 @@ def generate(domain: str, name: str, seed: int) -> list[Case]:
 
 
 def _marked(recipe: Recipe, cases: list[Case]) -> list[Case]:
-    """A recipe has many graphs where optimisers have rules, so the quick ones are a share of each."""
-    usual = f"_{recipe.dtypes[0]}_opset"
-    covers = [
-        dict.fromkeys(case.choices, 2 * (case.standing == "self-only") + (usual not in case.name))
-        for case in cases
-    ]
-    # Every operator is in a chain that ends in Transpose.
-    least = recipe.family != "chain" or recipe.facts[1] == "consumer=Transpose"
-    return with_quick(cases, covers, max(len(cases) // _ONE_QUICK_IN, least))
+    quick = quick_places(recipe, cases)
+    return [replace(case, quick=place in quick) for place, case in enumerate(cases)]
 
 
 SOURCE = Source(_open, seeded=True)

@@ -15,6 +15,7 @@ from opcheck.spec.dtypes import DType
 # How widely the planner tries a choice's values; plan.py has the table.
 Kind = Literal["option", "crossed", "type", "shape", "edge", "form"]
 
+_EXPORTED_OPSET = 20
 _LEAD_ORDER = (dtypes.FLOAT32, dtypes.INT32, dtypes.INT64, dtypes.UINT8)
 _ALWAYS_MAIN = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64, dtypes.INT32, dtypes.INT64)
 _MAIN_IN_LATEST = (dtypes.BFLOAT16, dtypes.INT8, dtypes.UINT8, dtypes.BOOL, dtypes.STRING)
@@ -55,6 +56,13 @@ class Cell:
         return (
             self.is_lead or self.dtype in _ALWAYS_MAIN or (self.is_latest and self.dtype in _MAIN_IN_LATEST)
         )
+
+    @cached_property
+    def is_exported(self) -> bool:
+        """Its version is the one that exporters write, and so the one that runtimes most surely have."""
+        versions = schemas.versions(self.schema.domain, self.schema.name)
+        written = [schema.since_version for schema in versions if schema.since_version <= _EXPORTED_OPSET]
+        return self.schema.since_version == max(written, default=versions[0].since_version)
 
     @cached_property
     def name(self) -> str:

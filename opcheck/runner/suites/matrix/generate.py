@@ -12,15 +12,17 @@ from opcheck.runner.judge.sharpness import COMFORTABLE, undecided
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.suites.matrix import models, plan, standings
 from opcheck.runner.suites.matrix.choices import cells_of
-from opcheck.runner.suites.matrix.coverage import covers
+from opcheck.runner.suites.matrix.coverage import Candidate, quick_places
 from opcheck.runner.suites.matrix.deployed import plan_deployed
 from opcheck.runner.suites.matrix.draft import Draft
 from opcheck.runner.suites.matrix.families import declaration_of, declarations
-from opcheck.runner.suites.matrix.recipes import Built, Maker, Run
-from opcheck.runner.suites.quick import with_quick
+from opcheck.runner.suites.matrix.recipes import Built, Maker, Recipe, Run
+from opcheck.runner.suites.matrix.sweeps import is_sweep, plan_sweeps
 from opcheck.spec.checker import check_model
 from opcheck.spec.graphs import operator_of
 from opcheck.support.errors import error_message
+
+Planner = Callable[[list[Draft], Maker], Iterable[tuple[Recipe, Case]]]
 
 _REDRAWS = (None, None, None, -0.5, -0.25, 0.0, 0.25, 0.25, 0.5, 0.5, 0.75)  # each one's `Draft.floor`
 
@@ -29,22 +31,29 @@ def generate(domain: str, op: str, seed: int) -> list[Case]:
     """Every case of an operator, with its standing."""
     members = [(draft, case_of(draft, seed)) for draft in drafts(domain, op, seed)]
     backed = standings.corroborated_groups(domain, op, members)
-    made = [([draft], "", case) for draft, case in members]
-    made += deployed_cases([draft for draft, _ in members], seed, members)
-    cases, covered = {}, {}
-    for sources, suffix, case in made:
-        if case.data_sets and backed.issuperset(map(standings.group_of, sources)):
+    planned = [draft for draft, _ in members]
+    made = [([draft], "", case) for draft, case in members] + list(deployed_cases(planned, seed, members))
+    always = len(made)
+    made += deployed_cases(planned, seed, members, plan_sweeps)
+    candidates = [
+        Candidate(sources, suffix, backed.issuperset(map(standings.group_of, sources)))
+        for sources, suffix, _ in made
+    ]
+    quick, cases = quick_places(candidates), {}
+    for place, (*_, case) in enumerate(made):
+        if case.data_sets and candidates[place].is_scored:
             case = replace(case, standing="corroborated")
-        cases[case.name], covered[case.name] = case, covers(case, sources[0], suffix)
-    return with_quick(list(cases.values()), list(covered.values()))
+        if place < always or place in quick:  # a sweep only saves time, which a full run has
+            cases[case.name] = replace(case, quick=place in quick)
+    return list(cases.values())
 
 
 def deployed_cases(
-    drafts: list[Draft], seed: int, made: Iterable[standings.Member] = ()
+    drafts: list[Draft], seed: int, made: Iterable[standings.Member] = (), planner: Planner = plan_deployed
 ) -> Iterator[tuple[list[Draft], str, Case]]:
     """The drafts' cases in deployed forms, each after its drafts and its form. `made` saves work."""
     maker = Maker(_sharpest, seed, {Run(draft): case for draft, case in made})
-    planned = plan_deployed(drafts, Maker(_sharpest, 0, {}) if seed else maker)
+    planned = planner(drafts, Maker(_sharpest, 0, {}) if seed else maker)
     for recipe, case in planned:
         try:
             case = maker.make(recipe) if seed else case
@@ -61,11 +70,17 @@ def drafts(domain: str, op: str, seed: int) -> Iterator[Draft]:
 
 
 def plainer(case: Case, seed: int, known: dict[str, Draft]) -> Iterator[Case]:
-    """The case with each of its picks in turn set back to the default.
+    """The case with each of its picks in turn set back to the default, or each run of a sweep alone.
 
     `known` gathers drafts by name, since a plainer form need not be in the suite.
     """
     domain, op = operator_of(node_under_test(case))
+    if is_sweep(case):
+        sweeps = plan_sweeps(list(drafts(domain, op, seed)), Maker(_sharpest, 0, {}))
+        for run in next((recipe.runs for recipe, _ in sweeps if recipe.name == case.name), ()):
+            known[run.draft.name] = alone = run.drawn(seed)
+            yield replace(case_of(alone, seed), standing=case.standing)
+        return
     if case.name not in known and (domain, op) in declarations([domain]):
         known |= {draft.name: draft for draft in drafts(domain, op, seed)}
     if (draft := known.get(case.name)) is None:  # a deployed form, whose name extends its draft's

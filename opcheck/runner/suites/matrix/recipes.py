@@ -28,6 +28,8 @@ REFUSALS = (
     *(InvalidCombinationError, Skipped, InvalidModelError, UndecidedError, UnsupportedError),
     *(checker.ValidationError, shape_inference.InferenceError),
 )
+SWEEP = "then"  # starts the suffix of a sweep, whose runs differ in their kind of values
+
 _NEXT_RUN = 1 << 48  # added to the seed, beyond what redraws add
 _MOST_ELEMENTS = 400_000  # in an input of a size that no declaration asked for
 
@@ -69,7 +71,7 @@ class Recipe:
         """What it adds to its draft's, for the reports to find triggers among."""
         forms = {
             "deployed=stored": self.stored,
-            "deployed=rerun": len(self.runs) > 1,
+            "deployed=rerun": len(self.runs) > 1 and not self.suffix.startswith(SWEEP),
             "deployed=dynamic": self.suffix.startswith("dynamic"),
             f"shape={self.suffix.partition('_')[0]}": len(self.runs) == 1 and self.runs[0].resize,
         }
@@ -97,6 +99,7 @@ class Maker:
                 continue
             seed = self._seed + count * _NEXT_RUN
             parts.append(self._sharpest(run.drawn(seed), seed, partial(_for_model, case, recipe.stored)))
+        first.draft.require(all(part.model.graph.node == case.model.graph.node for part in parts))
         data_sets = [part.data_sets[0] for part in parts]
         undecided = next((part.undecided for part in parts if part.undecided), "")
         case = editable(replace(case, name=recipe.name, data_sets=data_sets, undecided=undecided))

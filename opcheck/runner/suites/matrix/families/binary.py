@@ -17,12 +17,13 @@ from opcheck.spec.dtypes import Array
 
 _NONFINITE = (math.nan, math.inf, -math.inf, 2.0, -3.0, 0.5, 1.0)
 _ZEROS = (0.0, -0.0, 2.0, -3.0, 0.5, -1.0)
+_GRID = (5, 11)  # holds every pair of either, so that one model runs all special values
 
 
 def _pair_shapes(c: Draft, edge: str) -> tuple[Shape, Shape]:
     """The shapes of two operands, under this version's rule of broadcasting."""
     if edge:
-        return (5, 7), (5, 7)
+        return _GRID, _GRID
     if c.has("broadcast"):
         return _legacy_shapes(c)
     pairs: dict[str, tuple[Shape, Shape]] = {
@@ -68,8 +69,8 @@ def _legacy_shapes(c: Draft) -> tuple[Shape, Shape]:
 def _grid(c: Draft, pool: tuple[float, ...]) -> None:
     """Set both operands so that every value of the pool meets every other."""
     pairs = c.rng.permutation(np.array(list(itertools.product(pool, pool))))
-    c.set(0, pairs[:, 0])
-    c.set(1, pairs[:, 1])
+    c.set(0, np.resize(pairs[:, 0], _GRID))
+    c.set(1, np.resize(pairs[:, 1], _GRID))
 
 
 def _float_edges(c: Draft) -> list[str]:
