@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from heapq import heappop, heappush
+from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
@@ -18,11 +19,13 @@ from opcheck.engine.compiler.expr import Builder, Expr
 from opcheck.engine.compiler.group import Group, Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Pointer, load, store
 from opcheck.engine.compiler.nodes import CHEAP, Buffer, Primitive
+from opcheck.engine.shapes import strides_of
 from opcheck.engine.target import VIEWS
 from opcheck.spec.dtypes import Array
 
 _MAX_DEPTH = 64
 _MAX_SELECTED_PIECES = 4
+_LONG_ROW = 256
 
 # Who asks for an element, and which. None is an element that data chooses, or one of very many.
 Asker = tuple[Group, Index] | None
@@ -113,7 +116,10 @@ class _Fusion:
 
     def copies_pieces(self, concat: Primitive) -> bool:
         """Selecting among pieces computes all of them for each element, which only small tensors afford."""
-        return len(concat.operands) > _MAX_SELECTED_PIECES or concat.size >= self.scheduler.tuning.tuned_from
+        is_large = (
+            len(concat.operands) > _MAX_SELECTED_PIECES or concat.size >= self.scheduler.tuning.tuned_from
+        )
+        return is_large or _joins_statistics(concat)
 
     def start_kernels(self, node: Primitive, buffer: Buffer) -> Iterator[Callable[[], Call]]:
         if node.op == "matmul":
@@ -127,14 +133,14 @@ class _Fusion:
             self.ask_operands(node, (group, group.index), 1)
             yield partial(self.transform, group, node, buffer, axes)
         elif node.op == "concat" and self.copies_pieces(node):
-            start = 0
-            for piece in node.operands:
-                group = self.group_over(piece)
-                yield partial(self.copy, group, piece, node, buffer, node.params[0], start)
-                start += piece.shape[node.params[0]]
+            pieces, (axis,) = node.operands, node.params
+            placed = list(zip(pieces, accumulate((x.shape[axis] for x in pieces), initial=0), strict=False))
+            for together in [placed] if _joins_statistics(node) else ([each] for each in placed):
+                group = self.group_over(*(piece for piece, _ in together))
+                yield partial(self.copy, group, together, node, buffer, axis)
         elif node.op == "scatter":
             original, indices, updates = node.operands
-            yield partial(self.copy, self.group_over(original), original, node, buffer, 0, 0)
+            yield partial(self.copy, self.group_over(original), [(original, 0)], node, buffer, 0)
             group = self.group_over(updates, flat=True)
             self.ask(indices, (group, group.index))
             yield partial(self.scatter, group, node, buffer)
@@ -153,9 +159,10 @@ class _Fusion:
             self.ask_operands(node, (group, group.index), 1)
             yield partial(self.fill, group, node, buffer)
 
-    def group_over(self, source: Primitive, flat: bool = False) -> Group:
-        group = Group(source.shape, 0, self.scheduler.tuning, flat)
-        self.ask(source, (group, group.index))
+    def group_over(self, *sources: Primitive, flat: bool = False) -> Group:
+        group = Group(sources[0].shape, 0, self.scheduler.tuning, flat)
+        for source in sources:
+            self.ask(source, (group, group.index))
         return group
 
     def finish(self, group: Group, kernel: Kernel) -> Call:
@@ -180,12 +187,15 @@ class _Fusion:
         return self.finish(group, group.kernel(effects))
 
     def copy(
-        self, group: Group, source: Primitive, node: Primitive, buffer: Buffer, axis: int, start: int
+        self, group: Group, pieces: list[tuple[Primitive, int]], node: Primitive, buffer: Buffer, axis: int
     ) -> Call:
-        exprs, index = group.exprs, list(group.index)
-        index[axis] = exprs.index(index[axis], start)
-        place = group.address(buffer, exprs.flatten(index, node.shape))
-        return self.finish(group, group.kernel([store(exprs, *place, group.value(source, group.index))]))
+        """Each piece comes with its start along the axis. One pointer, to the first, serves all."""
+        exprs, effects, first = group.exprs, [], pieces[0][1]
+        stride, flat = strides_of(node.shape)[axis], exprs.flatten(group.index, node.shape)
+        for source, start in pieces:
+            place = Pointer(buffer, first * stride), exprs.index(flat, (start - first) * stride)
+            effects.append(store(exprs, *place, group.value(source, group.index)))
+        return self.finish(group, group.kernel(effects))
 
     def scatter(self, group: Group, node: Primitive, buffer: Buffer) -> Call:
         exprs, index, (axis, combiner) = group.exprs, list(group.index), node.params
@@ -203,6 +213,12 @@ class _Fusion:
             store(exprs, *place, load(exprs, total, exprs.zero, group.axes[axis])),
         ]
         return self.finish(group, group.kernel(effects, in_order=group.axes[axis]))
+
+
+def _joins_statistics(concat: Primitive) -> bool:
+    """Whether its pieces are a few reductions of alike rows, which one pass can then compute."""
+    kinds = {(x.shape, x.summarises * (not x.pinned)) for x in concat.operands}
+    return len(concat.operands) <= _MAX_SELECTED_PIECES and len(kinds) == 1 and kinds.pop()[1] >= _LONG_ROW
 
 
 def _mixed(exprs: Builder, matrix: tuple[tuple[float, ...], ...], values: Array) -> Array:

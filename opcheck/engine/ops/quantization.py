@@ -1,17 +1,19 @@
 """Linear quantisation, and the products of quantised tensors."""
 
+from math import prod
 from typing import Any
 
 from opcheck.engine import narrow
 from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, element_type, one_of
 from opcheck.engine.ops.convolution import conv
 from opcheck.engine.registry import operator
-from opcheck.engine.tensor import Tensor, where
+from opcheck.engine.tensor import Tensor, stack, where
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from opcheck.support.errors import InvalidModelError
 
 _QUANTIZED = {d.code: d for d in dtypes.ALL if d.is_narrow or (d.is_integer and d.bits <= 16)}
+_LONG_ROW = 4096
 
 
 @operator("QuantizeLinear")
@@ -96,8 +98,12 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def dynamic_grid(x: Tensor) -> tuple[Tensor, Tensor]:
     """The scale and the zero point with which uint8 spans the values, and 0."""
-    lowest = x.min().minimum(0)
-    span = (x.max().maximum(0) - lowest).rounded()
+    lows = highs = x
+    if long_rows := [axis for axis in range(1, x.ndim) if prod(x.shape[axis:]) >= _LONG_ROW]:
+        rows = x.flatten(long_rows[-1])
+        lows, highs = stack([rows.min(1), rows.max(1)], 0).split([1, 1], 0)  # joined, they take one pass
+    lowest = lows.min().minimum(0)
+    span = (highs.max().maximum(0) - lowest).rounded()
     scale = where(span.eq(0), 1, span / UINT8.max).rounded()
     return scale, onto_grid((-lowest / scale).rounded(), None, UINT8)
 

@@ -12,10 +12,11 @@ from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.module import KEPT_KERNELS, assemble
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
+from opcheck.engine.compiler.quantised import MOST_DEPTH, quantised
 from opcheck.engine.target import Params, Shape, active_target
 from opcheck.engine.targets.device import Argument, Handles
 from opcheck.engine.tensor import Tensor
-from opcheck.spec.dtypes import Array, DType
+from opcheck.spec.dtypes import FLOAT64, Array, DType
 
 _DIALECT = """\
 #define INLINE static __device__ __forceinline__
@@ -79,7 +80,9 @@ class GpuDevice:
 
     def product(self, a: Tensor, b: Tensor, shape: Shape) -> Tensor | None:
         if not a.dtype.is_float:
-            return None
+            are_bytes = a.shape[-1] <= MOST_DEPTH and quantised(a, [-1]) and quantised(b, [-2])
+            # The library has no product of wide integers, and float64 holds these sums exactly.
+            return (a.cast(FLOAT64) @ b.cast(FLOAT64)).cast(a.dtype) if are_bytes else None
         node = gpu_matmul.product(a.data, b.data, shape)
         node.label = active_target().node
         return tensor_of(node)

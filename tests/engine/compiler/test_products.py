@@ -116,9 +116,9 @@ def test_products_of_bytes_are_exact_whatever_the_zero_points(seed):
     assert_same(program, a, a_zero, b, b_zero)
 
 
-def test_the_extreme_bytes_do_not_saturate():
+def test_the_extreme_bytes_do_not_saturate(compiled):
     a, b = np.full((9, 4000), 255, np.uint8), np.full((4000, 20), -128, np.int8)
-    got = run_tensors(lambda a, b: centred(a, None) @ centred(b, None), a, b, target="c")
+    got = run_tensors(lambda a, b: centred(a, None) @ centred(b, None), a, b, target=compiled)
     assert (got == -128 * 255 * 4000).all()
 
 

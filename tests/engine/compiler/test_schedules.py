@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opcheck.engine.targets import open_target
-from opcheck.engine.tensor import constant, positions
+from opcheck.engine.tensor import constant, positions, stack
 from tests.engine.support import run_tensors
 
 PROGRAMS = {
@@ -108,6 +108,18 @@ def test_softmax_and_layer_normalisation_each_fuse_into_one_kernel(compiled):
         target = open_target(compiled)
         np.testing.assert_allclose(run_tensors(program, x, target=target), run_tensors(program, x), atol=1e-5)
         assert target.launches == 1
+
+
+def test_joined_statistics_of_the_same_rows_take_one_pass(compiled):
+    def program(x):
+        return stack([x.min(1), x.max(1), x.sum(1)], 1)
+
+    x, target = (
+        np.random.default_rng(0).integers(-99, 99, (37, 1001)).astype(np.float32),
+        open_target(compiled),
+    )
+    assert np.array_equal(run_tensors(program, x, target=target), run_tensors(program, x))
+    assert target.launches == 1
 
 
 def test_a_very_long_chain_is_cut_into_kernels(compiled):
