@@ -108,6 +108,10 @@ def test_the_quick_graph_is_the_one_that_tempts_a_rewrite_most(better, worse):
     assert quick_places(GraphRecipe("idiom", "mine", None), cases) == {1}
 
 
+def test_an_operator_that_cannot_feed_transpose_still_has_a_quick_graph():
+    assert any(case.quick for case in generate("", "chain_scatterelements", 0))
+
+
 def test_a_suite_that_is_not_generated_has_no_quick_part():
     with pytest.raises(UsageError, match="--quick is a part of --suite matrix or graphs"):
         choose("onnx", Selection(quick=True))

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations, islice
 from typing import NamedTuple
 
@@ -43,9 +44,17 @@ def quick_places(recipe: Recipe, cases: Sequence[Case]) -> set[int]:
     return set(islice(worth_running(chances, _TOPICS, _IMPORTANCE), quota))
 
 
+def with_every_start(cases: Sequence[Case]) -> list[Case]:
+    """Makes one graph quick for each operator that starts some chain, and no quick one."""
+    first = {case.choices[1]: case for case in reversed(cases)}
+    started = {case.choices[1] for case in cases if case.quick}
+    added = {case.name for start, case in first.items() if start not in started}
+    return [replace(case, quick=True) if case.name in added else case for case in cases]
+
+
 def _quota(recipe: Recipe, count: int) -> int:
     """A recipe has many graphs where optimisers have rules. It gets a sixth, and less if it has hundreds."""
-    # Every operator is in a chain that ends in Transpose.
+    # Nearly every operator is in a chain that ends in Transpose.
     least = recipe.family != "chain" or recipe.facts[1] == "consumer=Transpose"
     return min(count, max(155 * count // (count + 900), least))
 

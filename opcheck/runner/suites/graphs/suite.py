@@ -5,7 +5,7 @@ from functools import partial
 
 from opcheck.runner.cases.case import Case
 from opcheck.runner.suites.generated import generated_suite
-from opcheck.runner.suites.graphs.coverage import quick_places
+from opcheck.runner.suites.graphs.coverage import quick_places, with_every_start
 from opcheck.runner.suites.graphs.plan import cases_of
 from opcheck.runner.suites.graphs.recipes import parts
 from opcheck.runner.suites.graphs.registry import Recipe
@@ -26,9 +26,10 @@ def _open(wanted: Wanted) -> Suite:
 
 
 def generate(domain: str, name: str, seed: int) -> list[Case]:
-    return [
+    cases = [
         case for recipe in parts()[domain, name] for case in _marked(recipe, list(cases_of(recipe, seed)))
     ]
+    return with_every_start(cases)
 
 
 def _marked(recipe: Recipe, cases: list[Case]) -> list[Case]:
