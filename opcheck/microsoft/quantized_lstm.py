@@ -13,6 +13,7 @@ from opcheck.plugin import (
     check_shape,
     dtypes,
     iota,
+    leaping,
     loosened,
     onnx_outputs,
     where,
@@ -34,7 +35,7 @@ def _weights(name: str, codes: Tensor, scale: Tensor, zero_point: Tensor) -> Ten
 def _recurrent_product(hidden: Tensor, r: Tensor, r_scale: Tensor) -> Tensor:
     """A kernel may quantise the batch as a whole, as this does, or in parts: one for each of its threads."""
     steps, scale = dynamic_steps(hidden)
-    product = scaled_product(steps, r, scale, r_scale)
+    product = scaled_product(leaping(steps), r, scale, r_scale)
     if hidden.shape[0] == 1:
         return product
 
@@ -85,7 +86,7 @@ def dynamic_quantize_lstm(
 
     def products(index: int) -> tuple[Product, Product]:
         return (
-            lambda _, weights: scaled_product(steps, weights, x_scale, w_scale[index]),
+            lambda _, weights: scaled_product(leaping(steps), weights, x_scale, w_scale[index]),
             lambda hidden, weights: _recurrent_product(hidden, weights, r_scale[index]),
         )
 

@@ -19,6 +19,7 @@ from opcheck.runner.oracle.target import OracleTarget
 from opcheck.spec.dtypes import FLOAT64
 
 _OPSET = 24  # fixed, so that a plugin means the same under every onnx
+_MOST_WAYS = 9
 
 
 def onnx_operator(op: str, /, *inputs: Tensor | None, **attributes: Any) -> Tensor:
@@ -50,6 +51,17 @@ def loosened(x: Tensor, margin: Callable[[], Tensor]) -> Tensor:
     extra = np.abs(wide(margin().broadcast_to(x.shape).data.value))
     error = np.where(extra > 0, x.data.bound() + extra, x.data.signed_error())
     return Tensor(x.shape, x.dtype, x.stored, replace(x.data, error=error))
+
+
+def leaping(x: Tensor) -> Tensor:
+    """The same integers, for a definition in which one of them reaches a result by several ways.
+
+    A kernel takes a step that is in doubt whole, and by all those ways at once. The oracle adds errors in
+    quadrature, which holds only for errors with room to spare.
+    """
+    if not isinstance(active_target(), OracleTarget) or x.data.error is None:
+        return x
+    return Tensor(x.shape, x.dtype, x.stored, replace(x.data, error=x.data.error * _MOST_WAYS**0.5))
 
 
 def unspecified(x: Tensor, places: Callable[[], Tensor]) -> Tensor:

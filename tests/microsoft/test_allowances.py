@@ -67,6 +67,16 @@ def test_a_quantised_lstm_may_quantise_each_sequence_of_a_batch_apart():
     assert allows(data_set, apart)
 
 
+def test_a_tie_in_a_quantised_lstms_state_may_move_all_four_gates_at_once():
+    hidden = np.float32([[[-1, 1.55, 0.205, *[0] * 61]]])  # in steps of 0.01
+    grid = [np.float32([0.004]), np.uint8([128])] * 2
+    weights = floats(1, 1, 4), codes(1, 4, 256), codes(1, 64, 256), None, None
+    data_set = expected("DynamicQuantizeLSTM", *weights, hidden, floats(1, 1, 64), None, *grid)[1]
+    for neighbour in (0.2, 0.21):
+        hidden = np.where(np.arange(64) == 2, np.float32(neighbour), hidden)
+        assert allows(data_set, run("DynamicQuantizeLSTM", *weights, hidden, data_set.inputs[4], None, *grid))
+
+
 def test_fast_gelu_may_use_the_coefficients_as_its_description_prints_them():
     x = np.linspace(-4, 4, 99)
     data_set = expected("FastGelu", x)[1]
