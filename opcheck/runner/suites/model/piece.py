@@ -69,10 +69,9 @@ def of_many_nodes(
     for output in (output for output in blunt if output not in excused):
         why = f"{checks[output].cause} leaves output {output} too uncertain to rule out {blunt[output][0]}"
         return Piece(replace(case, undecided=why), "")
-    share = max(
-        looseness(check.value, check.allowance) for output, check in checks.items() if output not in inner
-    )
-    piece = Piece(case, f"a typical output element is held to {100 * share:.2g}%" if 0 < share < 1 else "")
+    shares = (looseness(check.value, check.allowance) for check in checks.values())
+    share = max((share for share in shares if share < 1), default=0)
+    piece = Piece(case, f"a typical output element is held to {100 * share:.2g}%" if share else "")
     for output in excused[:1]:
         others = f" and {len(excused) - 1} more" * (len(excused) > 1)
         return piece.noting(f"{checks[output].cause} leaves {output}{others} of those unjudged")

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TypeProto, helper
 
+from opcheck.engine.session import Session
+from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.runner.cases.case import Allowance, Case, DataSet, Value
 from opcheck.runner.judge.distributions import CHECKS as RANDOM_OPERATORS
 from opcheck.runner.judge.randomness import judge_random
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.suites.model.graph import OrderedGraph, label, type_of
-from opcheck.runner.suites.model.spread import compact
+from opcheck.runner.suites.model.spread import Spread, compact, is_float
 from opcheck.runner.suites.model.stand_in import (
     UNSCORED,
     NoAnswerError,
@@ -34,6 +36,7 @@ from opcheck.spec.graphs import (
 from opcheck.support.errors import InvalidModelError, UnsupportedError, UsageError
 
 _BLOCK = 1 << 20  # elements of a weight matrix that the oracle widens at once
+_MOVED_RUNS = 6
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,8 @@ def _visit(graph: OrderedGraph, place: int, alive: dict[str, Value], stand_in: s
     trusted = None
     try:
         expected = _expect_in_blocks(model, list(inputs.values()))
+        if node.op_type == "DynamicQuantizeLSTM":
+            expected = _with_measured_limits(model, expected)
     except (UnsupportedError, UndecidedError, InvalidModelError) as error:
         # Runtimes accept small breaches of the spec, and models rely on that.
         cause = str(error).replace(f"{node.op_type} node #0", label(node))
@@ -128,6 +133,25 @@ def _seed(model: ModelProto, seed: int) -> None:
             node.attribute.append(
                 helper.make_attribute("seed", number if node.op_type == "Dropout" else float(number))
             )
+
+
+def _with_measured_limits(model: ModelProto, expected: DataSet) -> DataSet:
+    """For a recurrence that rounds its state to 8 bits.
+
+    From its first tie on, the oracle's bound grows with each step until it allows anything. Real runs drift
+    apart only until all their roundings differ, so that distance is measured, on inputs moved by a step.
+    """
+    rng, session = np.random.default_rng(0), Session(model, NumpyTarget())
+
+    def moved(x: Any) -> Any:
+        return (x * (1 + rng.uniform(-1, 1, x.shape) / 128)).astype(x.dtype) if is_float(x) else x
+
+    runs = [session.run(list(map(moved, expected.inputs))) for _ in range(_MOVED_RUNS)]
+    limits: list[Any] = []
+    for value, bound, *copies in zip(expected.outputs, expected.allowances or [], *runs, strict=True):
+        measured: Any = Spread(copies, None, jumped=True).allowance(value)
+        limits.append(None if bound is None else np.minimum(bound, measured))
+    return replace(expected, allowances=limits)
 
 
 def _expect_in_blocks(model: ModelProto, inputs: list[Any]) -> DataSet:

@@ -100,7 +100,7 @@ class Whole:
         inner = checks.keys() - self._graph.outputs
         # Without its nodes, whose weights are not at hand, so only the allowances say what is unknown.
         bare = ModelProto(graph=GraphProto(output=outline.graph.output))
-        piece = of_many_nodes(WHOLE, bare, inputs, checks, inner if len(inner) < len(checks) else ())
+        piece = of_many_nodes(WHOLE, bare, inputs, checks, inner)
         piece = replace(piece, case=replace(piece.case, model=outline, kind="model"))
         left_out = [f"{why}, which is left out" for why in unshaped]
         return Form(piece, (*left_out[:3], *words), piece.case.undecided or next(iter(unshaped), ""))

@@ -104,6 +104,19 @@ def test_products_that_may_round_their_input_to_8_bits_are_judged_whole():
     assert [r.status for r in results if r.case == "whole_model"] == ["pass", "pass", "fail"]
 
 
+@pytest.mark.parametrize("batch", [1, 4])
+def test_a_long_quantised_lstm_is_judged_by_its_last_state(batch):
+    rng = np.random.default_rng(0)
+    weights = {name: rng.integers(-127, 128, (1, 64, 256), np.int8) for name in "wr"}
+    text = f"""g (float[200, {batch}, 64] x) => (float[1, {batch}, 64] y) {{
+        all, h = com.microsoft.DynamicQuantizeLSTM<hidden_size = 64>(x, w, r, , , , , , s, z, s, z)
+        t = Tanh(h) y = Neg(t) }}"""
+    model = model_of(text, **weights, s=np.float32([0.001]), z=np.int8([0]))
+    results = results_of(model, ["numpy", "onnxruntime", PLANTED + "long_graphs"])
+    assert [r.status for r in results if r.case == "whole_model"] == ["pass", "pass", "fail"]
+    assert {r.status for r in results if r.case.startswith("node")} == {"pass"}
+
+
 def test_a_model_too_large_for_one_message_says_so(monkeypatch):
     monkeypatch.setattr("opcheck.runner.suites.model.cases._MOST_BYTES", 1)
     suite = open_model(ModelRequest(save(network(1, width=7))))
