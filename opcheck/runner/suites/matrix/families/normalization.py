@@ -178,7 +178,7 @@ def local_response_normalization(c: Draft) -> None:
 
 
 @declare("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
-@timed((1024, 1000))
+@timed((1024, 1000), reduction="mean")
 def classification_loss(c: Draft) -> None:
     softmax = c.op == "SoftmaxCrossEntropyLoss"
     edge = c.edge("long", "far_apart" if softmax else "impossible_class")
@@ -186,7 +186,8 @@ def classification_loss(c: Draft) -> None:
     if edge != "long":
         shape = c.shape((7, 5), line=(3, 5, 4), rank6=(2, 5, 2, 1, 3, 2), ones=(1, 5), large=(13, 71))
     classes, samples = shape[1], shape[:1] + shape[2:]
-    c.option("reduction", [None, "sum", "none"], crossed=not edge)
+    if not c.form("mean"):  # which is the default
+        c.option("reduction", ["none", "sum"], crossed=not edge)
     labels = c.draw(samples, 0, classes - 1, dtype=dtypes.INT64)
     ignored = c.option("ignore_index", {"none": None, "class": 2, "zero": 0, "negative": -1, "beyond": 100})
     if ignored is not None:
