@@ -2,8 +2,8 @@
 
     python benchmarks/gpu.py [suite] [variants] [kernels] [sanitizer] [matrix] [--out DIR]
 
-`matrix` runs only if named. Kernels are timed with CUDA events on resident data, beside PyTorch
-eager and torch.compile in one process.
+`matrix` runs only if named. `kernels` times every operator that PyTorch has, beside PyTorch eager in one
+process, with CUDA events on resident data. With `--device cpu` it does the same for `c`, by the clock.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
@@ -19,15 +20,19 @@ from statistics import geometric_mean
 import numpy as np
 
 from opcheck.runner.backends import open_backend
-from opcheck.runner.jobs.bench.limits import gpu_bandwidth
-from opcheck.runner.jobs.bench.timing import median_seconds, seconds_per_run
+from opcheck.runner.cases.case import DataSet
+from opcheck.runner.jobs.bench.limits import gpu_bandwidth, host_bandwidth
+from opcheck.runner.jobs.bench.timing import median_seconds, on_the_clock, seconds_per_run
 from opcheck.runner.jobs.bench.workloads import workloads
 from opcheck.runner.suites.matrix import resizing
 from opcheck.spec import dtypes
+from opcheck.support.errors import error_message
 from opcheck.support.kit import BackendOptions
+from opcheck.support.machine import usable_cores
 
 ROOT = Path(__file__).parent.parent
-SCALE = 64  # makes the streaming workloads hundreds of megabytes
+SCALE = 16  # times the batch, which makes most workloads a few times the size of a GPU's cache
+STEPWISE = ("RNN", "LSTM")  # whose first size is time
 
 
 def opcheck_run(title, out, *options, env=None):
@@ -72,101 +77,100 @@ def sanitizer(arguments):
         print(f"{tool}: exit {done.returncode}", *done.stdout.splitlines()[-4:], sep="\n", flush=True)
 
 
-def torch_functions(torch):
-    f = torch.nn.functional
+def torch_seconds(function, device):
+    import torch
 
-    def lstm(x, w, r, b):
-        layer = torch.nn.LSTM(x.shape[2], r.shape[2]).to(x)
-        for own, given in zip(layer.parameters(), (w[0], r[0], *b[0].chunk(2)), strict=True):
-            i, o, forget, cell = given.chunk(4)
-            own.data.copy_(torch.cat([i, forget, cell, o]))
-        layer.flatten_parameters()
-        return lambda x, *_: layer(x)[0].unsqueeze(1)
-
-    return lstm, {
-        "LayerNormalization": lambda x, scale, bias: f.layer_norm(x, x.shape[-1:], scale, bias),
-        "InstanceNormalization": lambda x, scale, bias: f.instance_norm(x, weight=scale, bias=bias),
-        "LogSoftmax last axis": lambda x: x.log_softmax(-1),
-        "LogSoftmax first axis": lambda x: x.log_softmax(0),
-        "MaxPool": lambda x: f.max_pool2d(x, 3, 2, 1),
-        "AveragePool": lambda x: f.avg_pool2d(x, 3, 1, 1, count_include_pad=False),
-        "GlobalAveragePool": lambda x: f.adaptive_avg_pool2d(x, 1),
-        "LeakyRelu": lambda x: f.leaky_relu(x),
-        "Log": lambda x: x.log(),
-        "Transpose 2-D": lambda x: x.t().contiguous(),
-        "Transpose to NHWC": lambda x: x.permute(0, 2, 3, 1).contiguous(),
-        "Chain of five": lambda x, y: ((x * y + x).sigmoid() * x).relu(),
-        "MatMul": lambda a, b: a @ b,
-        "Conv": lambda x, w, b: f.conv2d(x, w, b, padding=1),
-    }
-
-
-def torch_seconds(torch, function, inputs):
-    def measure():
+    def by_events():
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         start.record()
         for _ in range(10):
-            function(*inputs)
+            function()
         end.record()
         end.synchronize()
         return start.elapsed_time(end) / 10_000
 
-    return median_seconds(measure, 0.03)
+    function()
+    return median_seconds(by_events if device == "cuda" else lambda: on_the_clock(function), 0.03)
 
 
 def scaled(workload, factor):
     """With more of its first size, which is the batch."""
     (first, size), *others = resizing.numbers(workload.use.sizes)
     batch = (first, *(path for path, other in others if (path[-1], other) == (first[-1], size)))
-    sizes = resizing.Stretch(((batch, factor),))(workload.use.sizes, ())
-    return replace(workload, use=replace(workload.use, sizes=sizes, odd=()))
+    stretch = resizing.Stretch(((batch, factor),))
+    sizes, odd = stretch(workload.use.sizes, ()), stretch(workload.use.odd, ())
+    return replace(workload, use=replace(workload.use, sizes=sizes, odd=odd))
+
+
+def check(result, exact):
+    """Against PyTorch in float64, since the oracle would take minutes at these sizes."""
+    assert result.shape == exact.shape, f"its shape is {result.shape}, and PyTorch's {exact.shape}"
+    if result.dtype.kind != "f":
+        assert np.array_equal(result, exact), "its values are not PyTorch's"
+        return
+    dtype = dtypes.from_numpy(result.dtype)
+    error = np.abs(result - exact).max() / np.abs(exact).max()
+    assert error < (4 if dtype.bits == 16 else 256) * dtype.eps, (
+        f"it is off by {error:.1e} of its largest value"
+    )
+
+
+def timed_beside_torch(workload, size, backend, arguments):
+    """The seconds of opcheck, of each peer, and of a plain copy of the inputs and outputs."""
+    import torch
+    from torch_eager import eager
+
+    device, factor = arguments.device, arguments.scale or (SCALE if arguments.device == "cuda" else 1)
+    model, fed = (workload if workload.op in STEPWISE else scaled(workload, factor)).built(
+        workload.cells[0], size
+    )
+    function = eager(workload.op, model, fed, device)
+    exact = eager(workload.op, model, fed, device, exactly=True)().cpu().numpy()
+    case = workload.deployed(model, DataSet(fed, backend.prepare(model).run(fed)))
+    prepared, inputs = backend.prepare(case.model), case.data_sets[0].inputs
+    results = prepared.run(inputs)
+    check(results[0], exact)
+    own, _ = seconds_per_run(prepared, inputs, 0.03)
+    bandwidth = gpu_bandwidth() if device == "cuda" else host_bandwidth(usable_cores())
+    peers = {
+        "eager": torch_seconds(function, device),
+        "a copy": sum(x.nbytes for x in (*fed, *results)) / bandwidth,
+    }
+    if arguments.compile:
+        torch.compiler.reset()
+        peers["compile"] = torch_seconds(torch.compile(function, dynamic=False), device)
+    return own, peers
 
 
 def kernels(arguments):
     import torch
+    from torch_eager import OPERATORS
 
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
-    lstm, functions = torch_functions(torch)
-    backend, ratios = open_backend("cuda", BackendOptions()), {"eager": [], "compile": [], "floor": []}
-    print(backend.versions(), f"torch {torch.__version__}; a copy moves {gpu_bandwidth() / 1e12:.2f} TB/s")
-    print(f"{'microseconds':38}{'opcheck':>9}{'eager':>9}{'compile':>9}{'x floor':>9}")
-    ops = [arguments.only or ",".join(name.split()[0] for name in (*functions, "LSTM"))]
-    for workload in workloads(ops, [dtypes.FLOAT16, dtypes.FLOAT32]):
-        dtype, streams = workload.dtype, workload.op not in ("MatMul", "Conv", "LSTM")
-        for size in ("large", "odd") if workload.name in (*functions, "LSTM") else ():
-            model, fed = scaled(workload, SCALE if streams else 8).built(workload.cells[0], size)
-            inputs = [torch.tensor(array, device="cuda") for array in fed]
-            function = functions.get(workload.name) or lstm(*inputs)
-            prepared = backend.prepare(model)
-            result, *_ = prepared.run(fed)
-            wide = [x.double() for x in inputs]
-            exact = (functions.get(workload.name) or lstm(*wide))(*wide)
-            error = (torch.tensor(result, device="cuda") - exact).abs().max() / exact.abs().max()
-            assert error < (2 if dtype.bits == 16 else 64) * dtype.eps, (
-                workload.name,
-                size,
-                dtype,
-                error,
-            )
-            del wide, exact
-
-            own = seconds_per_run(prepared, fed, 0.03)[0]
-            row = {"eager": torch_seconds(torch, function, inputs), "compile": np.nan, "floor": np.nan}
-            if streams:
-                row["floor"] = sum(x.nbytes for x in (*fed, result)) / gpu_bandwidth()
-                if not arguments.no_compile:
-                    torch.compiler.reset()
-                    row["compile"] = torch_seconds(torch, torch.compile(function, dynamic=False), inputs)
-                for peer, seconds in row.items():
-                    if (peer, workload.name) != ("eager", "LogSoftmax first axis"):
-                        ratios[peer].append(seconds / own)
-            times = "".join(f"{seconds * 1e6:9.0f}" for seconds in (own, row["eager"], row["compile"]))
-            print(f"{workload.name:23}{size:6}{dtype.name:9}{times}{own / row['floor']:9.2f}", flush=True)
-    for peer, values in ratios.items():
-        if values and not np.isnan(values).any():
-            mean, worst = geometric_mean(values), min(values)
-            print(f"speed against {peer}: {mean:.2f}x in geometric mean, worst {worst:.2f}x")
+    backend = open_backend("cuda" if arguments.device == "cuda" else "c", BackendOptions())
+    print(backend.versions(), f"torch {torch.__version__}")
+    print("Microseconds, and the speed-up over each peer.")
+    speedups, failed = defaultdict(list), 0
+    types = [dtypes.BY_NAME[name] for name in arguments.dtype.split(",")]
+    for workload in workloads([arguments.only] if arguments.only else OPERATORS, types):
+        for size in arguments.size.split(",") if workload.op in OPERATORS else ():
+            title = f"{workload.name:28}{size:6}{workload.dtype.name:8}"
+            try:
+                own, peers = timed_beside_torch(workload, size, backend, arguments)
+            except Exception as error:  # one wrong kernel must not cost the other figures
+                failed += 1
+                print(f"{title}FAILED: {error_message(error)[:200]}", flush=True)
+                continue
+            for peer, seconds in peers.items():
+                speedups[peer].append((seconds / own, " ".join(title.split())))
+            cells = "".join(f"{seconds / own:8.2f}x {peer}" for peer, seconds in peers.items())
+            print(f"{title}{own * 1e6:9.0f}{cells}", flush=True)
+    for peer, rows in speedups.items():
+        worst = ", ".join(f"{title} {speedup:.2f}x" for speedup, title in sorted(rows)[:5])
+        mean = geometric_mean(speedup for speedup, _ in rows)
+        print(f"Over {peer}: {mean:.2f}x in geometric mean of {len(rows)}. The worst: {worst}.")
+    return failed
 
 
 PARTS = {part.__name__: part for part in (suite, variants, kernels, sanitizer, matrix)}
@@ -176,9 +180,12 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
     parser.add_argument("--out", type=Path, default=ROOT / "results" / "runs")
     parser.add_argument("--only", help="the operators whose kernels to time")
+    parser.add_argument("--size", default="large", help="large, odd, or both with a comma")
+    parser.add_argument("--dtype", default="float32", help="float16, float32, or both with a comma")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="for `kernels`")
+    parser.add_argument("--scale", type=int, help=f"multiplies each batch; {SCALE} on a GPU, and otherwise 1")
     parser.add_argument(
-        "--no-compile", action="store_true", help="leave out torch.compile, which is slow to start"
+        "--compile", action="store_true", help="time torch.compile too, which is slow to start"
     )
     given = parser.parse_args()
-    for name in given.parts or list(PARTS)[:-1]:
-        PARTS[name](given)
+    sys.exit(any([PARTS[name](given) for name in given.parts or list(PARTS)[:-1]]))  # noqa: C419

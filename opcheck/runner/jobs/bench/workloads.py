@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from onnx import ModelProto, helper
 
-from opcheck.runner.cases.case import Case, Value, fed_inputs
+from opcheck.runner.cases.case import Case, DataSet, Value, fed_inputs
 from opcheck.runner.jobs.bench.drafting import drafted
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.suites.matrix import models
@@ -62,7 +62,10 @@ class Workload:
 
     def _case(self, cell: Cell, size: str, seed: int) -> Case:
         model, inputs = self.built(cell, size, seed)
-        data = expect(model, inputs)
+        return self.deployed(model, expect(model, inputs))
+
+    def deployed(self, model: ModelProto, data: DataSet) -> Case:
+        """What `built` gave, with its weights and shape-like operands stored."""
         models.state_shapes(model, data.outputs)
         case = Case(self.name, model, [data])
         names = {*inputs_that_are(case, ("shape", "weight")), *(self.use.stored if self.use else ())}
