@@ -135,7 +135,9 @@ def _line(row: "Row") -> str:
     from opcheck.support.text import one_line
 
     timings, is_model = list(row.timings.values()), row.size == "model"
-    line = f"{one_line(row.name):{_NAME}} {row.size:6} {row.dtype:8}"
+    name = one_line(row.name)
+    line = f"{name:{_NAME}}" if len(name) <= _NAME else f"{name}\n{'':{_NAME}}"
+    line += f" {row.size:6} {row.dtype:8}"
     line += "".join(f"{_cell(timing, timings[-1], is_model):>{_CELL}}" for timing in timings)
     if is_model:
         firsts = (f"{_time(t.first_seconds)}{'':14}" if t.first_seconds else "" for t in timings)
