@@ -13,6 +13,7 @@ from opcheck.spec.dtypes import Array, DType
 
 # No accumulator is excused more than this share of its total, as one that has stopped growing would need.
 _MOST_DRIFT = 1 / 8
+_MANY_TERMS = 64  # fewer cannot lose more than any sum is allowed
 
 Combine = Callable[[str, list[Array]], Array]  # the primitive again, with another combiner and other data
 
@@ -51,9 +52,10 @@ def combined_error(
         alike = combine("max", sizes) * count <= 1.2 * magnitude
         linear = None if exact else combine("add", bounds)
         squares = None if exact else combine("add", [bound * bound for bound in bounds])
-        return _sum_error(
-            terms, result, magnitude, _drift(count, alike, costs), count, linear, squares, dtype, costs
-        )
+        drift = _drift(count, alike, costs)
+        if op == "reduce" and (slight := _slight(sizes[0], params[1], costs)) is not None:
+            drift = drift + _share_lost(combine("add", [slight]), magnitude, count, costs)
+        return _sum_error(terms, result, magnitude, drift, count, linear, squares, dtype, costs)
     if combiner == "mul":
         error = _product_error(combine, sizes, bounds, result, count, dtype, costs)
     else:  # logaddexp, whose slopes add up to 1
@@ -79,9 +81,29 @@ def matmul_error(
         return linear
     count = a.value.shape[-1] + 1  # the products round too
     alike = bool((size_a == size_a[..., :1]).all() or (size_b == size_b[..., :1, :]).all())
-    return _sum_error(
-        [a, b], result, size_a @ size_b, _drift(count, alike, costs), count, linear, squares, dtype, costs
-    )
+    magnitude, drift = size_a @ size_b, _drift(count, alike, costs)
+    if (slight := _slight(size_a, (-1,), costs)) is not None:
+        drift = drift + _share_lost(slight @ size_b, magnitude, count, costs)
+    if (slight := _slight(size_b, (-2,), costs)) is not None:
+        drift = drift + _share_lost(size_a @ slight, magnitude, count, costs)
+    return _sum_error([a, b], result, magnitude, drift, count, linear, squares, dtype, costs)
+
+
+def _slight(sizes: Array, axes: tuple[int, ...], costs: Precision) -> Array | None:
+    """The terms that hardly register in their sum, as most of a softmax's. None if they are few."""
+    count = prod(sizes.shape[axis] for axis in axes)
+    if count < _MANY_TERMS:
+        return None
+    is_slight = sizes < 8 * costs.accumulator * sizes.sum(axes, keepdims=True)
+    if np.count_nonzero(is_slight) < _MANY_TERMS:
+        return None
+    is_slight &= sizes > 0
+    return np.where(is_slight, sizes, 0) if (is_slight.sum(axes) >= _MANY_TERMS).any() else None
+
+
+def _share_lost(slight: Array, magnitude: Array, count: Array | int, costs: Precision) -> Array:
+    """Slight terms all round the same way, each by no more than itself or half a unit in the last place."""
+    return np.fmin(np.nan_to_num(slight / magnitude), count * costs.accumulator / 4)
 
 
 def _drift(count: Array | int, alike: Array | bool, costs: Precision) -> Array:

@@ -227,6 +227,18 @@ def test_a_running_sum_of_equal_terms_passes():
     assert abs(np.cumsum(x)[-1] - y) <= allowance
 
 
+def test_a_running_sum_may_lose_terms_too_small_to_register():
+    """As where attention gives nearly all its weight to the first key."""
+    x = np.append(1, np.random.default_rng(0).uniform(1e-8, 5e-8, 1500)).astype(np.float32)
+    ones = np.ones((1501, 1), np.float32)
+    for y, allowance in (
+        one("ReduceSum", x),
+        one("MatMul", x[None], ones),
+        one("MatMul", ones.T, x[:, None]),
+    ):
+        assert abs(np.cumsum(x)[-1] - y) <= allowance < 1e-4
+
+
 def test_a_long_sum_that_drops_its_last_term_fails():
     x = np.random.default_rng(0).uniform(0.5, 1, 16_391).astype(np.float32)
     assert one("ReduceSum", x)[1] < x.min()
