@@ -37,9 +37,9 @@ class Spread:
         if not isinstance(value, np.ndarray):
             return 0.0
         places = np.arange(0, value.size, _stride(value))
-        if self.jumped and value.size and (is_float(value) or self.amount):  # the largest jump sets a floor
-            with np.errstate(all="ignore"):
-                places = np.append(places, [np.abs(copy - value).argmax() for copy in self.copies]).astype(
+        if self.jumped and value.size and (is_float(value) or self.is_sum(value)):
+            with np.errstate(all="ignore"):  # the largest jump sets a floor, so it must be in the sample
+                places = np.append(places, [distance(copy, value).argmax() for copy in self.copies]).astype(
                     int
                 )
         few, *copies = (x.take(places) for x in (value, *self.copies))

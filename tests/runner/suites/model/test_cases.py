@@ -80,6 +80,12 @@ def test_static_quantisation_stays_in_one_stage_with_the_node_that_it_follows():
     assert [node.op_type for node in nodes] == ["DequantizeLinear"] * 2 + ["MatMul", "QuantizeLinear"]
 
 
+def test_a_comparison_that_rounding_tips_is_followed():
+    text = """g (float[999] x) => (float[999] y) {
+        e = Exp(x) l = Log(e) above = Greater(l, x) y = Where(above, l, x) }"""
+    assert whole(results_of(model_of(text))) == {"pass"}
+
+
 def test_a_zero_point_at_a_tie_ends_a_stage():
     """A symmetric range, as of a phase, puts it there. Then every quantised value may be off by one."""
     rng = np.random.default_rng(0)
