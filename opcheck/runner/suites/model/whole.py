@@ -62,7 +62,7 @@ class Whole:
         if read:
             self._drawing.append(visit.node)
             self._draws.fed.update({name: (visit.place + 1, visit.outputs[name]) for name in read})
-        if read and not visit.copies_a_shape:  # or nothing would check the odds that it is given
+        if visit.can_be_fed and not visit.copies_a_shape:  # or nothing would check the odds that it is given
             odds = [name for name in visit.inputs if name in graph.producer and name not in graph.fixed]
             self._draws.checks.update({n: checked(graph, self.copies, n, visit.inputs[n]) for n in odds})
         self.copies.step(visit)
@@ -71,10 +71,11 @@ class Whole:
         """The form to judge, and the user's own file. They are one form if nothing had to be changed."""
         checks = {name: checked(self._graph, self.copies, name, value) for name, value in outputs.items()}
         saved = best = self._form(Trial({name: self._unfed(name, check) for name, check in checks.items()}))
-        draws = []
-        if self._drawing:
-            others = f" and {count(len(self._drawing) - 1, 'other')}" * (len(self._drawing) > 1)
-            draws = [f"every backend is fed the same draws for {label(self._drawing[0])}{others}"]
+        others = f" and {count(len(self._drawing) - 1, 'other')}" * (len(self._drawing) > 1)
+        draws = [
+            f"every backend is fed the same draws for {label(node)}{others}" for node in self._drawing[:1]
+        ]
+        if self._drawing or self._draws.checks:
             best = self._form(Trial(checks | self._draws.checks, self._draws.fed), *draws)
         if best.flaw and joined.fed:
             restarts = f"{count(len(joined.fed), 'tensor')} inside it checked and then fed exact values"
@@ -84,6 +85,7 @@ class Whole:
         return best, saved
 
     def _unfed(self, name: str, check: Check) -> Check:
+        """What is left of a check if each backend draws its own numbers."""
         if not (state := self._reached.get(name)) or not check.has_shape:
             return check
         return Check(check.value, UNSCORED, state.cause, not state.shape)

@@ -64,6 +64,12 @@ def test_the_odds_of_a_draw_that_is_fed_are_checked():
     assert [info.name for info in opened(ODDS).load("whole_model").model.graph.output] == ["y", "p"]
 
 
+def test_a_model_that_ends_in_a_draw_is_judged_by_its_odds():
+    text = "g (float[1, 99] x) => (int32[1, 1] y) { t = Tanh(x) p = LogSoftmax(t) y = Multinomial(p) }"
+    assert [info.name for info in opened(text).load("whole_model").model.graph.output] == ["y", "p"]
+    assert whole(results_of(model_of(text))) == {"pass"}
+
+
 def test_the_users_own_file_still_runs_and_the_node_that_blurs_it_is_named():
     [result] = as_saved(results_of(model_of(PHASE, **WEIGHTS), ["numpy"]))
     assert result.status == "skipped"
