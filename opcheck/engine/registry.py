@@ -1,6 +1,6 @@
 """Which function implements each version of each operator.
 
-A function takes the node's inputs by position: a `Tensor`, a list for a sequence, a dict for a map, and None
+A function takes the node's inputs by position: a `Tensor`, a list for a sequence, a `Map` for a map, and None
 for what is absent or an empty optional. It takes attributes by keyword, with the schema's defaults filled
 in, and None where there is neither a value nor a default. So a parameter that can be given either way
 serves a value that moved from attribute to input. A keyword named `node` receives the `Node`.
@@ -8,31 +8,41 @@ It returns one value, or a tuple of them; outputs that the node does not name ar
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+import numpy as np
 from onnx import GraphProto
 
 from opcheck.engine.tensor import Tensor
-from opcheck.spec.dtypes import DType
+from opcheck.spec.dtypes import Array, DType
 
-Value: TypeAlias = "Tensor | list[Value] | dict[Any, Any] | None"
+Value: TypeAlias = "Tensor | list[Value] | Map | None"
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The newest opsets that the operators were written against. A later one may have changed any of them.
 KNOWN_OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
 
 
-class Map(dict[Any, Any]):
-    """A map fed to a model. Its Python values, or their absence, do not tell their ONNX type."""
+@dataclass(frozen=True)
+class Map:
+    """A dict, or ZipMap's list of them, as the one element of an array of objects.
 
-    def __init__(self, entries: Mapping[Any, Any], value_type: DType) -> None:
-        super().__init__(entries)
-        self.value_type = value_type
+    So it reaches host steps as their operand, and a run with another map can be replayed.
+    """
+
+    box: Any  # the array, or its tensor
+    value_type: DType  # which Python's values, or their absence, do not tell
+
+
+def boxed(value: Any) -> Array:
+    box = np.empty((), object)
+    box[()] = value
+    return box
 
 
 class Subgraph(Protocol):

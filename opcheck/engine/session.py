@@ -14,7 +14,7 @@ from onnx import ModelProto, TensorProto, TypeProto
 from opcheck.engine.graph import Graph, Step, load_model, to_array
 from opcheck.engine.interpreter import Observer, evaluate, rounded, tensors_in
 from opcheck.engine.parts import Part, Watch, can_split
-from opcheck.engine.registry import Map, Value
+from opcheck.engine.registry import Map, Value, boxed
 from opcheck.engine.target import Target
 from opcheck.engine.tensor import Tensor
 from opcheck.spec import dtypes
@@ -42,13 +42,20 @@ class Session:
         self._usual_readers = [self._readers[name] for name in self.input_names]
         types = [value.type for value in model.graph.input]
         self._takes_tensors = all(declared.WhichOneof("value") not in _CONTAINERS for declared in types)
-        self._replays = not self._observer and not any(map(_holds_map, types))
         self._parts: list[Part] = []
-        splits = self._replays and target.runs_in_parts and can_split(self.graph)
+        splits = not self._observer and target.runs_in_parts and can_split(self.graph)
         self._watch = Watch(self.graph) if splits else None
 
     def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
         """`inputs` has a value for each input that has no initializer. By name, it may override those too."""
+        return [x if type(x) is np.ndarray else self._unboxed(x) for x in self._outputs(inputs)]
+
+    def _unboxed(self, value: Any) -> Any:
+        if isinstance(value, Map):
+            return self.target.array_of(value.box).item()
+        return list(map(self._unboxed, value)) if isinstance(value, list) else value
+
+    def _outputs(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
         if type(inputs) is list and len(inputs) == len(self._usual_names):
             names, given = self._usual_names, inputs
         else:
@@ -81,7 +88,7 @@ class Session:
         return [values[name] for name in self.graph.outputs]
 
     def _run(self, graph: Graph, names: tuple[str, ...], outline: Any, arrays: list[Array]) -> list[Any]:
-        key = (id(graph), names, outline) if self._replays else None
+        key = None if self._observer else (id(graph), names, outline)
         results, shape = self.target.run(partial(self._program, graph, names, outline, arrays), arrays, key)
         return results if type(shape) is int else _fill(shape, iter(results))
 
@@ -121,11 +128,6 @@ def _finite(values: list[Value]) -> bool:
     return all((x.abs() < float("inf")).min().item() for x in tensors_in(values) if x.dtype.is_float)
 
 
-def _holds_map(declared: TypeProto) -> bool:
-    kind = declared.WhichOneof("value")
-    return kind == "map_type" or (kind in _CONTAINERS and _holds_map(getattr(declared, kind).elem_type))
-
-
 def _outline(value: Any, tensors: list[Any]) -> Any:
     """The nesting of a value, with its tensors moved to `tensors`. A list of tensors gives its length."""
     if isinstance(value, list):
@@ -133,8 +135,11 @@ def _outline(value: Any, tensors: list[Any]) -> Any:
             tensors += value
             return len(value)
         return tuple([_outline(element, tensors) for element in value])
-    if value is None or isinstance(value, dict):
+    if value is None:
         return value
+    if isinstance(value, Map):
+        tensors.append(value.box)
+        return Map(None, value.value_type)
     tensors.append(value)
     return _TENSOR
 
@@ -144,6 +149,8 @@ def _fill(outline: Any, tensors: Iterator[Any]) -> Any:
         return list(islice(tensors, outline))
     if isinstance(outline, tuple):
         return [_fill(element, tensors) for element in outline]
+    if isinstance(outline, Map):
+        return Map(next(tensors), outline.value_type)
     return next(tensors) if outline is _TENSOR else outline
 
 
@@ -163,7 +170,7 @@ def _reader(name: str, declared: TypeProto) -> Callable[[Any], Any]:
         return lambda value: list(map(element, _expect(name, value, (list, tuple), "a sequence")))
     if kind == "map_type":
         value_type = dtypes.from_code(declared.map_type.value_type.tensor_type.elem_type or TensorProto.FLOAT)
-        return lambda value: Map(_expect(name, value, Mapping, "a map"), value_type)
+        return lambda value: Map(boxed(dict(_expect(name, value, Mapping, "a map"))), value_type)
 
     tensor = declared.tensor_type
     dtype = dtypes.from_code(tensor.elem_type) if tensor.elem_type else None

@@ -141,6 +141,10 @@ class Target(ABC):
         """As `apply`, or None to decline."""
         return None
 
+    def array_of(self, result: Any) -> Array:
+        """The values of one of the results of `run`."""
+        return result
+
     def versions(self) -> dict[str, str]:
         """The compilers and devices that results depend on."""
         return {}

@@ -11,8 +11,8 @@ import numpy as np
 from opcheck.engine.ops.arguments import checked_indices, one_of, require
 from opcheck.engine.ops.elementwise import as_float
 from opcheck.engine.ops.lookup import find, pick
-from opcheck.engine.registry import Map, Node, operator
-from opcheck.engine.tensor import Tensor, concat, constant, from_host, iota, where
+from opcheck.engine.registry import Map, Node, boxed, operator
+from opcheck.engine.tensor import Tensor, concat, constant, iota, on_host, where
 from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, Array, DType
 from opcheck.support.errors import InvalidModelError
 
@@ -175,36 +175,42 @@ def _table(role: str, tables: dict[str, Any]) -> tuple[DType, list[Any]]:
 
 
 @ml_operator("CastMap")
-def cast_map(entries: Map, *, cast_to: str, map_form: str, max_map: int) -> Tensor:
+def cast_map(x: Map, *, cast_to: str, map_form: str, max_map: int) -> Tensor:
     types = {"TO_FLOAT": (FLOAT32, float), "TO_INT64": (INT64, int), "TO_STRING": (STRING, str)}
     dtype, convert = types[one_of("cast_to", cast_to, types)]
     sparse = one_of("map_form", map_form, ("DENSE", "SPARSE")) == "SPARSE"
-    if sparse and not all(0 <= key < max_map for key in entries):
-        raise InvalidModelError(f"a key is outside 0 to {max_map - 1}, the range that max_map allows")
-    typed: Any = entries.value_type.numpy.type
-    keys = range(max_map) if sparse else sorted(entries)
-    try:
-        return from_host(
-            [[convert(typed(entries[key])) if key in entries else convert() for key in keys]], dtype
-        )
-    except (ValueError, OverflowError) as error:
-        raise InvalidModelError(f"a value does not convert to {dtype}: {error}") from error
+    typed: Any = x.value_type.numpy.type
+
+    def row(box: Array) -> Array:
+        entries = box.item()
+        if sparse and not all(0 <= key < max_map for key in entries):
+            raise InvalidModelError(f"a key is outside 0 to {max_map - 1}, the range that max_map allows")
+        keys = range(max_map) if sparse else sorted(entries)
+        try:
+            values = [convert(typed(entries[key])) if key in entries else convert() for key in keys]
+            return np.array([values], dtype.numpy)
+        except (ValueError, OverflowError) as error:
+            raise InvalidModelError(f"a value does not convert to {dtype}: {error}") from error
+
+    return on_host(row, [x.box], dtype)[0]
 
 
 @ml_operator("DictVectorizer")
 def dict_vectorizer(
-    entries: Map, *, int64_vocabulary: list[int] | None, string_vocabulary: list[str] | None
+    x: Map, *, int64_vocabulary: list[int] | None, string_vocabulary: list[str] | None
 ) -> Tensor:
     vocabulary = the_one_set(int64_vocabulary=int64_vocabulary, string_vocabulary=string_vocabulary)
-    zero = "" if entries.value_type is STRING else 0
-    return from_host([entries.get(key, zero) for key in vocabulary], entries.value_type)
+    zero = "" if x.value_type is STRING else 0
+    return on_host(lambda box: list(map(box.item().get, vocabulary, repeat(zero))), [x.box], x.value_type)[0]
 
 
 @ml_operator("ZipMap")
-def zip_map(
-    x: Tensor, *, classlabels_int64s: list[int] | None, classlabels_strings: list[str] | None
-) -> list[dict[Any, float]]:
+def zip_map(x: Tensor, *, classlabels_int64s: list[int] | None, classlabels_strings: list[str] | None) -> Map:
     keys = the_one_set(classlabels_int64s=classlabels_int64s, classlabels_strings=classlabels_strings)
     if x.ndim not in (1, 2) or x.shape[-1] != len(keys):
         raise InvalidModelError(f"its input has shape {x.shape}, but must have {len(keys)} columns")
-    return list(map(dict, map(zip, repeat(keys), x.flatten(x.ndim - 1).to_host().tolist())))
+
+    def maps(rows: Array) -> Array:
+        return boxed(list(map(dict, map(zip, repeat(keys), rows.tolist()))))
+
+    return Map(on_host(maps, [x.flatten(x.ndim - 1)], STRING)[0], x.dtype)

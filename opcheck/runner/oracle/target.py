@@ -57,6 +57,9 @@ class OracleTarget(NumpyTarget):
             raise UndecidedError(f"what {self.node} does depends on how its operands were rounded")
         return data.value
 
+    def array_of(self, result: Bounded) -> Array:
+        return result.value
+
     def require(self, condition: Bounded, message: str) -> None:
         if not condition.value:
             raise InvalidModelError(message)

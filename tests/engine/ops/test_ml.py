@@ -1,11 +1,14 @@
 from statistics import NormalDist
 
 import numpy as np
+import onnx.parser
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper, parser
 
 from opcheck import backend
+from opcheck.engine.session import Session
+from opcheck.engine.targets import open_target
 from opcheck.support.errors import InvalidModelError
 from tests.engine.support import run_op
 
@@ -141,3 +144,20 @@ def test_the_conventions_of_converters_give_onnxruntimes_results(op, attributes)
     got = backend.prepare(model).run([x])
     assert got[0].tolist() == labels.tolist()
     np.testing.assert_allclose(got[1], scores, atol=3e-3)  # libsvm stops coupling probabilities early
+
+
+def test_a_model_between_two_maps_is_traced_once_and_follows_each_map(compiled):
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 22, "ai.onnx.ml": 1]>
+        g (map(string, float) x) => (seq(map(int64, float)) z) {
+            row = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(x)
+            y = Neg(row)
+            z = ai.onnx.ml.ZipMap<classlabels_int64s = [7, 9]>(y)
+        }"""
+    )
+    nodes, target = [], open_target(compiled)
+    target.evaluate_node = lambda evaluate: nodes.append(target.op) or evaluate()
+    session = Session(model, target)
+    results = [session.run([x]) for x in ({"a": 1.0}, {"b": 2.0, "a": 3.0}, {"c": 4.0})]
+    assert results == [[[{7: -1, 9: 0}]], [[{7: -3, 9: -2}]], [[{7: 0, 9: 0}]]]
+    assert nodes == ["DictVectorizer", "Neg", "ZipMap"]
