@@ -60,14 +60,14 @@ class Template:
         ]
         return Template(self.skeleton, tuple(kept))
 
-    def source(self, pointers: int) -> str:
-        """Its arguments follow the pointers."""
+    def source(self) -> str:
+        """Its arguments lie before the pointers, the first nearest."""
         pieces, declarations = [], list[str]()
         for text, kind, number in zip(self.skeleton[::2], self.skeleton[1::2], self.numbers, strict=False):
             name = f"size{len(declarations)}"
             pieces += [text, number.text if number else name]
             if not number:
-                value = _FROM_ARGUMENT[kind].format(f"args[{pointers + len(declarations)}]")
+                value = _FROM_ARGUMENT[kind].format(f"args[{-1 - len(declarations)}]")
                 declarations.append(f"\n  const {kind} {name} = {value};")
         source = "".join([*pieces, self.skeleton[-1]])
         start = _start_of_body(source)

@@ -53,12 +53,11 @@ class Need(NamedTuple):
 
     source: str
     label: str
-    pointers: int
     work: float
 
     @classmethod
     def of(cls, call: Call) -> "Need":
-        return cls(call.source, call.label, len(call.pointers), call.work)
+        return cls(call.source, call.label, call.work)
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Function:
     module: Kernels  # which stays loaded while this lives
     address: int
     flags: Flags
-    sizes: Sequence[int] = ()  # arguments to pass after the pointers
+    sizes: Sequence[int] = ()  # a template's arguments
 
 
 class Library:
@@ -128,13 +127,12 @@ class Library:
 
     def _add(self, needs: list[Need], flags: Flags, exact: bool = False) -> None:
         changed = {need.source: need for need in needs if not exact and self._has_changed(need)}
-        wider: dict[tuple[str, ...], tuple[Template, int]] = {}
-        for source, need in changed.items():
+        wider: dict[tuple[str, ...], Template] = {}
+        for source in changed:
             kernel = Template.of(source)
             latest = next(reversed(self._templates.get((kernel.skeleton, flags), {})), kernel)
-            latest = wider[kernel.skeleton][0] if kernel.skeleton in wider else latest
-            wider[kernel.skeleton] = latest.widened(kernel), need.pointers
-        templates = {template.source(pointers): template for template, pointers in wider.values()}
+            wider[kernel.skeleton] = wider.get(kernel.skeleton, latest).widened(kernel)
+        templates = {template.source(): template for template in wider.values()}
         plain = {need.source: None for need in needs if need.source not in changed}
         try:
             built = dict(self._build(list(plain | templates), flags))

@@ -97,11 +97,11 @@ typedef struct {
 void opcheck_run(const Launches *all) {
   const i64 *call = all->calls;
   for (i64 left = all->count; left--;) {
-    void *args[call[3] + call[4]], **arg = args;
+    void *room[call[3] + call[4]], **args = room + call[4];
     const i64 *next = call + 5;
     for (int k = 0; k < call[3]; k++, next += 2)
-      *arg++ = *(char **)(all->arrays[next[0]] + all->data_field) + next[1];
-    for (int k = 0; k < call[4]; k++) *arg++ = (void *)*next++;
+      args[k] = *(char **)(all->arrays[next[0]] + all->data_field) + next[1];
+    for (int k = 0; k < call[4]; k++) args[-1 - k] = (void *)*next++;
     launch((Kernel *)call[0], args, call[1], call[2], all->scratch, all->scratch_size);
     call = next;
   }

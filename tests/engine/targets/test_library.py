@@ -69,7 +69,7 @@ def test_a_template_takes_only_numbers_that_keep_their_type():
         Template.of(body.format(size).replace(".5", part)) for size, part in [(128, ".5"), (128, ".25")]
     )
     template = first.widened(second)
-    assert template.source(2).endswith(
+    assert template.source().endswith(
         "x128 = size0 * 1e-128 + 0x128p-128 + 128ULL + 12800000000 + size1 + 3; }"
     )
     assert template.arguments(second) == [np.float32(128.25).view(np.uint32), 128]
