@@ -60,6 +60,10 @@ class Template:
         ]
         return Template(self.skeleton, tuple(kept))
 
+    def opened(self) -> "Template":
+        """It takes nearly every number as an argument, which costs nothing in code that is not optimised."""
+        return Template(self.skeleton, tuple([x if x and x.bits < 2 else None for x in self.numbers]))
+
     def source(self) -> str:
         """Its arguments lie before the pointers, the first nearest."""
         pieces, declarations = [], list[str]()

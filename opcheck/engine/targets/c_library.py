@@ -30,6 +30,7 @@ _MULTIPLY_TYPES = {
 _SHARED_OUT_FROM = 1 << 13  # characters of source for each compiler, which must repay starting it
 _ALWAYS_OPTIMISED = 160_000  # characters for each model, which take about a second and a half
 _WORK_PER_CHARACTER = 20_000  # operations that take less time unoptimised than optimising would
+_UNOPTIMISED = (QUICK, HASTY)
 
 _loaded_routines: set[str] = set()
 
@@ -69,7 +70,9 @@ class Function:
 
 
 class Library:
-    """Once a node's kernel has changed with its sizes, the next is a template, which is passed them."""
+    """Most kernels are built from templates, which serve many sizes. Only those that are optimised for the
+    first sizes that a node had, or for sizes that have come many times in a row, are exact.
+    """
 
     def __init__(self, cores: int) -> None:
         self._cores = cores
@@ -112,12 +115,12 @@ class Library:
             if len(kept) > KEPT_KERNELS:
                 kept.clear()
 
-    def _has_changed(self, need: Need) -> bool:
-        return need.source not in self._first_sources.get(need.label, [need.source])
+    def _is_templated(self, need: Need, flags: Flags) -> bool:
+        return flags in _UNOPTIMISED or need.source not in self._first_sources.get(need.label, [need.source])
 
     def _find(self, need: Need, flags: Flags) -> Function | None:
         key = need.source, flags
-        if key not in self._functions and self._templates and self._has_changed(need):
+        if key not in self._functions and self._templates and self._is_templated(need, flags):
             kernel = Template.of(need.source)
             for template, function in self._templates.get((kernel.skeleton, flags), {}).items():
                 if (sizes := template.arguments(kernel)) is not None:
@@ -126,14 +129,15 @@ class Library:
         return self._functions.get(key)
 
     def _add(self, needs: list[Need], flags: Flags, exact: bool = False) -> None:
-        changed = {need.source: need for need in needs if not exact and self._has_changed(need)}
+        templated = {need.source: need for need in needs if not exact and self._is_templated(need, flags)}
         wider: dict[tuple[str, ...], Template] = {}
-        for source in changed:
+        for source in templated:
             kernel = Template.of(source)
             latest = next(reversed(self._templates.get((kernel.skeleton, flags), {})), kernel)
-            wider[kernel.skeleton] = wider.get(kernel.skeleton, latest).widened(kernel)
+            template = wider.get(kernel.skeleton, latest).widened(kernel)
+            wider[kernel.skeleton] = template.opened() if flags in _UNOPTIMISED else template
         templates = {template.source(): template for template in wider.values()}
-        plain = {need.source: None for need in needs if need.source not in changed}
+        plain = {need.source: None for need in needs if need.source not in templated}
         try:
             built = dict(self._build(list(plain | templates), flags))
         except RuntimeError:  # the compiler needs one of the numbers to be a constant
@@ -144,7 +148,7 @@ class Library:
         self._functions |= {(source, flags): built[source] for source in plain}
         for source, template in templates.items():
             self._templates.setdefault((template.skeleton, flags), {})[template] = built[source]
-        for need in changed.values():
+        for need in templated.values():
             self._find(need, flags)
 
     def _build(self, sources: list[str], flags: Flags) -> Iterator[tuple[str, Function]]:
