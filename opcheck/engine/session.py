@@ -1,7 +1,7 @@
 """A model prepared for one target: checks what it is fed, runs it, and hands back plain arrays."""
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -23,6 +23,7 @@ from opcheck.support.errors import InvalidModelError
 
 _TENSOR = "tensor"  # marks a tensor's place in the outline of a value
 _TENSOR_TYPES = frozenset({np.ndarray, Tensor})
+_MAPPINGS = (dict, Mapping)  # the first is quick to test
 _CONTAINERS = ("optional_type", "sequence_type", "map_type")
 
 
@@ -56,20 +57,20 @@ class Session:
         return list(map(self._unboxed, value)) if isinstance(value, list) else value
 
     def _outputs(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
+        given: Iterable[Any]
         if type(inputs) is list and len(inputs) == len(self._usual_names):
             names, given = self._usual_names, inputs
         else:
             names = self._names(inputs)
-            given = inputs.values() if isinstance(inputs, dict | Mapping) else inputs  # type: ignore[assignment]
+            given = inputs.values() if isinstance(inputs, _MAPPINGS) else inputs
         if names is self._usual_names:
             values = list(map(call, self._usual_readers, given))
         else:
             values = [self._readers[name](value) for name, value in zip(names, given, strict=True)]
         self.first_non_finite = None
         if self._parts and len(names) == len(self._usual_names):
-            with suppress(
-                InvalidModelError
-            ):  # parts that are alike share their labels, so the graph repeats it
+            # Parts that are alike share their labels, so the whole graph must name the node that fails.
+            with suppress(InvalidModelError):
                 return self._run_parts(self._parts, dict(zip(names, values, strict=True)))
         if self._takes_tensors:
             return self._run(self.graph, names, len(values), values)

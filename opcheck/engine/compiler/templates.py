@@ -13,7 +13,7 @@ import numpy as np
 
 # The first choices pass over what must stay a constant.
 _NUMBER = re.compile(
-    r"#.*|args\[\d+\]|aligned\(\d+\)"
+    r"""#.*|".*"|'.*'|args\[\d+\]|aligned\(\d+\)"""
     r"|(?<![\w.])(?<![eEpP][-+])(?:(?P<int>0|[1-9]\d{0,8})|(?P<f32>\d+\.\d+)f|(?P<f64>\d+\.\d+))(?![\w.])"
 )
 _FLOATS: dict[str, Any] = {"f32": np.float32, "f64": np.float64}

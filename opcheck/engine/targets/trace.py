@@ -136,7 +136,7 @@ class Trace:
         segment.operands = [
             (source, x.shape) for (source, _), x in zip(segment.operands, results, strict=True)
         ]
-        if copied := [_is_left_to_host(x) for x in results if any(map(_is_left_to_host, results))]:
+        if any(copied := list(map(_is_left_to_host, results))):
             segment.function = partial(_copy_some, copied)
         arrays, totals = self._run(segment), self._totals
         only_plan = totals.first_plan if len(totals.kernels) == 1 and not host_ops else None
@@ -157,13 +157,11 @@ class Trace:
         return arrays
 
     def _run(self, segment: Segment) -> list[Array]:
+        shop, progress = self._shop, self._progress
+        # An array that is made in the shape of its operand is handed over as it is.
         wanted = {source: shape for source, shape in segment.operands if isinstance(source, Buffer)}
-        segment.made = [
-            (buffer, wanted.get(buffer, flat)) for buffer, flat in segment.made
-        ]  # saves a reshape
-        return segment.run(
-            self._shop.device, self._progress.values, self._progress.memory, self._shop.timings
-        )
+        segment.made = [(buffer, wanted.get(buffer, flat)) for buffer, flat in segment.made]
+        return segment.run(shop.device, progress.values, progress.memory, shop.timings)
 
     def _keep(self, segment: Segment, guard: Hashable) -> None:
         progress = self._progress
