@@ -49,14 +49,6 @@ class Session:
 
     def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
         """`inputs` has a value for each input that has no initializer. By name, it may override those too."""
-        return [x if type(x) is np.ndarray else self._unboxed(x) for x in self._outputs(inputs)]
-
-    def _unboxed(self, value: Any) -> Any:
-        if isinstance(value, Map):
-            return self.target.array_of(value.box).item()
-        return list(map(self._unboxed, value)) if isinstance(value, list) else value
-
-    def _outputs(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
         given: Iterable[Any]
         if type(inputs) is list and len(inputs) == len(self._usual_names):
             names, given = self._usual_names, inputs
@@ -91,7 +83,12 @@ class Session:
     def _run(self, graph: Graph, names: tuple[str, ...], outline: Any, arrays: list[Array]) -> list[Any]:
         key = None if self._observer else (id(graph), names, outline)
         results, shape = self.target.run(partial(self._program, graph, names, outline, arrays), arrays, key)
-        return results if type(shape) is int else _fill(shape, iter(results))
+        return results if type(shape) is int else self._unboxed(_fill(shape, iter(results)))
+
+    def _unboxed(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [x if type(x) is np.ndarray else self._unboxed(x) for x in value]
+        return self.target.array_of(value.box).item() if isinstance(value, Map) else value
 
     def _program(
         self, graph: Graph, names: tuple[str, ...], outline: Any, arrays: list[Array], data: list[Any]
