@@ -7,7 +7,7 @@ import numpy as np
 
 from opcheck.engine.eager import evaluate
 from opcheck.engine.target import Params
-from opcheck.runner.oracle.bounded import Bounded, Precision, distance, wide
+from opcheck.runner.oracle.bounded import Bounded, Precision, distance, together, wide
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array, DType
 
@@ -125,8 +125,8 @@ def _sum_error(
 ) -> Array:
     """`magnitude` sums the terms' sizes, `linear` their errors, and `squares` their errors' squares."""
     total = np.abs(result)
-    error = np.hypot(
-        magnitude * np.maximum(costs.step, costs.accumulator * np.sqrt(count) / 4), drift * total
+    error = together(
+        magnitude * np.maximum(costs.step, costs.accumulator * np.sqrt(count) / 4), drift * total, dtype
     )
     error = (error + np.minimum(magnitude * 1e30, costs.underflow * count)) * (count > 1)
     if linear is not None and squares is not None:
@@ -138,7 +138,7 @@ def _sum_error(
         error = np.where(np.isfinite(error), error, 0)
         partial_sum_overflows = (magnitude > dtype.max) & (magnitude - total > magnitude * 1e-9)
         error = np.where(partial_sum_overflows, np.inf, error)
-    elif dtype.is_float and not (result % 1).any() and all(map(_holds_exact_integers, operands)):
+    elif dtype.is_float and (np.rint(result) == result).all() and all(map(_holds_exact_integers, operands)):
         return np.where(magnitude <= 2 / costs.dtype.eps, -error, error)  # no order of adding rounds these
     return np.asarray(error) if linear is None else np.where(linear < np.inf, error, np.inf)
 

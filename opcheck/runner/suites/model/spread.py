@@ -81,7 +81,7 @@ def looseness(value: Value, allowance: Allowance) -> float:
     counted = ((size > 0) & np.isfinite(size)) | np.isinf(limit)
     with np.errstate(all="ignore"):
         shares = np.where(np.isinf(limit), np.inf, limit / size)[counted]
-    return float(np.sort(shares)[len(shares) // 2]) if len(shares) else 0.0
+    return _median(shares) if len(shares) else 0.0
 
 
 def _allowance(value: Any, copies: list[Any], own: Any, state: Spread) -> Allowance:
@@ -108,7 +108,7 @@ def _allowance(value: Any, copies: list[Any], own: Any, state: Spread) -> Allowa
             return np.asarray(np.maximum(allowed, spread))
         # A few copies may all leave one element nearly still, so each gets at least what a typical one does.
         size = np.abs(value.astype(np.complex128 if dtype.kind == "complex" else np.float64))
-        typical, relative = (np.median(sample(x[moved])) for x in (spread, spread / size))
+        typical, relative = (_median(sample(x[moved])) for x in (spread, spread / size))
         floor = np.fmax(typical, np.where(np.isfinite(size * relative), size * relative, 0))
         anywhere = spread[moved].max()
     if dtype.is_integer:
@@ -117,6 +117,10 @@ def _allowance(value: Any, copies: list[Any], own: Any, state: Spread) -> Allowa
     if state.jumped or MARGIN * relative > NONLINEAR:
         allowed = np.maximum(allowed, JUMP_MARGIN * anywhere)
     return np.asarray(allowed)
+
+
+def _median(values: Array) -> float:
+    return float(np.sort(values)[len(values) // 2])  # several times as quick as NumPy's
 
 
 def sample(array: Array) -> Array:
