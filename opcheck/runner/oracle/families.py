@@ -31,6 +31,7 @@ class Family:
     ranks_nan: bool = False  # our definition picks NaN as the extreme, which the text does not ask for
     float32_scale: bool = False  # the function body takes the root of its scale in float32
     gates_a_value: bool = False  # the result, and so the floor, is multiplied by the second input
+    activates: bool = False  # the floor is its activation's, whose input is the result without one
     draws: bool = False  # what it reads steers a random draw, which is not judged by value
 
 
@@ -116,6 +117,11 @@ def _gelu(attributes: Attributes) -> Family:
     return Family(_tanh_gelu if attributes.get("approximate") == "tanh" else _gated_input)
 
 
+def _causal_convolution(attributes: Attributes) -> Family:
+    is_plain = attributes.get("activation", "none") == "none"
+    return ORDINARY if is_plain else Family(_gated_input, activates=True)
+
+
 def _resize(attributes: Attributes) -> Family:
     return ORDINARY if attributes.get("mode") == "nearest" else Family(_resampling)
 
@@ -159,6 +165,7 @@ _FAMILIES: dict[str, Family | Callable[[Attributes], Family]] = {
     # Even a lone NaN may meet a maximum: that with an absent bound's default, or with a starting value.
     "Sign Clip Max Min": Family(open_at_nan=True),
     "Mish Swish": Family(_gated_input),
+    "CausalConvWithState": _causal_convolution,
     "Gelu": _gelu,
     "GeGLU": lambda attributes: replace(_gelu(attributes), gates_a_value=True),
     "SwiGLU": Family(_gated_input, gates_a_value=True),

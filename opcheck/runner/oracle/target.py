@@ -124,6 +124,9 @@ class OracleTarget(NumpyTarget):
         if family is ORDINARY:
             return
         x = next(tensors_in(inputs))
+        if family.activates:
+            plain = partial(step.callee.function, *inputs, **step.attributes | {"activation": "none"})
+            (x, *_), outputs = self.evaluate_node(plain), outputs[:1]
         for y in tensors_in(outputs):
             if family.open_at_nan and x.dtype.is_float and (nan := np.isnan(x.data.value)).any():
                 y.data = replace(y.data, error=np.where(nan, np.inf, y.data.signed_error()))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx import helper
 
 from opcheck.runner.oracle import expect
 from tests.runner.oracle.test_oracle import graph_model, node_model, one
@@ -132,3 +133,12 @@ def test_the_default_of_a_recurrent_activation_may_be_read_as_written():
 def test_the_recurrent_thresholded_relu_gives_zero_for_nan_as_its_formula_does():
     w = np.ones((1, 1, 1), np.float32)
     assert one("RNN", w * NAN, w, w, hidden_size=1, activations=["ThresholdedRelu"])[0].item() == 0
+
+
+def test_an_activation_inside_an_operator_may_use_a_fast_sigmoid():
+    x, w = np.full((1, 1, 1), -6.25, np.float32), np.ones((1, 1, 1), np.float32)
+    node = helper.make_node("CausalConvWithState", ["x", "w"], ["y", "state"], activation="silu")
+    values = [helper.make_empty_tensor_value_info(name) for name in ("x", "w", "y")]
+    data = expect(helper.make_model(helper.make_graph([node], "g", values[:2], values[2:])), [x, w])
+    by_tanh = x * (np.float32(0.5) + np.tanh(x / 2) / 2 + np.finfo(np.float32).eps / 2)
+    assert abs(by_tanh - data.outputs[0]) <= data.allowances[0] < 1e-5

@@ -363,6 +363,10 @@ class Draft:
         companions: Mapping[str, Picks] | None = None,
     ) -> T:
         labelled = options if isinstance(options, Mapping) else {label_of(value): value for value in options}
+        if isinstance(labelled.get("none"), str) and any(
+            value is None for value in options
+        ):  # the two share a label
+            labelled = {**labelled, "default": None}  # type: ignore[dict-item]
         choice = Choice(name, kind, tuple(labelled), companions)
         if len(labelled) == 1:
             return labelled[choice.labels[0]]
