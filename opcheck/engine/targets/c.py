@@ -14,7 +14,7 @@ from opcheck.engine.compiler.nodes import Primitive, tensor_of
 from opcheck.engine.target import Params, Shape
 from opcheck.engine.targets import c_toolchain, routines
 from opcheck.engine.targets.c_executable import CpuExecutable, launch_loop
-from opcheck.engine.targets.c_library import DIALECT, Library, Need
+from opcheck.engine.targets.c_library import DIALECT, Library, Need, start_routines
 from opcheck.engine.targets.c_memory import Pool, aligned_block
 from opcheck.engine.targets.device import Argument, Handles, Memory
 from opcheck.engine.tensor import Tensor
@@ -49,9 +49,11 @@ class CpuDevice:
         return {"cc": c_toolchain.find_compiler().version}
 
     def schedule(self, kernel: Kernel, product: Primitive | None) -> Call:
-        if product:
-            return cpu_tiles.schedule(kernel, product, self.threads)
-        return cpu.schedule(kernel, self.threads)
+        if not product:
+            return cpu.schedule(kernel, self.threads)
+        call = cpu_tiles.schedule(kernel, product, self.threads)
+        start_routines(call.source)
+        return call
 
     def product(self, a: Tensor, b: Tensor, shape: Shape) -> Tensor | None:
         if self.multiplies_bytes and a.shape[-1] <= quantised.MOST_DEPTH:
@@ -89,9 +91,9 @@ class CpuDevice:
     def download(self, memory: Array, shape: Shape, dtype: DType) -> Array:
         return memory if memory.shape == shape else memory.reshape(shape)
 
-    def build(self, calls: list[Call], tuned: bool) -> None:
+    def build(self, calls: list[Call], tuned: bool, last: bool) -> None:
         self._library.trim()
-        self._library.first(list(map(Need.of, calls)), tuned)
+        self._library.first(list(map(Need.of, calls)), tuned, last)
 
     def link(
         self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], handles: Handles

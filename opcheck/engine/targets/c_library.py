@@ -1,9 +1,10 @@
 """The kernels that one model has built for the CPU. Each is built once, whichever traces use it."""
 
 import ctypes
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
@@ -32,7 +33,8 @@ _ALWAYS_OPTIMISED = 160_000  # characters for each model, which take about a sec
 _WORK_PER_CHARACTER = 20_000  # operations that take less time unoptimised than optimising would
 _UNOPTIMISED = (QUICK, HASTY)
 
-_loaded_routines: set[str] = set()
+_loading: dict[str, Future[ctypes.CDLL]] = {}  # each routine, by its source
+os.register_at_fork(after_in_child=_loading.clear)  # a child has no thread to wait for
 
 
 @cache
@@ -47,6 +49,17 @@ def _routines(kernels: str) -> Iterator[tuple[str, Flags]]:
             names = f"#define MULTIPLY {routine}\n#define PACK {cpu_tiles.PACK}{name}"
             source = f"#define T {c_type}\n{names}\n{source_of('c_multiply.c')}"
             yield source, (*TUNED, "-ffp-contract=fast")
+
+
+def start_routines(kernels: str) -> list[Future[ctypes.CDLL]]:
+    """Has the routines built and loaded on another core, while this one goes on."""
+    routines = dict(_routines(kernels))
+    for source, flags in routines.items():
+        if source not in _loading or (_loading[source].done() and _loading[source].exception()):
+            builder = ThreadPoolExecutor(1)
+            _loading[source] = builder.submit(c_toolchain.load, source, flags, ctypes.RTLD_GLOBAL)
+            builder.shutdown(wait=False)
+    return [_loading[source] for source in routines]
 
 
 class Need(NamedTuple):
@@ -81,7 +94,7 @@ class Library:
         self._first_sources: dict[str, set[str]] = {}  # by label
         self._characters = 0  # of all tuned kernels so far
 
-    def first(self, needs: list[Need], tuned: bool) -> list[Function]:
+    def first(self, needs: list[Need], tuned: bool, last: bool = True) -> list[Function]:
         """For a first run. If optimising would take long, kernels that do little work wait for it."""
         if not tuned:
             return self.functions(needs, QUICK)
@@ -91,7 +104,8 @@ class Library:
             work[need.source] += need.work
         characters = sum(map(len, work))
         self._characters += characters
-        hurries = characters > 2 * _SHARED_OUT_FROM and self._characters > _ALWAYS_OPTIMISED
+        limit = _ALWAYS_OPTIMISED if last else _ALWAYS_OPTIMISED // 4  # the rest of the run will need more
+        hurries = characters > 2 * _SHARED_OUT_FROM and self._characters > limit
         waiting = {source for source in work if hurries and work[source] < _WORK_PER_CHARACTER * len(source)}
         self._add([need for need in missing if need.source not in waiting], TUNED)
         self._add([need for need in missing if need.source in waiting], HASTY)
@@ -156,14 +170,14 @@ class Library:
             return
         cores = 1 if flags is QUICK else self._cores
         modules = [assemble(DIALECT, part) for part in _shared_out(sources, cores)]
-        routines = [routine for routine in _routines("".join(sources)) if routine[0] not in _loaded_routines]
-        jobs = [*routines, *((module.source, flags) for module in modules)]
-        if cores > 1 and len(jobs) > 1:
+        routines = start_routines("".join(sources))
+        if len(modules) > 1:
             with ThreadPoolExecutor(cores) as compilers:
-                list(compilers.map(lambda job: c_toolchain.built(*job, "c"), jobs))
-        for source, routine_flags in routines:
-            c_toolchain.load(source, routine_flags, ctypes.RTLD_GLOBAL)
-            _loaded_routines.add(source)
+                list(compilers.map(lambda module: c_toolchain.built(module.source, flags, "c"), modules))
+        else:
+            c_toolchain.built(modules[0].source, flags, "c")
+        for routine in routines:
+            routine.result()
         for module in modules:
             loaded = c_toolchain.load_kernels(module.source, flags)
             yield from (

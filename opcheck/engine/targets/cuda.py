@@ -114,7 +114,7 @@ class GpuDevice:
         self.driver.copy_out(array, memory.address)
         return array
 
-    def build(self, calls: list[Call], tuned: bool) -> None:
+    def build(self, calls: list[Call], tuned: bool, last: bool) -> None:
         sources = dict.fromkeys(call.source for call in calls if call.source)
         if missing := [source for source in sources if (source, tuned) not in self._kernels]:
             if len(self._kernels) > KEPT_KERNELS:

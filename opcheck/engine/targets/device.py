@@ -60,8 +60,8 @@ class Device(Scheduler, Protocol):
     def download(self, memory: Memory, shape: Shape, dtype: DType) -> Array:
         """An array that no later run changes."""
 
-    def build(self, calls: list[Call], tuned: bool) -> None:
-        """Compiles together those of the kernels that are new."""
+    def build(self, calls: list[Call], tuned: bool, last: bool) -> None:
+        """Compiles together those of the kernels that are new. `last` says that the run needs no more."""
 
     def link(
         self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], handles: Handles

@@ -132,7 +132,7 @@ class Trace:
             raise Diverged
         taken: set[Primitive] = set()
         nodes = [x if _is_left_to_host(x) else _result(x, taken) for x in results]
-        segment = self._segment(Segment(), nodes, flushes=True)
+        segment = self._segment(Segment(), nodes, last=True)
         segment.operands = [
             (source, x.shape) for (source, _), x in zip(segment.operands, results, strict=True)
         ]
@@ -174,7 +174,7 @@ class Trace:
             progress.branches, progress.guard = None if endless else segment.branches, guard
 
     def _results(
-        self, operands: Sequence[Primitive], flushes: bool = False
+        self, operands: Sequence[Primitive], last: bool = False
     ) -> tuple[list[Operand | Primitive], list[tuple[Primitive, str]]]:
         """Where each operand is, or the node to compute for it; and the checks that are due."""
         places: list[Operand | Primitive] = []
@@ -188,7 +188,7 @@ class Trace:
                 places.append((base.buffer, node.shape))
             else:
                 places.append(base if base.varies else _copy(base))
-        if not flushes and not any(isinstance(place, Primitive) for place in places):
+        if not last and not any(isinstance(place, Primitive) for place in places):
             return places, []
         checks, self.checks = self.checks, []
         return places, [(_copy(node), message) for node, message in checks]
@@ -205,11 +205,11 @@ class Trace:
         self._count_launches(segment)
         self._totals.nbytes += segment.nbytes
 
-    def _segment(self, segment: Segment, operands: Sequence[Primitive], flushes: bool = False) -> Segment:
+    def _segment(self, segment: Segment, operands: Sequence[Primitive], last: bool = False) -> Segment:
         """Gives the segment the operands, and the launches that compute them."""
-        places, checks = self._results(operands, flushes)
+        places, checks = self._results(operands, last)
         results = [*(x for x in places if isinstance(x, Primitive)), *(node for node, _ in checks)]
-        pending = [] if flushes or self._progress.branches is None else _pending(results)
+        pending = [] if last or self._progress.branches is None else _pending(results)
         segment.fingerprint = _fingerprint(pending)
         if results:
             calls = fuse(results, self._shop.schedules)
@@ -217,17 +217,17 @@ class Trace:
             pending.clear()  # now only the nodes that the program still holds are alive
             segment.placed = [(position, buffer) for position, buffer in placed if buffer.owner()]
             segment.checks = [message for _, message in checks]
-            self._plan(segment, calls, [_buffer_of(node) for node, _ in checks])
+            self._plan(segment, calls, [_buffer_of(node) for node, _ in checks], last)
         for place, node in zip(places, operands, strict=True):
             segment.operands.append(
                 (_buffer_of(place), node.shape) if isinstance(place, Primitive) else place
             )
         return segment
 
-    def _plan(self, segment: Segment, calls: list[Call], flags: list[Buffer]) -> None:
+    def _plan(self, segment: Segment, calls: list[Call], flags: list[Buffer], last: bool) -> None:
         device, memory, totals = self._shop.device, self._progress.memory, self._totals
         tuned = totals.tuned or any(call.tuned for call in calls)
-        device.build(calls, tuned)
+        device.build(calls, tuned, last)
         each_run = [call for call in calls if not call.pointers[0].buffer.fixed]
         used = {pointer.buffer: None for call in each_run for pointer in call.pointers}
         written = {call.pointers[0].buffer: None for call in calls}

@@ -78,5 +78,5 @@ def test_a_template_takes_only_numbers_that_keep_their_type():
 def test_a_kernel_that_cannot_be_a_template_is_built_as_it_is():
     device = open_target("c").device
     for size in (100, 200):
-        device.build([Call([], f"void KERNEL() {{ enum {{ SIZE = {size} }}; }}", label="node")], tuned=False)
+        device.build([Call([], f"void KERNEL() {{ enum {{ SIZE = {size} }}; }}", label="node")], False, True)
     assert len(device._library._functions) == 2
