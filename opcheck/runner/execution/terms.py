@@ -105,22 +105,28 @@ def _narrowed(
         shown += case.data_sets[len(shown) :]
         return replace(seen, outputs=answer.outputs[: len(seen.outputs)], case=replace(case, data_sets=shown))
 
+    def excuse_a_shape_unlike(reading: Case) -> None:
+        if not _has_expected_shapes(reading, answer) and narrowing.rounding_decides_a_shape(case, computes):
+            raise Skipped(f"full precision, and with {pairs} rounding decides a shape")
+
     seen = judge_by(case)  # the values may be right, and only come in the narrower type
     if seen.result.status == "fail" and seen.result.symptom != "changed_input":
-        has_shapes = _has_expected_shapes(case, answer)
         try:
-            tried = [judge_by(reading) for reading in narrowing.readings(case, computes)]
+            narrow = narrowing.narrow_form(case, computes)
         except Exception as error:
-            if not has_shapes and narrowing.rounding_decides_a_shape(case, computes):
-                raise Skipped(f"full precision, and with {pairs} rounding decides a shape") from error
-            if seen.result.severity == "shape" or not has_shapes:
+            if seen.result.severity == "shape" or not _has_expected_shapes(case, answer):
+                excuse_a_shape_unlike(case)
                 return seen
             is_wrong = narrowing.is_beyond_rounding(case, answer.outputs, computes)
             if is_wrong and not narrowing.too_large_inside(case, computes):
                 return _eased(seen, f"too far off for {pairs}")
             why = error if isinstance(error, Skipped) else error_message(error)
             raise Skipped(f"full precision, and opcheck cannot judge {pairs} here: {why}") from error
-        seen = next((each for each in tried if each.result.status != "fail"), tried[0])
+        if (seen := judge_by(narrow)).result.status == "fail":
+            others = map(judge_by, narrowing.other_readings(case, narrow, computes))
+            seen = next((each for each in others if each.result.status != "fail"), seen)
+        if seen.result.status == "fail":
+            excuse_a_shape_unlike(narrow)
         if seen.result.status == "skipped" and not case.undecided:
             raise Skipped(f"full precision, and with {pairs} it {seen.result.message}")
         if seen.result.status == "fail" and (what := narrowing.too_large_inside(case, computes)):

@@ -23,7 +23,11 @@ from opcheck.support.errors import InvalidModelError, Skipped, UnsupportedError
 
 
 def in_type(
-    original: Case, dtype_name: str, edit: Callable[[ModelProto, NodeProto, DType], None] = retype
+    original: Case,
+    dtype_name: str,
+    edit: Callable[[ModelProto, NodeProto, DType], None] = retype,
+    *,
+    rewrites: bool = False,
 ) -> Case:
     if not original.retypable:
         raise Skipped("its expected values hold only in the model's own types")
@@ -45,7 +49,7 @@ def in_type(
         before = reproduced(original, data_set)
         inputs = [_rounded(*pair, dtype) for pair in zip(data_set.inputs, declared, strict=True)]
         try:
-            expected = expect(model, inputs)
+            expected = expect(model, inputs, rewrites=rewrites)
         except (InvalidModelError, UndecidedError) as error:
             raise Skipped(f"with its inputs rounded to {dtype}, {error}") from error
         data_sets.append(_keep_marks(expected, data_set, before))

@@ -13,6 +13,7 @@ from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, TypeProto, 
 
 from opcheck.runner.cases.case import Case, DataSet
 from opcheck.runner.judge.compare import element_errors
+from opcheck.runner.judge.randomness import draws_in
 from opcheck.runner.variants.retype import round_to
 from opcheck.spec import dtype_attributes
 from opcheck.spec.dtypes import FLOAT32, FLOAT64, Array, DType
@@ -52,8 +53,8 @@ def too_large_inside(case: Case, computes: Narrowings) -> str:
     return next(filter(None, found), "")
 
 
-def readings(case: Case, computes: Narrowings) -> list[Case]:
-    """The forms of the case that an honest answer may match, the strictest first. Raises `Skipped`.
+def narrow_form(case: Case, computes: Narrowings) -> Case:
+    """The case as if it were written in the narrower types. Raises `Skipped`.
 
     Integers that fit are the same in either type. Floats get values and allowances from the oracle.
     """
@@ -61,33 +62,46 @@ def readings(case: Case, computes: Narrowings) -> list[Case]:
 
     # A generator may have chosen data that suits one type alone, and then the narrow case comes out blunt.
     narrow = plain = replace(case, retypable=case.kind != "model")
+    rewrites = case.kind == "graph"
     if FLOAT32 in computes:
-        narrow = in_type(narrow, computes[FLOAT32].name)
+        narrow = in_type(narrow, computes[FLOAT32].name, rewrites=rewrites)
     if FLOAT64 in computes:
-        narrow = in_type(narrow, computes[FLOAT64].name, _replace_float64)
-    if narrow is plain:
-        return [case]
-    # A backend may also round nothing but its result, which differs where inputs cancel or tie.
-    pairs = list(zip(case.data_sets, narrow.data_sets, strict=True))
-    late = [replace(ours, outputs=as_types_of(own.outputs, ours.outputs, computes)) for own, ours in pairs]
-    alike = all(have_same_shapes(own.outputs, ours.outputs) for own, ours in pairs)
-    return [narrow, replace(narrow, data_sets=late)] if alike else [narrow]
+        narrow = in_type(narrow, computes[FLOAT64].name, _replace_float64, rewrites=rewrites)
+    return case if narrow is plain else narrow
+
+
+def other_readings(case: Case, narrow: Case, computes: Narrowings) -> Iterator[Case]:
+    """The narrow form, with the values of a backend that rounds other operands, or only its result.
+
+    These differ where operands cancel or tie.
+    """
+    with suppress(Exception):  # the oracle cannot decide one
+        for rights in zip(*(_at_each_rounding(case, own, computes) for own in case.data_sets), strict=True):
+            pairs = list(zip(rights, narrow.data_sets, strict=True))
+            if all(have_same_shapes(right.outputs, ours.outputs) for right, ours in pairs):
+                sets = [
+                    replace(ours, outputs=as_types_of(r.outputs, ours.outputs, computes)) for r, ours in pairs
+                ]
+                yield replace(narrow, data_sets=sets)
 
 
 def is_beyond_rounding(case: Case, answers: list[Any], computes: Narrowings) -> bool:
     """For a case that has no narrower form: whether an output is plainly wrong at any such precision."""
     coarser = max((narrow.eps / wide.eps for wide, narrow in computes.items() if wide.is_float), default=1)
 
-    def far_outputs(right: DataSet, answer: Any) -> set[int]:
+    def far_outputs(right: DataSet, answer: Any) -> set[str]:
         given = as_types_of(answer, right.outputs, computes)
-        triples = zip(given, right.outputs, right.allowances or repeat(None), strict=False)
-        return {place for place, triple in enumerate(triples) if _is_far(*triple, coarser)}
+        rows = zip(
+            case.model.graph.output, given, right.outputs, right.allowances or repeat(None), strict=False
+        )
+        return {info.name for info, y, wanted, bound in rows if _is_far(y, wanted, bound, coarser)}
 
     with suppress(Exception), np.errstate(all="ignore"):  # the oracle cannot compute it, or cannot decide
         return any(
             set.intersection(
                 *(far_outputs(right, answer) for right in _at_each_rounding(case, own, computes))
             )
+            - draws_in(case, own).reached  # another stream is far from the oracle's
             for own, answer in zip(case.data_sets, answers, strict=False)
         )
     return False
@@ -106,19 +120,23 @@ def rounding_decides_a_shape(case: Case, computes: Narrowings) -> bool:
         return isinstance(error, UndecidedError)
 
 
-def _at_each_rounding(case: Case, data_set: DataSet, computes: Narrowings) -> list[DataSet]:
-    """The oracle's answers with nothing rounded, with the inputs rounded, and with the constants too."""
+def _at_each_rounding(case: Case, data_set: DataSet, computes: Narrowings) -> Iterator[DataSet]:
+    """The right answers with none, the first or all of the inputs rounded, and with the constants too."""
     from opcheck.runner.oracle import expect
 
+    yield data_set
     floats = {wide: narrow for wide, narrow in computes.items() if wide.is_float}
-    inputs, coarse = (
-        [_rounded(x, floats) for x in data_set.inputs],
-        _with_rounded_constants(case.model, floats),
-    )
-    return [expect(case.model, data_set.inputs), expect(case.model, inputs), expect(coarse, inputs)]
+    exact, rounded = data_set.inputs, [_rounded(x, floats) for x in data_set.inputs]
+    coarse = _with_rounded_constants(case.model, floats)
+    for model in [case.model, coarse] if coarse != case.model else [case.model]:
+        for count in sorted({0, min(1, len(exact)), len(exact)}) if floats else ():
+            if count or model is coarse:
+                yield expect(model, [*rounded[:count], *exact[count:]], rewrites=case.kind == "graph")
 
 
 def _rounded(value: Any, floats: Narrowings) -> Any:
+    if isinstance(value, list):
+        return [_rounded(item, floats) for item in value]
     for wide, narrow in floats.items() if isinstance(value, np.ndarray) else ():
         if value.dtype == wide.numpy:
             return round_to(value, narrow).astype(wide.numpy)

@@ -176,6 +176,49 @@ def test_a_wrong_shape_fails_unless_the_narrower_type_gives_another(limit, statu
     )
 
 
+def half(x):
+    return x.astype("e").astype("f")
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_narrow_backend_may_keep_an_operand_in_full(is_stored):
+    x, w = X.astype("f"), (X + 0.01).astype("f")
+    if is_stored:
+        body = f"w = Constant<value_floats = {w.tolist()}>() y = Sub(x, w)"
+        case = case_of(body, x, signature="(float[8] x) => (float[8] y)")
+    else:
+        case = case_of("y = Sub(x, w)", x, w, signature="(float[8] x, float[8] w) => (float[8] y)")
+    honest = [half(x) - half(w), x - w, half(x) - w, *[x - half(w)] * is_stored]
+    statuses = [
+        outcome('computes = { float32 = "float16" }', case, lambda *_, y=y: half(y)).status
+        for y in (*honest, (x - w) * np.float32(1.02))
+    ]
+    assert statuses == ["pass"] * len(honest) + ["fail"]
+
+
+@pytest.mark.parametrize(("answer", "status"), [([1, 2], "pass"), ([1, 1, 2], "unclaimed"), ([1, 3], "fail")])
+def test_a_backend_that_rounds_only_its_result_keeps_the_shape_of_full_precision(answer, status):
+    case = case_of("y = Unique(x)", np.float32([1, 1.0001, 2]), signature="(float[3] x) => (float[n] y)")
+    assert outcome('computes = { float32 = "float16" }', case, lambda _: np.float32(answer)).status == status
+
+
+def test_draws_of_another_stream_are_not_plainly_wrong():
+    x = np.tile(X, 500).astype("f")
+    case = case_of("y = Dropout<ratio = 0.5>(x)", x, signature="(float[4000] x) => (float[4000] y)", opset=6)
+    kept = np.random.default_rng(1).random(x.size) < 0.5
+    assert outcome('computes = { float32 = "bfloat16" }', case, lambda _: half(2 * x * kept)).status != "fail"
+
+
+def test_a_graph_may_be_regrouped_in_the_narrower_type_too():
+    x, shift = half(X + 100), half(X[::-1] + 97)
+    signature = "(float[8] x, float[8] m, float s) => (float[8] y)"
+    case = case_of(
+        "d = Sub(x, m) y = Mul(d, s)", x, shift, half(np.array(1.3)), signature=signature, kind="graph"
+    )
+    folded = outcome('computes = { float32 = "float16" }', case, lambda x, m, s: half(x * s) - half(m * s))
+    assert folded.status != "fail"
+
+
 def test_a_backend_claims_the_shipped_domains_of_what_it_runs_unless_it_says_otherwise():
     assert shipped_domains("numpy") == {"com.microsoft", "opcheck.ngraph"}
     assert (shipped_domains("openvino"), shipped_domains("py:a.py")) == ({"opcheck.ngraph"}, set())
