@@ -1,5 +1,7 @@
 """Products of 8-bit matrices that give floats, or that are quantised again."""
 
+from math import sqrt
+
 from opcheck.microsoft.domain import BYTES, FLOAT16_OR_32, MICROSOFT, formals, plus
 from opcheck.microsoft.qlinear import requantized
 from opcheck.plugin import (
@@ -10,13 +12,21 @@ from opcheck.plugin import (
     check_shape,
     dtypes,
     dynamic_grid,
+    loosened,
     scalar,
 )
 
 
+def _summed(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """The exact product of int32 steps. A kernel may dequantise first, and then its sum rounds."""
+    rounding = dtypes.FLOAT32.eps * (2 + sqrt(a.shape[-1]) / 2)
+    sums = plus(a @ b, bias).to(dtypes.FLOAT32)
+    return loosened(sums, lambda: a.to(sums.dtype).abs() @ b.to(sums.dtype).abs() * rounding)
+
+
 def scaled_product(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
-    """The exact product of two matrices of int32 steps, in the type of their scales."""
-    sums = (a @ b).to(dtypes.FLOAT32)
+    """The product of two matrices of int32 steps, in the type of their scales."""
+    sums = _summed(a, b)
     scale = a_scale.to(sums.dtype) * b_scale.to(sums.dtype)
     return (sums * (scale.reshape(()) if scale.size == 1 else scale).broadcast_to(sums.shape)).to(
         b_scale.dtype
@@ -140,8 +150,8 @@ def quantized_gemm(
     if (y_scale is None) != (y_zero_point is None):
         raise InvalidModelError("y_scale and y_zero_point must be given together")
     left = centred(a.transposed() if transA else a, scalar("a_zero_point", a_zero_point))
-    sums = plus(left @ centred(b.transposed() if transB else b, b_zero_point), c)
-    y = sums.to(dtypes.FLOAT32) * (scalar("a_scale", a_scale) * b_scale * alpha).broadcast_to(sums.shape)
+    sums = _summed(left, centred(b.transposed() if transB else b, b_zero_point), c)
+    y = sums * (scalar("a_scale", a_scale) * b_scale * alpha).broadcast_to(sums.shape)
     if y_scale is None or y_zero_point is None:
         return y
     return requantized(y, y_scale, y_zero_point, y_zero_point.dtype)

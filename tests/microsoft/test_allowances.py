@@ -95,3 +95,14 @@ def test_a_token_is_not_scored_if_two_experts_tie_for_it():
     logits = np.float32([[1, 1, 0], [2, 1, 1]])
     data_set = expected("MoE", floats(2, 4), logits, floats(3, 5, 4), None, floats(3, 4, 5))[1]
     assert np.isinf(data_set.allowances[0][:, 0]).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("op", ["MatMulIntegerToFloat", "QGemm"])
+@pytest.mark.parametrize(("inner", "zero"), [(6, 128), (531, 128), (531, 0)])
+def test_an_8_bit_product_may_dequantise_first(op, inner, zero):
+    a, b, scale, zero = codes(20, inner), codes(inner, 30), np.float32(0.0123), np.uint8(zero)
+    inputs = (a, scale, zero, b, scale, zero) if op == "QGemm" else (a, b, scale, scale, zero, zero)
+    left, right = ((x.astype(np.float32) - zero) * scale for x in (a, b))
+    answer, data_set = sum(map(np.outer, left.T, right)), expected(op, *inputs)[1]
+    assert allows(data_set, answer)
+    assert not allows(data_set, answer + 50 * scale * scale)
