@@ -25,9 +25,7 @@ class Bounded:
     error: Array | None = None
     overflows: bool = False  # some element is finite here, but beyond the declared type's range
     source: "tuple[str, list[Bounded], tuple[Any, ...]] | None" = None  # the primitive, where a rule needs it
-    leaps: bool = (
-        False  # some error is a whole step from a decision in doubt, which a backend may take in full
-    )
+    leaps: bool = False  # some error is a whole step from a decision in doubt, and may be taken in full
 
     def bound(self) -> Array:
         return np.zeros(self.value.shape) if self.error is None else np.asarray(np.abs(self.error))
