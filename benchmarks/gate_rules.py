@@ -41,7 +41,7 @@ def main(run: Run) -> int:
         seconds, expectations = time.process_time() - started, read_expectations(path).in_suite_of(run)
         shuffled = replace(run, results=random.Random(0).sample(run.results, len(run.results)))
         is_stable = text == written(run, path) == written(shuffled, Path(folder, "other.toml"))
-    failures = sum(not allows(None, result.status) for result in run.results)
+    failures = sum(not allows(None, *outcomes(result)) for result in run.results)
     named = sum(len(entry.cases) for entry in expectations.entries if not entry.conditions)
     print(f"{failures:,} failures in {len(run.results):,} results: {len(expectations.entries):,} entries")
     print(f"{len(text.splitlines()):,} lines, {named:,} cases by name, {seconds:.1f} CPU seconds")

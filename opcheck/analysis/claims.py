@@ -6,6 +6,7 @@ from typing import Any
 
 from opcheck.analysis.scores import grouped, operator_name
 from opcheck.records import Header, Result
+from opcheck.spec.domains import SHIPPED
 from opcheck.support.text import count, first_few, one_line
 
 _CLAIMING = ("opsets", "ops", "exclude_ops", "dtypes")  # a profile with none of these only names a backend
@@ -21,6 +22,15 @@ def broken_claims(results: list[Result], header: Header) -> Iterator[str]:
         yield one_line(
             f"{backend} refused {count(len(own), 'case')} inside its claim: {first_few(operators, 6)}"
         )
+
+
+def vendor_domains(result: Result) -> set[str]:
+    """Those of the shipped domains that a backend must claim to get this case from a generated suite."""
+    return SHIPPED.keys() & {result.domain, *(op.rpartition(".")[0] for op in result.graph_ops)}
+
+
+def domains_run(results: list[Result], backend: str) -> set[str]:
+    return {domain for result in results if result.backend == backend for domain in vendor_domains(result)}
 
 
 def profile_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:

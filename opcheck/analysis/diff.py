@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from opcheck.analysis.claims import profile_changes
+from opcheck.analysis.claims import domains_run, profile_changes, vendor_domains
 from opcheck.records import Result, Run, is_unloaded, shown_status
 from opcheck.runs.digests import content_changed, of_first_release
 from opcheck.statuses import CONCEDED, COUNTED, PROBLEMS, severity_label
@@ -51,9 +51,15 @@ class Change:
         )
 
     @property
+    def is_given_up(self) -> bool:
+        """Whether the profile now spares the backend this case, or some of what the spec asks in it."""
+        is_spared = self.new is None or shown_status(self.new) in CONCEDED
+        return is_spared and self.kind in ("regression", "unclaimed")
+
+    @property
     def mark(self) -> str:
         """Warns that a regression may come from the case, and not from the backend."""
-        if self.kind == "regression" and shown_status(self.result) in CONCEDED:
+        if self.kind == "regression" and self.is_given_up:
             return "claim shrank"
         return "case changed" if self.content_changed and self.kind == "regression" else ""
 
@@ -98,6 +104,7 @@ def compare(
     unchanged = uncompared = shared = 0
     for old_backend, new_backend in pairs:
         old_rows, new_rows = _rows(before, old_backend), _rows(after, new_backend)
+        dropped = _dropped_domains(before, after, new_backend) if old_backend == new_backend else set()
         shared += len(old_rows.keys() & new_rows.keys())
         for key in sorted(old_rows.keys() | new_rows.keys()):
             was, now = old_rows.get(key), new_rows.get(key)
@@ -105,6 +112,8 @@ def compare(
                 new if was else old, old if was else new, key[1]
             ):
                 uncompared += 1
+            elif was and not now and was.status in COUNTED and dropped & vendor_domains(was):
+                changes.append(Change("regression" if was.status == "pass" else "unclaimed", was, None))
             elif change := _change(was, now, same_suite):
                 changes.append(change)
             else:
@@ -149,6 +158,13 @@ def _rows(side: Side, backend: str) -> dict[tuple[str, str], Result]:
     return {(result.case, result.variant): result for result in side.results if result.backend == backend}
 
 
+def _dropped_domains(old: Side, new: Side, backend: str) -> set[str]:
+    """The vendor domains whose cases may have left the run with a change of profile."""
+    if old.run.header.profiles.get(backend) == new.run.header.profiles.get(backend):
+        return set()
+    return domains_run(old.results, backend) - domains_run(new.results, backend)
+
+
 def _absence_is_the_suites(lacking: Run, having: Run, variant: str) -> bool:
     """Whether `lacking` would have run the case if its suite held it."""
     header = lacking.header
@@ -159,7 +175,9 @@ def _absence_is_the_suites(lacking: Run, having: Run, variant: str) -> bool:
 def _change(old: Result | None, new: Result | None, same_suite: bool) -> Change | None:
     if old and new and (kind := _change_of_claim(old, new)):
         return Change(kind, old, new)
-    # A skipped case does not exist in that form.
+    if old and new and old.status == "pass" and new.status == "skipped" and new.phase:
+        return Change("regression", old, new)  # the backend skipped it
+    # Any other skipped case does not exist in that form.
     was = old if old and old.status in COUNTED else None
     now = new if new and new.status in COUNTED else None
     if was is None or now is None:
@@ -197,12 +215,7 @@ def _change_of_claim(old: Result, new: Result) -> Kind | None:
 
 def _claim_notes(old: Side, new: Side, changes: list[Change]) -> Iterator[str]:
     for backend in (name for before, name in zip(old.backends, new.backends, strict=True) if before == name):
-        own = (change for change in changes if change.result.backend == backend)
-        if lost := [
-            c
-            for c in own
-            if c.old and c.new and shown_status(c.new) in CONCEDED and c.kind in ("regression", "unclaimed")
-        ]:
+        if lost := [change for change in changes if change.result.backend == backend and change.is_given_up]:
             passed = sum(change.kind == "regression" for change in lost)
             size = count(len(lost), "case")
             yield f"The claim of {backend} shrank by {size}, of which {passed:,} had passed."

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from opcheck.analysis.scores import partial_reason
+from opcheck.gate.domains import dropped_claims
 from opcheck.gate.entries import Entry
 from opcheck.gate.expectations import Expectations, allows
 from opcheck.gate.outcome import Gate, Judged, is_telling, outcome, outcomes
@@ -31,14 +32,16 @@ def check(run: Run, expectations: Expectations) -> Gate:
     used = {id(entry) for _, entries in found for entry in entries}
     columns = set() if partial_reason(run) else {(result.backend, result.variant) for result in run.results}
     unused = [
-        e.title for e in expectations.entries if id(e) not in used and any(e.covers(*c) for c in columns)
+        entry.title
+        for entry in expectations.entries
+        if id(entry) not in used and not entry.is_claim and any(entry.covers(*column) for column in columns)
     ]
     outgrown = [
         f"{entry.title}: {size:,} cases, and its count is {entry.count:,}"
         for entry, size in sizes(found).items()
         if entry.count and size > entry.count
     ]
-    return Gate(surprises, known, unused, _obstacle(run), unloaded, outgrown)
+    return Gate(surprises, known, unused, _obstacle(run, expectations), unloaded, outgrown)
 
 
 def matches(run: Run, expectations: Expectations) -> list[Match]:
@@ -61,7 +64,10 @@ def sizes(found: Iterable[Match]) -> Counter[Entry]:
     return most
 
 
-def _obstacle(run: Run) -> str:
+def _obstacle(run: Run, expectations: Expectations) -> str:
     if not run.complete:
         return "the run is incomplete"
+    for entry in dropped_claims(expectations.entries, run):
+        domains = ", ".join(entry.conditions.ops)
+        return f"the run has no case of {domains}. Claim it in the profile again, or run with --update"
     return NOTHING_JUDGED if judged_nothing(run) else ""

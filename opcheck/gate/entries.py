@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from opcheck.gate.conditions import KEYS, Conditions, parse_conditions, suite_key
+from opcheck.gate.outcome import Expected
 from opcheck.runner.backends import parse_backends
-from opcheck.statuses import CONCEDED, FAULTS, ShownStatus, Status
+from opcheck.spec.domains import SHIPPED
+from opcheck.statuses import CONCEDED, FAULTS, Status
 from opcheck.support.case_names import unescaped
 from opcheck.support.config import texts
 from opcheck.support.errors import UsageError, did_you_mean
@@ -27,7 +29,7 @@ class Entry:
     """One `[[known]]` table."""
 
     case: str  # a name or a glob
-    statuses: tuple[ShownStatus, ...]  # more than one for a flaky case
+    statuses: tuple[Expected, ...]  # more than one for a flaky case
     backend: str = ANY
     variant: str = "base"
     reason: str = field(default="", compare=False)
@@ -46,6 +48,11 @@ class Entry:
     @property
     def cases(self) -> tuple[str, ...]:
         return self.case, *self.other_cases
+
+    @property
+    def is_claim(self) -> bool:
+        """It excuses no case, and only asks that a whole run holds cases of the vendor domain in its `op`."""
+        return "claimed" in self.statuses
 
     @property
     def format(self) -> int:
@@ -109,11 +116,15 @@ def _parse_entry(
     case, *other_cases = map(unescaped, cases) if exact and "case" in fields else cases
     variant, opset = unstamped(fields.get("variant", "base").strip())
     names = status if isinstance(status, list) else [status]
-    statuses = tuple(_choice("status", name, (*get_args(Status), "eased"), where) for name in names)
+    statuses = tuple(
+        _choice("status", name, (*get_args(Status), "eased", "claimed"), where) for name in names
+    )
     if not run and (len(statuses) > 1 or statuses[0] not in FAULTS):
         raise UsageError(
             f"{where}: a case that is not run is scored by its status. Give one of {', '.join(FAULTS)}."
         )
+    if "claimed" in statuses and not (conditions.ops and SHIPPED.keys() >= set(conditions.ops)):
+        raise UsageError(f"{where}: only a vendor domain is claimed. Give op as {' or '.join(SHIPPED)}.")
     return Entry(
         case=case,
         statuses=statuses,

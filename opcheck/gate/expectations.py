@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from opcheck.gate.entries import ANY, Entry, parse_entries
 from opcheck.gate.outcome import outcomes
 from opcheck.records import Result, Run, is_unloaded
-from opcheck.statuses import ShownStatus
+from opcheck.statuses import FAULTS, ShownStatus
 from opcheck.support.case_names import Globs, as_pattern, is_glob, without_stock_affixes
 from opcheck.support.errors import UsageError
 from opcheck.support.settings_file import read_text
@@ -34,7 +34,7 @@ class Expectations:
             tuple[object, ...], list[_Place]
         ] = {}  # the nameless ones, filled as they are met
         for number, entry in enumerate(self.entries):
-            for case in entry.cases:
+            for case in () if entry.is_claim else entry.cases:
                 self._file(entry, (number, case))
         self._globs = Globs(self._by_glob)
         self._withholds = not all(entry.run for entry in self.entries)
@@ -120,8 +120,9 @@ class Expectations:
 
 
 def allows(entry: Entry | None, *statuses: ShownStatus) -> bool:
-    """With no entry a case must pass, or be an erratum. A skipped case proves nothing either way."""
-    return {"skipped", *(entry.statuses if entry else ("pass", "disputed"))}.issuperset(statuses)
+    """With no entry a case must pass, or be an erratum. To skip a known failure hides no regression."""
+    expected = set(entry.statuses if entry else ("pass", "disputed"))
+    return set(statuses) <= (expected if expected.isdisjoint(FAULTS) else {*expected, "skipped"})
 
 
 def read_expectations(path: Path) -> Expectations:

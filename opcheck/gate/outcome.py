@@ -1,11 +1,19 @@
 """What a gate found. `check` fills it in, and reports show it."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from opcheck.records import Result, is_verdict
+from opcheck.records import Result, is_unloaded
 from opcheck.statuses import ShownStatus
 
-_SURPRISES = {"pass": "unexpected pass", "eased": "eased pass", "unclaimed": "unclaimed case"}
+Expected = ShownStatus | Literal["claimed"]  # an entry's `status`
+
+_SURPRISES = {
+    "pass": "unexpected pass",
+    "eased": "eased pass",
+    "unclaimed": "unclaimed case",
+    "skipped": "skipped case",
+}
 
 
 def outcome(result: Result) -> ShownStatus:
@@ -14,12 +22,15 @@ def outcome(result: Result) -> ShownStatus:
 
 
 def outcomes(result: Result) -> tuple[ShownStatus, ...]:
+    """None for a case that is skipped whatever the backend does. One that the backend skips has a phase."""
+    if result.status == "skipped" and not result.phase:
+        return ()
     return (outcome(result), result.flaky) if result.flaky else (outcome(result),)
 
 
 def is_telling(result: Result) -> bool:
     """Whether it can confirm or refute an entry."""
-    return is_verdict(result) or result.status == "unclaimed"
+    return bool(outcomes(result)) and not is_unloaded(result)
 
 
 @dataclass(frozen=True)
@@ -27,7 +38,7 @@ class Judged:
     """A result beside what the expectations say of it."""
 
     result: Result
-    expected: tuple[ShownStatus, ...]
+    expected: tuple[Expected, ...]
     reason: str = ""
 
     @property

@@ -9,6 +9,7 @@ from opcheck.analysis.messages import signature
 from opcheck.analysis.scores import grouped, operator_name, partial_reason
 from opcheck.gate.check import Match, matches, sizes
 from opcheck.gate.conditions import Conditions, suite_key
+from opcheck.gate.domains import claims_of, dropped_claims
 from opcheck.gate.editing import NEW_FILE, rewritten
 from opcheck.gate.entries import ANY, Entry, parse_entries
 from opcheck.gate.expectations import Expectations, allows
@@ -43,6 +44,8 @@ def update_file(path: Path, run: Run, explain: Explain) -> Update:
         original = read_text(path) if path.exists() else NEW_FILE
         entries = parse_entries(original, path)
         revised, added = _changes(entries, run, explain)
+        revised |= dict.fromkeys(dropped_claims(entries, run))
+        added += [claim for claim in claims_of(run) if claim not in entries]
         if revised or added or not path.exists():
             text = rewritten(original.replace("\r\n", "\n"), entries, revised, added, path)
             text = text.replace("\n", "\r\n") if "\r\n" in original else text
@@ -129,7 +132,7 @@ def _refuted_rules(expectations: Expectations, found: list[Match], run: Run) -> 
             and entries[0].run
             and len(entries[0].statuses) == 1
         ):
-            refuted.update(entry for entry in entries if outcome(result) not in entry.statuses)
+            refuted.update(entry for entry in entries if not allows(entry, outcome(result)))
     return {
         entry
         for entry in filter(_is_updates_own, expectations.entries)
@@ -164,7 +167,7 @@ def _revise(expectations: Expectations, found: list[Match], run: Run, dropped: s
         if others or speaks_for_more or entry in dropped or not entry.run or allows(entry, *statuses):
             continue
         if is_flaky and not set(statuses).isdisjoint(entry.statuses):  # it has shown one more outcome
-            statuses = tuple(sorted({*statuses, *entry.statuses}, key=RANKS.__getitem__))
+            statuses = tuple(status for status in RANKS if status in (*statuses, *entry.statuses))
         needless = allows(None, *statuses) and fallbacks[entry] <= dropped
         revised[entry] = None if needless else replace(entry, statuses=statuses)
     removed = {entry for entry, new in revised.items() if new is None}

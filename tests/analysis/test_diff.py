@@ -126,3 +126,19 @@ def test_a_diff_names_the_faults_that_came_and_went():
 def test_a_failure_that_passes_only_as_claimed_is_no_fix():
     [change] = compare(made_run("a:fail"), made_run(row("a", "pass", eased=True))).changes
     assert (change.kind, change.transition) == ("eased", "fail -> eased")
+
+
+@pytest.mark.parametrize(("phase", "kind"), [("run", "regression"), (None, "removed")])
+def test_a_pass_that_the_backend_itself_skips_is_a_regression(phase, kind):
+    [change] = compare(made_run("a:pass"), made_run(row("a", "skipped", phase=phase))).changes
+    assert change.kind == kind
+
+
+def test_a_vendor_domain_that_a_profile_drops_is_a_claim_that_shrank():
+    vendors = [row(status, status, domain="com.microsoft") for status in ("fail", "pass")]
+    old = made_run("a:pass", *vendors, profiles={"numpy": {"domains": ["com.microsoft"]}})
+    diff = compare(old, made_run("a:pass", profiles={"numpy": {"domains": []}}))
+    assert [(c.kind, c.mark) for c in diff.changes] == [("unclaimed", ""), ("regression", "claim shrank")]
+    assert "shrank by 2 cases, of which 1 had passed" in diff_text(diff).plain
+    same_profile = made_run("a:pass", profiles=old.header.profiles)
+    assert {change.kind for change in compare(old, same_profile).changes} == {"removed"}

@@ -215,3 +215,37 @@ def test_a_rule_whose_cases_all_change_status_hands_on_what_people_wrote(path, f
     update(path, worse, **first)
     notes = {(e.statuses, e.reason.removeprefix("such as "), e.link) for e in update(path, worse)}
     assert notes == {(("crash",), kept, "bug 7")}
+
+
+def test_a_pass_that_the_backend_begins_to_skip_fails_the_gate(path):
+    rows = grid(usual)
+    entries = update(path, rows)
+
+    def skipping(status, phase):
+        return [
+            replace(r, status="skipped", phase=phase) if r.status == status and r.op == "Pad" else r
+            for r in rows
+        ]
+
+    assert update(path, skipping("fail", "prepare"), shard="1/2") == entries
+    assert check(made_run(*skipping("pass", None)), read_expectations(path)).passed
+    gate = check(made_run(*skipping("pass", "run")), read_expectations(path))
+    assert {(judged.surprise, judged.transition) for judged in gate.surprises} == {
+        ("skipped case", "pass -> skipped")
+    }
+    assert ("skipped",) in {entry.statuses for entry in update(path, skipping("pass", "run"))}
+    assert ("skipped",) not in {entry.statuses for entry in update(path, rows)}
+
+
+@pytest.mark.parametrize("facts", [{"domain": "com.microsoft"}, {"graph_ops": ["Neg", "com.microsoft.Gelu"]}])
+def test_a_vendor_domain_that_leaves_the_run_fails_the_gate_until_the_file_says_so(path, facts):
+    rows, header = grid(lambda row: "pass"), {"seed": 0, "profiles": {"numpy": {"run": "c"}}}
+    vendors = replace(rows[0], case="test_vendor", **facts)
+    [claim] = update(path, [*rows, vendors], **header)
+    assert update(path, [*rows, vendors], **header) == update(path, rows, **header, shard="1/2") == [claim]
+    assert check(made_run(*rows, **header, suite="other"), read_expectations(path)).passed
+    assert not check(
+        made_run(*rows, replace(vendors, status="fail"), **header), read_expectations(path)
+    ).passed
+    assert "no case of com.microsoft" in check(made_run(*rows, **header), read_expectations(path)).obstacle
+    assert not update(path, rows, **header)
