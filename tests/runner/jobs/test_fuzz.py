@@ -186,3 +186,12 @@ def test_a_batch_that_outlasts_all_patience_counts_as_lost(monkeypatch):
     monkeypatch.setattr("opcheck.runner.jobs.fuzz.campaign._PATIENCE", -185)  # so, none after the end
     outcome = fuzz(Plan(target("time.sleep(600)"), 1, Path("out"), seconds=0.3))
     assert "had not ended" in outcome.lost[0]
+
+
+@pytest.mark.parametrize("damaged", ["model.onnx", "test_data_set_0/input_0.pb"])
+def test_a_damaged_case_of_an_earlier_run_is_left_alone(damaged):
+    [first] = fuzzed(FUSION, ops=["Neg", "Tanh"]).entries
+    [path] = Path("out").glob(f"*/{damaged}")
+    path.write_text("junk")
+    [again] = fuzzed(FUSION, ops=["Neg", "Tanh"]).entries
+    assert (again.fault.title, path.read_text()) == (first.fault.title, "junk")

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from operator import attrgetter
@@ -13,7 +14,7 @@ from tempfile import TemporaryFile
 from opcheck.analysis.faults import Fault, find_faults
 from opcheck.records import Result, is_verdict
 from opcheck.runner.cases.case import Case
-from opcheck.runner.cases.description import UNKNOWN_OP, kind_of
+from opcheck.runner.cases.description import BadCaseError, kind_of
 from opcheck.runner.cases.layout import MODEL
 from opcheck.runner.execution.anatomy import all_working
 from opcheck.runner.jobs.fuzz.batch import NAME_PREFIX, Finding
@@ -64,8 +65,11 @@ class Shelf:
         if not any(self._folder.glob(f"{NAME_PREFIX}*/{MODEL}")):
             return []
         suite = open_path(str(self._folder))
-        own = (case for case in suite.index if case.name.startswith(NAME_PREFIX) and case.op != UNKNOWN_OP)
-        return [suite.load(case.name) for case in own]
+        cases = []
+        for name in (case.name for case in suite.index if case.name.startswith(NAME_PREFIX)):
+            with suppress(BadCaseError):  # a damaged case shows no fault, so its fault gets a new one
+                cases.append(suite.load(name))
+        return cases
 
     def recall(self, earlier: Iterable[tuple[Case, Result]]) -> Lessons:
         """Those that still go wrong are known faults."""
