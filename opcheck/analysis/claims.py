@@ -52,10 +52,6 @@ def profile_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[
 def _spelt(value: Any) -> str:
     if isinstance(value, dict):
         value = [f"{wide} as {narrow}" for wide, narrow in value.items()]
-    return (
-        first_few(list(map(str, value)), 6)
-        if isinstance(value, list)
-        else "unset"
-        if value is None
-        else str(value)
-    )
+    if isinstance(value, list):
+        return first_few(list(map(str, value)), 6) or "none"
+    return "unset" if value is None else str(value)

@@ -12,7 +12,7 @@ import click
 
 from opcheck.cli import INTERRUPTED, gate, options
 from opcheck.cli.declare import FOLDER, as_command, option
-from opcheck.statuses import COUNTED, MEANINGS
+from opcheck.statuses import COUNTED, MEANINGS, status_count
 from opcheck.support.errors import UsageError
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ def _print_summary(plan: "Plan", outcome: "Outcome") -> None:
         facts = count(entry.nodes, "node") + ("" if entry.is_new else ", from an earlier run")
         lines.append(Text(f"      {plain(str(entry.folder))}  ({facts})", "dim"))
     graphs = total.statuses.total()
-    tally = ", ".join(f"{total.statuses[s]:,} {MEANINGS[s].label}" for s in MEANINGS if total.statuses[s])
+    tally = ", ".join(status_count(s, total.statuses[s]) for s in MEANINGS if total.statuses[s])
     rate, nodes = graphs / max(outcome.seconds, 0.1), total.nodes / max(graphs, 1)
     pace = f"{rate:,.0f} a second, of {nodes:.1f} nodes on average"
     lines += [Text()] * bool(lines)
