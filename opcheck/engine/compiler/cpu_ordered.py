@@ -27,10 +27,12 @@ def side_by_side(kernel: Kernel, threads: int) -> bool:
     total, combiner = phase.effects[0].param
     if isinstance(total, Local):  # a scan's running total
         at, (adding, writing) = exprs.index(column), phase.effects
-        total.size = column.extent
+        total.size, term = column.extent, adding.args[1]
+        # The total is read before it changes, since the writer hoists the read out of a loop of one column.
+        reached = exprs.compute(combiner, (load(exprs, total, at, *phase.loops), term), total.dtype)
         phase.effects = [
-            store(exprs, total, at, adding.args[1], combiner),
-            store(exprs, writing.param[0], writing.args[0], load(exprs, total, at, *phase.loops)),
+            store(exprs, writing.param[0], writing.args[0], reached),
+            store(exprs, total, at, term, combiner),
         ]
     phase.loops.append(column)
     return True

@@ -33,6 +33,18 @@ def test_scans_and_scatters_count_each_element_once_and_in_order(shape):
         assert_array_equal(got, wanted)
 
 
+@pytest.mark.parametrize("columns", [5, 17])
+def test_a_scan_is_right_in_a_column_that_is_left_over_from_the_vectors(columns):
+    x = small_integers(np.random.default_rng(0), (4, 200, columns), np.float16)
+    assert_array_equal(run_op("CumSum", x, np.array(1), target="c"), x.cumsum(1))
+
+
+def test_a_scan_is_right_in_a_single_column_of_padding():
+    x = small_integers(np.random.default_rng(0), (200, 30))
+    got = run_tensors(lambda x: x.pad([(1, 1)], 2).scan("add", 0), x, target="c")
+    assert_array_equal(got, np.pad(x, [(0, 0), (1, 1)], constant_values=2).cumsum(0))
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_large_scatter_elements_in_half_precision(target, axis):
     rng = np.random.default_rng(0)
