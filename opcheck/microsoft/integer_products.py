@@ -8,6 +8,7 @@ from opcheck.plugin import (
     Draft,
     InvalidModelError,
     Tensor,
+    byte_steps,
     centred,
     check_shape,
     dtypes,
@@ -40,7 +41,7 @@ def dynamic_steps(x: Tensor, spanning: Tensor | None = None) -> tuple[Tensor, Te
     """
     scale, zero_point = dynamic_grid(x if spanning is None else spanning)
     below = zero_point.to(x.dtype)
-    return (x / scale).rounded().rint().clip(-below, 255 - below).cast(dtypes.INT32), scale
+    return byte_steps((x / scale).rounded().rint().clip(-below, 255 - below), zero_point), scale
 
 
 def quantized_operand(

@@ -21,7 +21,7 @@ from opcheck.engine.ops.softmax import log_softmax
 from opcheck.engine.registry import Node
 from opcheck.engine.tensor import Tensor, concat, constant, from_host, full, iota, positions, stack, where
 from opcheck.plugin.domain import Domain
-from opcheck.plugin.pieces import leaping, loosened, onnx_operator, onnx_outputs, unspecified
+from opcheck.plugin.pieces import byte_steps, leaping, loosened, onnx_operator, onnx_outputs, unspecified
 from opcheck.runner.suites.graphs.builder import Builder, Wire
 from opcheck.runner.suites.matrix.draft import Draft, layer
 from opcheck.runner.suites.matrix.families.pooling import geometry, require_decided_windows, require_fit

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from opcheck.engine.graph import Step, signature_of
+from opcheck.engine.ops.linalg import centred
 from opcheck.engine.registry import Node
 from opcheck.engine.target import active_target
 from opcheck.engine.tensor import Tensor, full, where
 from opcheck.runner.oracle.bounded import wide
 from opcheck.runner.oracle.target import OracleTarget
-from opcheck.spec.dtypes import FLOAT64
+from opcheck.spec.dtypes import FLOAT64, INT32, UINT8
 
 _OPSET = 24  # fixed, so that a plugin means the same under every onnx
 _MOST_WAYS = 9
@@ -62,6 +63,16 @@ def leaping(x: Tensor) -> Tensor:
     if not isinstance(active_target(), OracleTarget) or x.data.error is None:
         return x
     return Tensor(x.shape, x.dtype, x.stored, replace(x.data, error=x.data.error * _MOST_WAYS**0.5))
+
+
+def byte_steps(steps: Tensor, zero_point: Tensor) -> Tensor:
+    """Whole floats as int32, which are known to lie within uint8 once the zero point is added.
+
+    A compiler sees the bytes, and multiplies them as such. The oracle is spared the zero point's doubt.
+    """
+    if isinstance(active_target(), OracleTarget):
+        return steps.cast(INT32)
+    return centred((steps + zero_point.to(steps.dtype)).cast(UINT8), zero_point)
 
 
 def unspecified(x: Tensor, places: Callable[[], Tensor]) -> Tensor:

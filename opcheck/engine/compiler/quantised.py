@@ -12,6 +12,7 @@ from opcheck.engine.tensor import Tensor, apply, full
 from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, UINT32, DType
 
 MOST_DEPTH = (1 << 31) // 255**2  # up to which no sum overflows
+_VIEWS = ("reshape", "permute", "broadcast", "slice")
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,14 @@ def beneath(node: Primitive) -> Quantised | None:
         return Quantised(tensor_of(node))
     if node.dtype not in (INT32, FLOAT32, FLOAT64) or not node.operands:
         return None
-    if node.op not in ("cast", "sub", "mul", "reshape", "permute", "broadcast"):
+    if node.op not in ("cast", "sub", "mul", *_VIEWS):
         return None
     first, last = node.operands[0], node.operands[-1]
     if node.op == "mul" and (not node.dtype.is_float or last.size == first.size):
         return None
     if (found := beneath(first)) is None:
         return None
-    if node.op in ("reshape", "permute", "broadcast"):
+    if node.op in _VIEWS:
         return found.each(lambda x: apply(node.op, [x], node.params, node.shape, x.dtype, x.dtype))
     if found.scale is not None or first.shape != node.shape:
         return None
