@@ -53,7 +53,7 @@ class Cutter:
             except InvalidModelError as error:
                 raise UsageError(
                     f"{request.model} cannot run step {step}: {str(error).rstrip('.')}. If an input did not "
-                    "follow its cache, pair it with --feed-back, or give that step's --inputs."
+                    "follow its cache, pair it with --feed-back, or else take fewer --steps."
                 ) from error
         if graph.weight_bytes > _MOST_BYTES:
             size = graph.weight_bytes / (1 << 30)
@@ -66,10 +66,10 @@ class Cutter:
     def _walk(self, inputs: Sequence[Value], step: int) -> Generator[Piece, None, dict[str, Value]]:
         """Returns the model's outputs."""
         graph, request = self._graph, self._request
-        when = f"step {step}" * (step > 1)
+        when = f" in step {step}" * (step > 1)
         alive = {info.name: value for info, value in zip(graph.inputs, inputs, strict=True)}
         whole = Whole(graph, inputs, request.seed)
-        stages = Stages(graph, whole.copies, request.seed, alive, self._stage_numbers)
+        stages = Stages(graph, whole.copies, request.seed, alive, self._stage_numbers, when)
         for visit, alive in walk(graph, inputs, request.stand_in, request.seed):
             self._asked_stand_in |= bool(visit.stand_in)
             whole.copies.keep(alive)
@@ -78,15 +78,15 @@ class Cutter:
             if kind not in self._names or visit.unknown or visit.draws:
                 stages.covered.add(visit.place)
             if kind not in self._names:
-                piece = Piece(node_case(graph, visit, step), label(visit.node) + f" in {when}" * (step > 1))
+                piece = Piece(node_case(graph, visit, step), label(visit.node) + when)
                 self._names[kind] = piece.case.name
                 yield piece.on_word_of(request.stand_in) if visit.stand_in else piece
                 del piece
             self.twins[self._names[kind]] += 1
             whole.step(visit)
-            yield from (piece.noting(when) for piece in stages.step(visit, alive))
+            yield from stages.step(visit, alive)
             del visit
-        yield from (piece.noting(when) for piece in stages.close(len(graph.nodes), alive))
+        yield from stages.close(len(graph.nodes), alive)
         outputs = {name: alive[name] if name in alive else graph.weight(name) for name in graph.outputs}
         self._forms.append(whole.forms(outputs, stages.joined))
         return outputs

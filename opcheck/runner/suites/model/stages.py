@@ -17,9 +17,16 @@ MOST_STAGE_WEIGHTS = 1 << 30  # bytes; half of what one protobuf message holds
 
 class Stages:
     def __init__(
-        self, graph: OrderedGraph, whole: Copies, seed: int, inputs: dict[str, Value], numbers: Iterator[int]
+        self,
+        graph: OrderedGraph,
+        whole: Copies,
+        seed: int,
+        inputs: dict[str, Value],
+        numbers: Iterator[int],
+        when: str,
     ) -> None:
-        self._graph, self._whole, self._numbers = graph, whole, numbers
+        """`numbers` name the stages, and `when` follows the name of the last node in a note."""
+        self._graph, self._whole, self._numbers, self._when = graph, whole, numbers, when
         self._copies = Copies(seed)
         self._start = self._weights = 0
         self._before = inputs  # the values that were alive when the stage began
@@ -70,7 +77,9 @@ class Stages:
             piece = of_many_nodes(
                 f"stage_{next(self._numbers):03}", model, inputs, {n: checks[n] for n in outputs}
             )
-            yield piece.noting(f"{len(nodes)} nodes up to " * (len(nodes) > 1) + label(working[-1]))
+            yield piece.noting(
+                f"{len(nodes)} nodes up to " * (len(nodes) > 1) + label(working[-1]) + self._when
+            )
         for name in names:
             is_inexact = name in copies.states and name not in graph.fixed
             if is_inexact or name in graph.outputs:
