@@ -59,6 +59,15 @@ def test_a_node_that_is_wrong_only_on_later_data_is_found():
     assert "It goes wrong alone on these values" in done.stdout
 
 
+def test_a_constant_that_a_wrong_node_reads_is_not_blamed_with_it():
+    text = """g (float[4, 4] x) => (float[4, 4] y) { w = ConstantOfShape<value = float[1] {0.5}>(size)
+        a = MatMul(x, w) [late] b = MatMul(a, w) y = Neg(b) }"""
+    save(model_of(text, size=np.int64([4, 4])))
+    done, _ = check("late")
+    assert "at MatMul node 'late'" in done.stdout
+    assert "It goes wrong alone on these values" in done.stdout
+
+
 def test_a_fault_that_needs_the_step_before_is_found_only_with_steps():
     save(model_of("g (float[4] x, float[4] h) => (float[4] new_h) { s = Add(x, h) new_h = Tanh(s) }"))
     done, _ = check("stale")

@@ -17,7 +17,7 @@ from opcheck.runner.cases.layout import write_case
 from opcheck.runner.execution.executor import Executor
 from opcheck.runner.reduce.reducer import reduce
 from opcheck.runner.reduce.sections import CASE_NAME, Sections
-from opcheck.runner.suites.model.graph import label
+from opcheck.runner.suites.model.graph import label, working
 from opcheck.runner.suites.model.request import ModelRequest
 from opcheck.runner.suites.model.stand_in import ONLY_COMPARED
 from opcheck.runner.suites.model.suite import ModelSuite, blaming
@@ -99,12 +99,12 @@ def _not_again(case: Case, has_steps: bool) -> str:
 
 def _where(part: Case, result: Result) -> str:
     assert part.subject
-    working = [node for node in part.model.graph.node if node.op_type != "Constant"]
-    if len(working) <= 1:
+    nodes = working(part.model.graph.node)
+    if len(nodes) <= 1:
         company = "It goes wrong alone on these values"
     else:
-        operators = ", ".join(node.op_type for node in working[:12]) + ", ..." * (len(working) > 12)
-        company = f"It takes {len(working)} nodes together, from {label(working[0])} on: {operators}"
+        operators = ", ".join(node.op_type for node in nodes[:12]) + ", ..." * (len(nodes) > 12)
+        company = f"It takes {len(nodes)} nodes together, from {label(nodes[0])} on: {operators}"
     what = (
         f"'{part.subject.output[0]}' diverges first, at" if result.status == "fail" else "it first stops at"
     )

@@ -12,7 +12,7 @@ from typing import Any
 from opcheck.runner.cases.case import Case, DataSet
 from opcheck.runner.cases.codec import load, store
 from opcheck.runner.reduce.reducer import Reducer
-from opcheck.runner.suites.model.graph import OrderedGraph
+from opcheck.runner.suites.model.graph import OrderedGraph, working
 from opcheck.runner.suites.model.noise import Copies
 from opcheck.runner.suites.model.request import ModelRequest
 from opcheck.runner.suites.model.walk import walk
@@ -54,7 +54,7 @@ class Sections:
         data_set = DataSet(
             [load(self._files[name])[0] for name in fed],
             [value for value, _, _ in expected],
-            [own if len(nodes) == 1 else piled_up for _, piled_up, own in expected],
+            [own if len(working(nodes)) == 1 else piled_up for _, piled_up, own in expected],
         )
         model = graph.cut(nodes, fed, outputs)
         return Case(CASE_NAME, model, [data_set], standing="self-only", subject=graph.nodes[stop - 1])

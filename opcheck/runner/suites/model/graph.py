@@ -1,7 +1,7 @@
 """A model's nodes in the order that keeps fewest values alive, and smaller models cut out of them."""
 
 from collections import ChainMap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from math import prod
@@ -23,6 +23,11 @@ def label(node: NodeProto) -> str:
     return (
         f"{node.op_type} node '{node.name}'" if node.name else f"{node.op_type} node of '{writes(node)[0]}'"
     )
+
+
+def working(nodes: Iterable[NodeProto]) -> list[NodeProto]:
+    """Those that do more than state a constant."""
+    return [node for node in nodes if node.op_type not in ("Constant", "ConstantOfShape")]
 
 
 def type_of(value: Value) -> TypeProto:

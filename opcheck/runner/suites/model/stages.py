@@ -6,7 +6,7 @@ A stage keeps neighbouring nodes together, so a runtime fuses them as it would i
 from collections.abc import Container, Iterator
 
 from opcheck.runner.cases.case import Value
-from opcheck.runner.suites.model.graph import OrderedGraph, label
+from opcheck.runner.suites.model.graph import OrderedGraph, label, working
 from opcheck.runner.suites.model.noise import Copies
 from opcheck.runner.suites.model.piece import Piece, checked, of_many_nodes
 from opcheck.runner.suites.model.walk import Visit
@@ -70,16 +70,14 @@ class Stages:
         checks = {name: checked(graph, copies, name, alive[name]) for name in names}
         outputs = [name for name in names if copies.has_shape(name)]
         nodes, fed = graph.section(self._start, outputs)
-        working = [node for node in nodes if node.op_type != "Constant"]
-        covered = len(working) < 2 and all(graph.producer[name] in self.covered for name in outputs)
-        if working and not covered:
+        busy = working(nodes)
+        covered = len(busy) < 2 and all(graph.producer[name] in self.covered for name in outputs)
+        if busy and not covered:
             model, inputs = graph.cut(nodes, fed, outputs), [self._before[name] for name in fed]
             piece = of_many_nodes(
                 f"stage_{next(self._numbers):03}", model, inputs, {n: checks[n] for n in outputs}
             )
-            yield piece.noting(
-                f"{len(nodes)} nodes up to " * (len(nodes) > 1) + label(working[-1]) + self._when
-            )
+            yield piece.noting(f"{len(nodes)} nodes up to " * (len(nodes) > 1) + label(busy[-1]) + self._when)
         for name in names:
             is_inexact = name in copies.states and name not in graph.fixed
             if is_inexact or name in graph.outputs:

@@ -57,6 +57,12 @@ def fusion(model, node):
 
 
 @Planted
+def late(model, node):
+    if node.name == "late":
+        _follow(model, node, "Mul", 1.01)
+
+
+@Planted
 def relu6(model, node):
     if node.op_type == "Relu":
         _follow(model, node, "Min", 6)
