@@ -64,7 +64,9 @@ class Watch:
                 changing.add(key)
                 sizes.update(step.outputs if key in self._gives_sizes else ())
         varying = _varying(self._graph, host_ops)
-        return _split(self._graph, varying, changing) if 0 < 2 * len(changing) <= len(varying) else None
+        computing = set(map(id, varying)) - self._gives_sizes
+        few = 0 < 2 * len(changing & computing) <= len(computing)
+        return _split(self._graph, varying, changing) if few else None
 
 
 def can_split(graph: Graph) -> bool:

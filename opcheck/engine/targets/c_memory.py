@@ -14,7 +14,8 @@ _POOLED_FROM = 1 << 16  # bytes; the system hands out larger blocks as fresh pag
 _IDLE_BYTES = 1 << 25  # in blocks of one size, unless they are only a few
 _FEW = 4
 _PAGE = 4096
-_IDLE_SIZES = 16
+_IDLE_SIZES = 24
+_FORGOTTEN_AFTER = 1024  # leases of other sizes
 _BYTES = np.dtype(np.uint8)
 
 
@@ -27,7 +28,9 @@ def aligned_block(nbytes: int) -> Array:
 
 class Pool:
     def __init__(self) -> None:
-        self._idle: dict[int, deque[memoryview]] = {}  # by size, the latest to be asked for last
+        self._idle: dict[int, deque[memoryview]] = {}  # by size
+        self._asked: dict[int, int] = {}  # the number of the latest lease of each size
+        self._count = 0
         self._leases: dict[int, weakref.ref[Array]] = {}
 
     def lease(self, shape: Shape, dtype: DType) -> Array:
@@ -35,15 +38,20 @@ class Pool:
             return np.empty(shape, dtype.numpy)
         step = 1 << (nbytes.bit_length() - 3)  # so that a result that grows keeps its block for a while
         size = -(-nbytes // step) * step
-        idle = self._idle.pop(size, None)
-        self._idle[size] = idle = deque(maxlen=max(_FEW, _IDLE_BYTES // size)) if idle is None else idle
-        if len(self._idle) > _IDLE_SIZES:
-            del self._idle[next(iter(self._idle))]
+        self._count = self._asked[size] = self._count + 1
+        if (idle := self._idle.get(size)) is None:
+            self._forget_old_sizes()
+            idle = self._idle[size] = deque(maxlen=max(_FEW, _IDLE_BYTES // size))
         block = idle.pop() if idle else aligned_block(size).data
         # Every view of the lease refers to it, so the block returns only once the caller holds none.
         lease, pool, key = np.frombuffer(block, _BYTES, nbytes), weakref.ref(self), id(block)
         self._leases[key] = weakref.ref(lease, lambda _: _give_back(pool(), block))
         return np.ndarray(shape, dtype.numpy, lease)
+
+    def _forget_old_sizes(self) -> None:
+        for rank, size in enumerate(sorted(self._idle, key=self._asked.__getitem__, reverse=True), 1):
+            if rank >= _IDLE_SIZES or self._count - self._asked[size] > _FORGOTTEN_AFTER:
+                del self._idle[size]
 
 
 def _give_back(pool: Pool | None, block: memoryview) -> None:
