@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from opcheck.engine.compiler import cpu_matmul
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
 from opcheck.engine.compiler.walks import walks_of
-from opcheck.engine.tensor import Tensor, apply, full
+from opcheck.engine.tensor import Tensor, apply, full, where
 from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, UINT32, DType
 
 MOST_DEPTH = (1 << 31) // 255**2  # up to which no sum overflows
@@ -136,7 +136,14 @@ def multiply(
     sums = _byte_product(left, b.codes, batch)
     for correction in corrections:
         sums = sums - correction
-    sums = sums.cast(dtype)
-    for scale in (a.scale, b.scale):
+    return _scaled(sums.cast(dtype), a.scale, b.scale)
+
+
+def _scaled(sums: Tensor, first: Tensor | None, second: Tensor | None) -> Tensor:
+    """By the lesser scale first, so that nothing overflows unless the result does."""
+    if first is not None and second is not None:
+        in_order = first.abs() < second.abs()
+        first, second = where(in_order, first, second), where(in_order, second, first)
+    for scale in (first, second):
         sums = sums if scale is None else sums * scale
     return sums

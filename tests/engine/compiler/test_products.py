@@ -122,6 +122,13 @@ def test_the_extreme_bytes_do_not_saturate(compiled):
     assert (got == -128 * 255 * 4000).all()
 
 
+@pytest.mark.parametrize("scales", [(2.0**115, 2.0**-110), (2.0**-110, -(2.0**115))])
+def test_a_vast_scale_that_the_other_makes_up_for_does_not_overflow(scales):
+    rng = np.random.default_rng(0)
+    a, b = any_bytes(rng, (9, 200), np.uint8), any_bytes(rng, (200, 20), np.int8)
+    assert_same(lambda a, b, s, t: [(a.to(FLOAT32) * s) @ (b.to(FLOAT32) * t)], a, b, *np.float32(scales))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_what_follows_a_product_is_right(seed):
     rng = np.random.default_rng(seed)
