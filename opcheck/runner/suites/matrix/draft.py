@@ -141,6 +141,7 @@ class Draft:
         self.extra_inputs: dict[str, Array | Typed] = {}
         self.opsets = {cell.schema.domain: self.version}  # add to it for the nodes of a subgraph
         self.scores_sign_of_zero = False  # set it where the spec or IEEE 754 tells -0 from +0
+        self.rare: set[str] = set()  # choices whose alternatives few runtimes implement
         # Set when earlier draws gave a blunt case. Floats that would lie on both sides of 0, and so cancel,
         # then start at this share of their upper end.
         self.floor = floor

@@ -9,11 +9,13 @@ The full product is far too large, so effort goes where faults hide:
   options.
 - The lead dtype, in every version: each value of each choice alone, every pair of options, and each edge
   with each option. In the latest: each shape with each option too.
+- A rare choice would take the options packed beside it out of most runtimes' reach, so all of that is planned
+  again without it.
 - Layers and forms stay out of all that. The lead dtype tries each in every version, a form with each option
   too. In the latest version, float16 and the 8-bit integers try the first layer.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from itertools import combinations
 
@@ -72,7 +74,14 @@ def declared(declaration: Declaration, case: Draft) -> Draft | None:
 
 def plan(declaration: Declaration, cell: Cell, seed: int) -> list[Draft]:
     """The cases of one cell. Their names do not depend on the seed."""
-    planner = _Planner(declaration, cell, seed)
+    cases = _combinations(_Planner(declaration, cell, seed))
+    if rare := {name for case in cases.values() for name in case.rare}:
+        cases |= _combinations(_Planner(declaration, cell, seed, left_at_default=rare))
+    return [*cases.values(), *extras(declaration, cell, seed)]
+
+
+def _combinations(planner: "_Planner") -> dict[str, Draft]:
+    cell = planner.cell
     planner.cross({})
     if cell.is_lead:
         planner.each_alone(lambda choice, label: True)
@@ -91,7 +100,7 @@ def plan(declaration: Declaration, cell: Cell, seed: int) -> list[Draft]:
         planner.each_alone(lambda choice, label: choice.kind == "shape" and label.startswith("large"))
     elif cell.is_latest and not cell.dtype.is_narrow and cell.dtype.kind != "complex":
         planner.pack(_is_option)
-    return [*planner.cases.values(), *extras(declaration, cell, seed)]
+    return planner.cases
 
 
 def extras(declaration: Declaration, cell: Cell, seed: int) -> list[Draft]:
@@ -117,8 +126,11 @@ def _is_first_alternative(choice: Choice, label: str) -> bool:
 class _Planner:
     """Learns a declaration's choices by running it, since later ones depend on earlier answers."""
 
-    def __init__(self, declaration: Declaration, cell: Cell, seed: int) -> None:
+    def __init__(
+        self, declaration: Declaration, cell: Cell, seed: int, left_at_default: Collection[str] = ()
+    ) -> None:
         self.declaration, self.cell, self.seed = declaration, cell, seed
+        self.left_at_default = left_at_default
         self.cases: dict[str, Draft] = {}
         self.known: dict[Pick, tuple[Choice, Picks]] = {}  # with the earlier picks under which it was offered
         self.covered: set[frozenset[Pick]] = set()  # single picks and pairs
@@ -211,6 +223,8 @@ class _Planner:
         so_far: Picks = {}
 
         def observe(choice: Choice) -> str:
+            if choice.name in self.left_at_default:
+                return choice.labels[0]
             offered.append(choice)
             for other in choice.labels[1:]:
                 if (choice.name, other) not in self.known:

@@ -33,6 +33,18 @@ def test_the_lead_dtype_tries_each_option_alone_and_every_pair():
             assert any(given.get(first) == a and given.get(second) == b for given in ordinary)
 
 
+def test_a_rare_option_adds_the_other_pairs_without_it_and_takes_no_case_away():
+    def with_rare_axis(c):
+        c.rare.add("axis")
+        arg_max(c)
+
+    usual, wider = (planned(declaration, 12, "float32") for declaration in (arg_max, with_rare_axis))
+    assert [draft.name for draft in wider[: len(usual)]] == [draft.name for draft in usual]
+    pair = {"keepdims": 0, "select_last_index": 1}
+    assert pair not in [draft.attributes for draft in usual]
+    assert pair in [draft.attributes for draft in wider]
+
+
 def test_a_main_dtype_of_an_old_version_tries_every_option_on_ordinary_data():
     drafts = [
         draft for draft in planned(arg_max, 11, "float16") if not {"shape", "values"} & set(draft.picks)

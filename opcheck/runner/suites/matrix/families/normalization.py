@@ -107,6 +107,8 @@ def trailing_normalization(c: Draft) -> None:
     c.require(0 not in shape[axis:])
     c.option("epsilon", [None, 0.25])
     centred = c.op == "LayerNormalization"
+    if centred:
+        c.rare.add("stash_type")
     stash = c.option("stash_type", [None, dtypes.BFLOAT16 if centred else dtypes.FLOAT64])
     c.set("X", _data(c, shape, edge))
     options = {"normalized": shape[axis:], "last": shape[-1:], "single": (1,)}
