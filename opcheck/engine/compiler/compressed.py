@@ -1,8 +1,11 @@
 """A row or two times weights that are stored in a few bits. Memory limits it, so they are never expanded."""
 
+from math import gcd
+
+from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.compiler.quantised import beneath, in_words
-from opcheck.engine.compiler.walks import Walk, walks_of
+from opcheck.engine.compiler.walks import changes_along, walks_of
 from opcheck.engine.tensor import Tensor, iota
 from opcheck.spec.dtypes import FLOAT32, INT32, UINT8
 
@@ -19,14 +22,14 @@ def multiply(a: Tensor, b: Tensor) -> Tensor | None:
     signed = found.codes.dtype is not UINT8
     bits = 4 if _largest(found.codes.data) < 16 else 8
     count, (depth, columns) = 32 // bits, b.shape
-    block = min(_block(x) for x in (found.zero, found.scale) if isinstance(x, Tensor))
-    if block % count or any(_block(x) % block for x in (found.zero, found.scale) if isinstance(x, Tensor)):
+    block = gcd(*(_block(x) for x in (found.zero, found.scale) if isinstance(x, Tensor)))
+    if block % count:
         return None
 
     def in_strips(x: Tensor) -> Tensor:
         """`(strips, blocks, words, 1, columns)`."""
         strips = x.pad([(0, -columns % _STRIP)]).reshape(
-            (depth // block, -1, 1, -(-columns // _STRIP), _STRIP)
+            (depth // block, -1, 1, ceil_div(columns, _STRIP), _STRIP)
         )
         return strips.moveaxis(3, 0).materialize()
 
@@ -35,7 +38,7 @@ def multiply(a: Tensor, b: Tensor) -> Tensor | None:
     codes = (words << shifts) >> 32 - bits if signed else (words >> 32 - bits - shifts) & (1 << bits) - 1
     steps = codes.cast(FLOAT32)
     if isinstance(found.zero, Tensor):
-        is_one_value = not any(stride for walk in _walks(found.zero) for _, stride in walk)
+        is_one_value = not any(changes_along(found.zero.data))
         zero = found.zero.cast(FLOAT32)
         steps = steps - (zero[0, 0] if is_one_value else in_strips(zero[::block]))
     left = a.materialize().reshape((-1, 1, depth // block, block // count, count, 1))
@@ -43,13 +46,9 @@ def multiply(a: Tensor, b: Tensor) -> Tensor | None:
     return sums.materialize().reshape((a.shape[0], -1))[:, :columns]
 
 
-def _walks(x: Tensor) -> tuple[Walk, ...]:
-    return walks_of(x.data, x.shape)[1].axes
-
-
 def _block(parameter: Tensor) -> int:
     """How many rows in turn share their values."""
-    *_, (extent, stride) = (1, 1), *_walks(parameter)[0]
+    *_, (extent, stride) = (1, 1), *walks_of(parameter.data, parameter.shape)[1].axes[0]
     return 1 if stride else extent
 
 

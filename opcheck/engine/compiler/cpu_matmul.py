@@ -50,9 +50,8 @@ def multiply(a: Tensor, b: Tensor, batch: tuple[int, ...]) -> Tensor | None:
             return (b.transposed() @ turned)[..., :m].transposed()
         base, walks = dense_walks(b.data, stacked)
     left_base, left, step = _left(a, batch, 4 if quads else 1)
-    routine = (
-        QUADS if quads else f"{'f' if a.dtype.is_float else 'u'}{a.dtype.bits}"
-    )  # signed types wrap alike
+    kind = "f" if a.dtype.is_float else "u"  # signed types wrap alike
+    routine = QUADS if quads else f"{kind}{a.dtype.bits}"
     described = Product(routine, left, a.shape[-1] // (4 if quads else 1), step, walks, packs)
     base.pinned = left_base.pinned = True
     operands = [tensor_of(left_base), tensor_of(base)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from opcheck.engine.compiler import cpu_matmul
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
-from opcheck.engine.compiler.walks import walks_of
+from opcheck.engine.compiler.walks import changes_along, walks_of
 from opcheck.engine.tensor import Tensor, apply, full, where
 from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, UINT32, DType
 
@@ -69,7 +69,7 @@ def beneath(node: Primitive) -> Quantised | None:
 
 def _shared(parameter: Tensor, summed: Sequence[int]) -> Tensor | None:
     """With size 1 along each axis that it does not change along, which the summed ones must be."""
-    moves = [any(stride for _, stride in walk) for walk in walks_of(parameter.data, parameter.shape)[1].axes]
+    moves = changes_along(parameter.data)
     if any(moves[axis] for axis in summed):
         return None
     return parameter[tuple(slice(None if moving else 1) for moving in moves)]

@@ -10,9 +10,8 @@ from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.shapes import strides_of
 from opcheck.engine.target import VIEWS, Shape
 
-Walk = tuple[
-    tuple[int, int], ...
-]  # the extent and stride of each loop that an axis is made of, slowest first
+# The extent and stride of each loop that an axis is made of, slowest first.
+Walk = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,11 @@ def walks_of(node: Primitive, shape: Shape) -> tuple[Primitive, Walks]:
         return dense_walks(node, shape)
     walks = (tuple((var.extent, strides.get(var, 0)) for var in phase.loops) for phase in phases)
     return base, Walks(flat.offset, tuple(walks))
+
+
+def changes_along(node: Primitive) -> list[bool]:
+    """For each axis, whether the node is more than a broadcast along it."""
+    return [any(stride for _, stride in walk) for walk in walks_of(node, node.shape)[1].axes]
 
 
 def dense_walks(node: Primitive, shape: Shape) -> tuple[Primitive, Walks]:

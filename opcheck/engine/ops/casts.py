@@ -87,9 +87,8 @@ def _integer_texts(values: Array) -> Array:
 def _float_texts(values: Array) -> Array:
     flat = values.ravel()
     texts = flat.astype(np.dtypes.StringDType()).astype(object)
-    unusual = ~(
-        (np.abs(flat) > 1e-4) & (np.abs(flat) < 1e6) | (flat == 0)
-    )  # NumPy may give these an exponent
+    # NumPy may give these an exponent.
+    unusual = ~((np.abs(flat) > 1e-4) & (np.abs(flat) < 1e6) | (flat == 0))
     texts[unusual] = list(map(_float_text, flat[unusual]))
     return texts.reshape(values.shape)
 

@@ -48,8 +48,8 @@ def worth_running(
     waiting = [(-gain(place), place) for place in range(len(cases))]
     heapq.heapify(waiting)
     while waiting and -waiting[0][0] >= 1:
-        promised, place = heapq.heappop(waiting)
-        if (now := gain(place)) < -promised:
+        earlier, place = heapq.heappop(waiting)
+        if (now := gain(place)) < -earlier:
             heapq.heappush(waiting, (-now, place))
             continue
         yield place
