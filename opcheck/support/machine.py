@@ -6,7 +6,7 @@ import platform
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
@@ -43,13 +43,22 @@ def share_cores(jobs: int) -> None:
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads_each(jobs))))
 
 
-def keep_freed_memory() -> None:
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
     """Stops glibc from giving each large array back to the system, and faulting in the next."""
     from ctypes import CDLL
 
-    with suppress(AttributeError, TypeError):  # only glibc has this
-        CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+    def keep(size: int) -> None:
+        with suppress(AttributeError, TypeError):  # only glibc has this
+            CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+            CDLL(None).mallopt(_M_TRIM_THRESHOLD, size)
+            CDLL(None).malloc_trim(0)
+
+    keep(256 << 20)
+    try:
+        yield
+    finally:
+        keep(64 << 20)  # as high as glibc goes by itself
 
 
 def hardware() -> dict[str, str]:

@@ -69,10 +69,17 @@ def of_many_nodes(
     for output in (output for output in blunt if output not in excused):
         why = f"{checks[output].cause} leaves output {output} too uncertain to rule out {blunt[output][0]}"
         return Piece(replace(case, undecided=why), "")
-    shares = (looseness(check.value, check.allowance) for check in checks.values())
-    share = max((share for share in shares if share < 1), default=0)
-    piece = Piece(case, f"a typical output element is held to {100 * share:.2g}%" if share else "")
+    piece = Piece(case, _how_closely([looseness(c.value, c.allowance) for c in checks.values()], bool(inner)))
     for output in excused[:1]:
         others = f" and {len(excused) - 1} more" * (len(excused) > 1)
         return piece.noting(f"{checks[output].cause} leaves {output}{others} of those unjudged")
     return piece
+
+
+def _how_closely(shares: list[float], has_inner: bool) -> str:
+    percents = [f"{100 * share:.2g}%" for share in sorted(shares) if 0 < share < 1]
+    if not percents:
+        return ""
+    if has_inner and (middle := percents[(len(percents) - 1) // 2]) != percents[-1]:
+        return f"half of the tensors are held to {middle} or closer, and the loosest to {percents[-1]}"
+    return f"a typical output element is held to {percents[-1]}"

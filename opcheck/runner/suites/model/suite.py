@@ -31,7 +31,7 @@ from opcheck.runs import digests
 from opcheck.support.cache import cache_root, source_digest
 from opcheck.support.errors import InvalidModelError, UsageError
 from opcheck.support.files import write_bytes
-from opcheck.support.machine import keep_freed_memory
+from opcheck.support.machine import keeping_freed_memory
 from opcheck.support.versions import package_version
 
 _Listing = tuple[list[Description], dict[str, str], str]  # the index, and `ModelSuite.notes` and `not_run`
@@ -116,8 +116,9 @@ def _open(request: ModelRequest, on_miss: Callable[[], None], witnesses: Witness
         with FileLock(folder / "lock"):
             if not (listing := _cached(folder)):
                 on_miss()
-                index, notes, not_run = _build(folder, graph, inputs, request, content)
-                del graph, inputs
+                with keeping_freed_memory():
+                    index, notes, not_run = _build(folder, graph, inputs, request, content)
+                    del graph, inputs
                 index = [_with_standing(each, partial(loader, index), witnesses) for each in index]
                 listing = index, notes, not_run
                 write_bytes(folder / _INDEX, json.dumps(msgspec.to_builtins(listing)).encode())
@@ -149,7 +150,6 @@ def _cached(folder: Path) -> _Listing | None:
 def _build(
     folder: Path, graph: OrderedGraph, inputs: list[Value], request: ModelRequest, content: str
 ) -> _Listing:
-    keep_freed_memory()
     index, notes = [], {}
     cutter = Cutter(graph, request)
     # A digest is of what went in, since the last bits of the activations vary with the CPU.
