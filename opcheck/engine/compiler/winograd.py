@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import product
-from math import prod
+from itertools import accumulate, product
+from math import ceil, log2, prod
 
 import numpy as np
 
@@ -27,7 +27,7 @@ _REACH = 5  # how far beyond a window the pixels may lie whose rounding it feels
 _MULTIPLYING, _TRANSFORMING, _FETCHING = 1 / 32, 1 / 2.5, 1 / 2
 _LEAST_GAIN = 1.15
 
-Matrix = tuple[tuple[float, ...], ...]
+_DATA, _FILTER, _SUMS = range(3)  # what a transform is of
 
 
 @dataclass(frozen=True)
@@ -105,13 +105,26 @@ def _matrices(outputs: int, taps: int) -> tuple[list[Array], list[Array], list[A
     )
 
 
+@cache
+def _headroom(outputs: int, taps: int, which: int) -> float:
+    """A power of two by which no value grows on its way through a transform."""
+    partial = accumulate(_matrices(outputs, taps)[which], lambda so_far, step: step @ so_far)
+    return 2.0 ** ceil(log2(max(1, *(np.abs(matrix).sum(1).max() for matrix in partial))))
+
+
 def _transformed(x: Tensor, axes: Sequence[int], schemes: Sequence[Scheme], which: int) -> Tensor:
-    shape, steps = list(x.shape), []
-    for axis, scheme in zip(axes, schemes, strict=True):
-        for matrix in _matrices(scheme.outputs, scheme.taps)[which]:
-            shape[axis] = len(matrix)
-            steps.append((axis, tuple(map(tuple, matrix.tolist()))))
-    return apply("transform", [x], tuple(steps), tuple(shape), x.dtype, x.stored)
+    """The data and filter are scaled down and the sums up, exactly, so that nothing overflows on the way."""
+    shape, sizes = list(x.shape), [(scheme.outputs, scheme.taps) for scheme in schemes]
+    steps = [(axis, m) for axis, size in zip(axes, sizes, strict=True) for m in _matrices(*size)[which]]
+    for axis, matrix in steps:
+        shape[axis] = len(matrix)
+    of_data, of_filter, of_sums = (prod(_headroom(*size, each) for size in sizes) for each in range(3))
+    if which == _SUMS:
+        steps.append((axes[0], np.eye(shape[axes[0]]) * of_data * of_filter * of_sums))
+    else:
+        steps.insert(0, (axes[0], np.eye(x.shape[axes[0]]) / (of_data, of_filter * of_sums)[which]))
+    params = tuple((axis, tuple(map(tuple, matrix.tolist()))) for axis, matrix in steps)
+    return apply("transform", [x], params, tuple(shape), x.dtype, x.stored)
 
 
 def convolve(x: Tensor, w: Tensor, befores: Sequence[int], schemes: Sequence[Scheme]) -> Tensor:
@@ -132,13 +145,13 @@ def convolve(x: Tensor, w: Tensor, befores: Sequence[int], schemes: Sequence[Sch
     )
     x = x.permute([0, 1, *each(3, 2), *each(2, 2)]).window(points, [s.outputs for s in schemes], [1] * rank)
     # From (N, C, *phases, *tiles, *points) to (*points, N, *phases, *tiles, C).
-    x = _transformed(x.permute([*each(2 + 2 * rank), 0, *each(2), *each(2 + rank), 1]), axes, schemes, 0)
+    x = _transformed(x.permute([*each(2 + 2 * rank), 0, *each(2), *each(2 + rank), 1]), axes, schemes, _DATA)
     x = x.moveaxis(-1, rank).window([s.pieces for s in schemes], [1] * rank, [1] * rank).moveaxis(rank, -1)
     depth = channels * prod(s.pieces for s in schemes)
 
     w = w.pad([(0, s.pieces * s.taps - taps) for s, taps in zip(schemes, w.shape[2:], strict=True)])
     w = w.reshape((filters, channels, *(n for s in schemes for n in (s.pieces, s.taps))))
-    w = _transformed(w.permute([*each(3, 2), *each(2, 2), 1, 0]).materialize(), axes, schemes, 1)
+    w = _transformed(w.permute([*each(3, 2), *each(2, 2), 1, 0]).materialize(), axes, schemes, _FILTER)
 
     sums = x.reshape((prod(points), -1, depth)) @ w.reshape((prod(points), depth, filters))
     sums = sums.reshape(
@@ -146,6 +159,6 @@ def convolve(x: Tensor, w: Tensor, befores: Sequence[int], schemes: Sequence[Sch
     )
     # Each axis of the result is made of tiles, then places in a tile, then phases.
     order = [rank, *(k for axis in axes for k in (2 * rank + 1 + axis, axis, rank + 1 + axis)), -1]
-    y = _transformed(sums.permute(order), each(2, 3), schemes, 2)
+    y = _transformed(sums.permute(order), each(2, 3), schemes, _SUMS)
     y = y.reshape((batch, *(s.tiles * s.outputs * s.dilation for s in schemes), filters))
     return y[(slice(None), *(slice(s.count) for s in schemes))]

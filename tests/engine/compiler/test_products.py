@@ -176,6 +176,21 @@ def test_a_large_convolution_takes_winograd_s_way(image, kernel):
     assert spoilt.sum() > np.prod(kernel)
 
 
+@pytest.mark.parametrize(("image", "kernel"), [((30, 30), (3, 3)), ((900,), (7,))], ids=str)
+@pytest.mark.parametrize(
+    ("pixel", "weight"), [(3e38, 1e-3), (1e-3, 3e38), (1e18, 1e18), (1e-37, 1), (1, 1e-37)]
+)
+def test_winograd_s_way_reaches_both_ends_of_the_range(image, kernel, pixel, weight):
+    rng = np.random.default_rng(0)
+    x = np.float32(pixel * rng.choice([-1, 1], (1, 64, *image)))
+    w = np.float32(weight * rng.choice([-1, 1], (64, 64, *kernel)))
+    x[:, :, :8], w[:8] = pixel, weight / 4
+    got, wanted = (run_tensors(lambda x: conv(x, constant(w)), x, target=name) for name in ("c", "numpy"))
+    # Each of the sum's products may be flushed to zero.
+    flushed = np.sqrt(w[0].size) * np.finfo(np.float32).tiny
+    assert np.abs(got - wanted).max() < 1e-5 * np.abs(wanted).max() + flushed
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_row_times_weights_in_few_bits_is_right_and_never_expands_them(seed):
     rng = np.random.default_rng(seed)
