@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import gcd
+from operator import attrgetter
 from typing import Any
 
 from opcheck.spec.dtypes import BOOL, INT64, DType
 
 _MOST_INDEX = 1 << 30  # that arithmetic on data is rewritten up to, so that no kernel needs wider indices
+_SERIAL = attrgetter("serial")
 
 
 class Expr:
@@ -47,16 +49,16 @@ class Expr:
         return abs(self.offset) + sum(abs(k) * max(-atom.low, atom.high) for atom, k in self.terms)
 
 
-def walk(roots: Iterable[Expr], descend: Callable[[Expr], bool] = lambda _: True) -> list[Expr]:
+def walk(roots: Iterable[Expr], descend: Callable[[Expr], bool] | None = None) -> list[Expr]:
     """Every distinct expression under the roots, operands first."""
     seen: set[Expr] = set()
     pending = list(roots)
     while pending:
         if (expr := pending.pop()) not in seen:
             seen.add(expr)
-            if descend(expr):
+            if descend is None or descend(expr):
                 pending += expr.args
-    return sorted(seen, key=lambda expr: expr.serial)
+    return sorted(seen, key=_SERIAL)
 
 
 def mask_of(exprs: Iterable[Expr]) -> int:
@@ -157,7 +159,7 @@ class Builder:
                 low += factor * (atom.low if factor > 0 else atom.high)
                 high += factor * (atom.high if factor > 0 else atom.low)
         if len(atoms) > 1:
-            atoms.sort(key=lambda atom: atom.serial)
+            atoms.sort(key=_SERIAL)
         param = (tuple([factors[atom] for atom in atoms]), offset)
         return self.make("linear", tuple(atoms), param, INT64, low, high)
 
@@ -171,12 +173,16 @@ class Builder:
         return self.linear([*factors.items(), *changes], offset)
 
     def index(self, expr: Expr, offset: int = 0) -> Expr:
+        if expr.op == "linear":  # it is already simple, so only its offset moves
+            param = expr.param[0], expr.param[1] + offset
+            return self.make("linear", expr.args, param, INT64, expr.low + offset, expr.high + offset)
         return self.linear([(expr, 1)], offset)
 
     def flatten(self, indices: Sequence[Expr], sizes: Sequence[int]) -> Expr:
         terms, stride = [], 1
         for index, size in zip(reversed(indices), reversed(sizes), strict=True):
-            terms.append((index, stride))
+            if index is not self.zero:
+                terms.append((index, stride))
             stride *= size
         return self.linear(terms)
 
@@ -295,13 +301,12 @@ class Builder:
         """The roots with some of their parts, usually variables, replaced."""
         done = dict(replacements)
         affected = mask_of(replacements) if all(expr.op == "var" for expr in replacements) else None
+        return [self._replaced(root, done, affected) for root in roots]
 
-        def visit(expr: Expr) -> Expr:
-            if affected is not None and not expr.vars & affected:
-                return expr
-            if expr not in done:
-                args = tuple([visit(arg) for arg in expr.args])
-                done[expr] = expr if args == expr.args else self.rebuild(expr, args)
-            return done[expr]
-
-        return [visit(root) for root in roots]
+    def _replaced(self, expr: Expr, done: dict[Expr, Expr], affected: int | None) -> Expr:
+        if affected is not None and not expr.vars & affected:
+            return expr
+        if expr not in done:
+            args = tuple([self._replaced(arg, done, affected) for arg in expr.args])
+            done[expr] = expr if args == expr.args else self.rebuild(expr, args)
+        return done[expr]

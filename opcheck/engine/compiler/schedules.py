@@ -49,7 +49,7 @@ class _Description:
             parts += product.params, product.shape, product.dtype, *(x.shape for x in product.operands)
         for expr in walk(kernel.effects):
             param = expr.param if expr.param is None or expr.op in _PLAIN else described(expr.param)
-            parts.append((expr.op, param, expr.dtype.name, expr.high, *[numbers[arg] for arg in expr.args]))
+            parts.append((expr.op, param, expr.dtype.name, expr.high, *map(numbers.__getitem__, expr.args)))
             numbers[expr] = len(numbers)
         self.key = (*parts, described(kernel))
 
@@ -59,21 +59,21 @@ class _Description:
         return self.pointers[pointer], 0
 
     def _described(self, value: Any) -> Hashable:
-        match value:
-            case Pointer(buffer, offset):
-                number = self.pointers.setdefault(value, len(self.pointers))
-                offset = offset if buffer in self._operands else offset % OFFSET_PERIOD
-                return number, self._number(buffer), buffer.size, buffer.dtype.name, buffer.fixed, offset
-            case Expr():
-                return ("var", value.param, value.high) if value.op == "var" else self._numbers[value]
-            case tuple() | list():
-                return tuple([self._described(part) for part in value])
-            case Local():
-                return self._number(value), self._described(list(vars(value).values()))
-            case Kernel() | Phase():
-                return self._described(
-                    [part for part in vars(value).values() if not isinstance(part, Builder)]
-                )
+        # By exact type, since this is much of the cost of a trace.
+        kind = type(value)
+        if kind is Pointer:
+            buffer, offset = value
+            number = self.pointers.setdefault(value, len(self.pointers))
+            offset = offset if buffer in self._operands else offset % OFFSET_PERIOD
+            return number, self._number(buffer), buffer.size, buffer.dtype.name, buffer.fixed, offset
+        if kind is Expr:
+            return ("var", value.param, value.high) if value.op == "var" else self._numbers[value]
+        if kind is tuple or kind is list:
+            return tuple([self._described(part) for part in value])
+        if kind is Local:
+            return self._number(value), self._described(list(vars(value).values()))
+        if kind is Kernel or kind is Phase:
+            return self._described([part for part in vars(value).values() if not isinstance(part, Builder)])
         return value
 
     def _number(self, place: Local | Buffer) -> int:
