@@ -112,7 +112,7 @@ class CpuWriter(Writer):
             span = var.extent * (stride_of(access.args[0], var) or 0)
             for step in range(0, span, LINE // access.dtype.numpy.itemsize):
                 address = f"{self.array(access.param)} + {self.value(first)} + {step}"
-                self.line(f"__builtin_prefetch({address}, 0, 2);")
+                self.line(f"PREFETCH({address});")
 
     def _vector_loop(self, var: Expr, effects: list[Expr], repeatable: bool) -> None:
         exprs, lanes = self.kernel.exprs, min(LANES, 1 << (var.extent.bit_length() - 1))

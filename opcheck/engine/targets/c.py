@@ -93,7 +93,7 @@ class CpuDevice:
 
     def build(self, calls: list[Call], tuned: bool, last: bool) -> None:
         self._library.trim()
-        self._library.first(list(map(Need.of, calls)), tuned, last)
+        self._library.prepare(list(map(Need.of, calls)), tuned, last)
 
     def link(
         self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], handles: Handles

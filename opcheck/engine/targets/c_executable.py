@@ -47,7 +47,7 @@ class CpuExecutable:
         self._header = handles.buffer_info()[0], _DATA_FIELD, scratch.ctypes.data, scratch.size // threads
         self._needs, self._arguments = list(map(Need.of, calls)), arguments
         self._shares = [(c.settings["tasks"], threads if c.settings["threaded"] else 1) for c in calls]
-        self._encode(library.first(self._needs, tuned))
+        self._encode(library.best(self._needs, tuned))
         self._best_flags = c_toolchain.TUNED if tuned else c_toolchain.HOT
         hasty = any(function.flags is c_toolchain.HASTY for function in self._functions)
         self._runs_to_optimise = 2 if hasty else 0 if tuned else _HOT_RUNS

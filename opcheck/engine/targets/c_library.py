@@ -19,6 +19,7 @@ from opcheck.engine.targets.c_toolchain import HASTY, QUICK, TUNED, Flags, Kerne
 
 DIALECT = """\
 #define INLINE static inline __attribute__((always_inline))
+#define PREFETCH(address) __builtin_prefetch(address, 0, 2)
 #define LIBM(function) __builtin_##function
 #define BITCAST(From, To, x) (((union { From from; To to; }){x}).to)"""
 _MULTIPLY_TYPES = {
@@ -93,39 +94,53 @@ class Library:
         self._templates: dict[tuple[tuple[str, ...], Flags], dict[Template, Function]] = {}  # by skeleton
         self._first_sources: dict[str, set[str]] = {}  # by label
         self._characters = 0  # of all tuned kernels so far
+        self._work = defaultdict[tuple[str, ...], float](float)  # left unoptimised, by skeleton
 
-    def first(self, needs: list[Need], tuned: bool, last: bool = True) -> list[Function]:
-        """For a first run. If optimising would take long, kernels that do little work wait for it."""
+    def prepare(self, needs: list[Need], tuned: bool, last: bool) -> None:
+        """For a first run. If optimising would take long, kernels that do little work wait for it.
+
+        A template waits only until its work over all sizes has cost as much as optimising it.
+        """
         if not tuned:
-            return self.functions(needs, QUICK)
-        missing = [need for need in needs if not (self._find(need, TUNED) or self._find(need, HASTY))]
-        work = defaultdict[str, float](float)
-        for need in missing:
-            work[need.source] += need.work
-        characters = sum(map(len, work))
+            self.functions(needs, QUICK)
+            return
+        slow = [need for need in needs if not self._find(need, TUNED)]
+        new = {need.source for need in slow if not self._find(need, HASTY)}
+        characters = sum(map(len, new))
         self._characters += characters
         limit = _ALWAYS_OPTIMISED if last else _ALWAYS_OPTIMISED // 4  # the rest of the run will need more
         hurries = characters > 2 * _SHARED_OUT_FROM and self._characters > limit
-        waiting = {source for source in work if hurries and work[source] < _WORK_PER_CHARACTER * len(source)}
-        self._add([need for need in missing if need.source not in waiting], TUNED)
-        self._add([need for need in missing if need.source in waiting], HASTY)
-        known = self._functions
-        return self._taken(needs, [known.get((x.source, TUNED)) or known[x.source, HASTY] for x in needs])
+        light = [need for need in slow if hurries or need.source not in new]
+        for need in light:
+            self._work[Template.of(need.source).skeleton] += need.work
+        waiting = {
+            source
+            for source, *_ in light
+            if self._work[Template.of(source).skeleton] < _WORK_PER_CHARACTER * len(source)
+        }
+        self._add([need for need in slow if need.source not in waiting], TUNED)
+        self._add([need for need in slow if need.source in waiting and need.source in new], HASTY)
+        self._note_first(needs)
+
+    def best(self, needs: list[Need], tuned: bool) -> list[Function]:
+        """Of those that are prepared."""
+        known, flags = self._functions, TUNED if tuned else QUICK
+        return [known.get((need.source, flags)) or known[need.source, HASTY] for need in needs]
 
     def functions(self, needs: list[Need], flags: Flags, exact: bool = False) -> list[Function]:
         """An exact one has its sizes as constants."""
         missing = [x for x in needs if not (found := self._find(x, flags)) or (exact and found.sizes)]
         self._add(missing, flags, exact)
-        return self._taken(needs, [self._functions[need.source, flags] for need in needs])
+        self._note_first(needs)
+        return [self._functions[need.source, flags] for need in needs]
 
-    def _taken(self, needs: list[Need], functions: list[Function]) -> list[Function]:
+    def _note_first(self, needs: list[Need]) -> None:
         new = [need for need in needs if need.label not in self._first_sources]
         for need in new:
             self._first_sources.setdefault(need.label, set()).add(need.source)
-        return functions
 
     def trim(self) -> None:
-        for kept in (self._functions, self._templates):
+        for kept in (self._functions, self._templates, self._work):
             if len(kept) > KEPT_KERNELS:
                 kept.clear()
 

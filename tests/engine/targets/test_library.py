@@ -80,3 +80,24 @@ def test_a_kernel_that_cannot_be_a_template_is_built_as_it_is():
     for size in (100, 200):
         device.build([Call([], f"void KERNEL() {{ enum {{ SIZE = {size} }}; }}", label="node")], False, True)
     assert len(device._library._functions) == 2
+
+
+def test_a_template_is_optimised_once_its_work_over_many_sizes_repays_that(built, monkeypatch):
+    monkeypatch.setattr(c_library, "_ALWAYS_OPTIMISED", 0)
+    monkeypatch.setattr(c_library, "_SHARED_OUT_FROM", 1)
+    library = c_library.Library(1)
+    for size in range(100, 110):
+        source = f"void KERNEL(void **args) {{ int size = {size}; }}"
+        needs = [c_library.Need(source, "node", 0.3 * c_library._WORK_PER_CHARACTER * len(source))]
+        library.prepare(needs, True, True)
+        assert library.best(needs, True)[0].flags == (c_toolchain.HASTY if size < 103 else c_toolchain.TUNED)
+    assert len(built) == 2
+
+
+def test_a_kernel_that_fetches_ahead_can_be_a_template(built, monkeypatch):
+    monkeypatch.setattr(c_library, "_ALWAYS_OPTIMISED", 0)
+    monkeypatch.setattr(c_library, "_SHARED_OUT_FROM", 1)
+    text = "g (float[1, 8, 40, 40] x) => (float[1, 8, 40, 40] y) { y = MaxPool <%s> (x) }"
+    prepare(text % "kernel_shape = [3, 3], pads = [1, 1, 1, 1]", "c").run([floats(1, 8, 40, 40)])
+    [(_, source)] = built
+    assert "  PREFETCH(" in source and "size0" in source
