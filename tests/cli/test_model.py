@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from opcheck.records import read_run
-from tests.runner.suites.model.support import PLANTED, model_of, network, save
+from tests.runner.suites.model.support import PLANTED, decoder, model_of, network, save
 
 
 def opcheck(*words):
@@ -75,6 +75,13 @@ def test_a_fault_that_needs_the_step_before_is_found_only_with_steps():
     done, failed = check("stale", "--steps", "3")
     assert failed["whole_model"].message.startswith("step 2: output new_h")
     assert "what a session keeps from the step before" in done.stdout
+
+
+def test_an_error_in_a_later_step_is_traced():
+    save(decoder())
+    done, failed = check("one_token", "--steps", "2")
+    assert failed["whole_model"].status == "error"
+    assert "it first stops at Add node of 'h'" in done.stdout
 
 
 def test_a_crash_that_takes_two_nodes_is_traced():

@@ -62,6 +62,25 @@ def test_a_stand_in_that_gives_only_nan_is_refused():
     assert (done.returncode, "only NaN or infinity for SampleOp node" in done.stderr) == (2, True)
 
 
+def test_a_stand_in_that_was_mended_is_asked_again():
+    for fault, status in ("flipped", "fail"), ("rough", "pass"):
+        Path("mine.py").write_text(
+            f"from {PLANTED[3:-1]} import contrib_{fault} as it\nprepare = it.prepare\n"
+        )
+        assert check("onnxruntime", "--stand-in", "py:mine")[1]["onnxruntime", "SampleOp"] == status
+
+
+def test_a_plugin_that_is_added_takes_over_from_the_stand_in():
+    assert check("onnxruntime")[1]["onnxruntime", "SampleOp"] == "skipped"
+    Path("opcheck.toml").write_text('plugins = ["mine.py"]')
+    Path("mine.py").write_text(
+        "from opcheck.plugin import FLOATS, Domain\n"
+        "operator = Domain('com.microsoft').operator\n"
+        "operator('SampleOp', inputs={'X': 'T'}, outputs={'Y': 'T'}, types={'T': FLOATS})(lambda x: x)\n"
+    )
+    assert check("onnxruntime")[0].returncode == 0
+
+
 def test_no_backend_is_held_to_values_that_the_stand_in_does_not_repeat():
     _, statuses = check("onnxruntime", "--stand-in", PLANTED + "contrib_random")
     assert statuses["onnxruntime", "SampleOp"] == statuses["onnxruntime", "(graph)"] == "skipped"

@@ -57,35 +57,43 @@ def unexplained(run: Run) -> list[Result]:
 def locate(
     run: Run, suite: ModelSuite, request: ModelRequest, timeout: float, python: str | None = None
 ) -> Iterator[Finding]:
-    failures = unexplained(run)
-    for name, step in dict.fromkeys((result.case, _data_set_of(result)) for result in failures):
-        with blaming(request), TemporaryDirectory(dir=suite.folder) as scratch:
+    failures = dict(enumerate(unexplained(run), start=1))
+    for name in dict.fromkeys(result.case for result in failures.values()):
+        left = {number: failed for number, failed in failures.items() if failed.case == name}
+        with blaming(request):
             case = suite.load(name)
-            has_steps = len(case.data_sets) > 1
-            case = replace(case, data_sets=[case.data_sets[step]])
-            sections = Sections(case, request, Path(scratch))
-            for number, failed in enumerate(failures, start=1):
-                if (failed.case, _data_set_of(failed)) != (name, step):
+            for step, data_set in enumerate(case.data_sets):
+                suspects = {number: failed for number, failed in left.items() if _may_be_in(failed, step)}
+                if not suspects:
                     continue
-                with Executor(timeout, BackendOptions(python=python)) as executor:
-                    # A message changes with the place where the graph is cut, so only the status counts.
-                    part, result = reduce(case, failed, executor, [sections.bisect], by_status=True)
-                folder = None
-                if part is not case and run.path and not is_stream(run.path):
-                    # The run's id keeps apart the cases of runs that are written to one path in turn.
-                    folder = run.path.parent / f"{run.header.id}.divergence-{number}" / CASE_NAME
-                    write_case(part, folder)
-                text = _not_again(case, has_steps) if part is case else _where(part, result)
-                yield Finding(failed, text, folder)
+                alone = replace(case, data_sets=[data_set])
+                with TemporaryDirectory(dir=suite.folder) as scratch:
+                    sections = Sections(alone, request, Path(scratch))
+                    for number, failed in suspects.items():
+                        with Executor(timeout, BackendOptions(python=python)) as executor:
+                            # A message changes with the place of the cut, so only the status counts.
+                            part, result = reduce(alone, failed, executor, [sections.bisect], by_status=True)
+                        if part is not alone:
+                            yield Finding(left.pop(number), _where(part, result), _saved(part, run, number))
+        yield from (Finding(failed, _not_again(case), None) for failed in left.values())
 
 
-def _data_set_of(result: Result) -> int:
-    """The one that went wrong. Only a wrong answer tells which."""
-    return int(match[1]) if (match := _DATA_SET.match(result.message)) else 0
+def _may_be_in(result: Result, step: int) -> bool:
+    """Only a wrong answer tells in which data set it was."""
+    return not (match := _DATA_SET.match(result.message)) or int(match[1]) == step
 
 
-def _not_again(case: Case, has_steps: bool) -> str:
-    if has_steps:
+def _saved(part: Case, run: Run, number: int) -> Path | None:
+    if not run.path or is_stream(run.path):
+        return None
+    # The run's id keeps apart the cases of runs that are written to one path in turn.
+    folder = run.path.parent / f"{run.header.id}.divergence-{number}" / CASE_NAME
+    write_case(part, folder)
+    return folder
+
+
+def _not_again(case: Case) -> str:
+    if len(case.data_sets) > 1:
         return (
             "it does not go wrong in a single step: the fault is in what a session keeps from the step "
             "before, or in inputs whose shapes are not known in advance"

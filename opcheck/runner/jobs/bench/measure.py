@@ -62,11 +62,13 @@ class Bench:
             with _prepared(backend, case) as prepared:
                 outputs = prepared.run(data.inputs)
                 first = perf_counter() - start
-                verdict = judge_random(case, data, outputs) or judge(case, data, outputs)
-                if not verdict.passed:
-                    return Timing(problem=f"wrong answer: {verdict.message}", wrong=True)
+                if fault := _fault(case, outputs):
+                    return Timing(problem=f"wrong answer: {fault}", wrong=True)
                 del outputs  # so that the backend can use their memory again
                 seconds, resident = timing.seconds_per_run(prepared, data.inputs, self.budget)
+                # The later calls are those that were timed, and they may take another path than the first.
+                if fault := _fault(case, prepared.run(data.inputs)):
+                    return Timing(problem=f"wrong answer: after the first call, {fault}", wrong=True)
         except (UnsupportedError, MachineError):
             return Timing(problem="unsupported")
         except Exception as error:
@@ -81,6 +83,11 @@ class Bench:
             first_seconds=first,
             peak_share=peak and flops / seconds / peak,
         )
+
+
+def _fault(case: Case, outputs: object) -> str:
+    data = case.data_sets[0]
+    return (judge_random(case, data, outputs) or judge(case, data, outputs)).message
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from opcheck.runner.jobs.bench.measure import Bench, Row
 from opcheck.runner.suites.model.request import ModelRequest
 from opcheck.runner.suites.model.suite import open_model
 from opcheck.spec.dtypes import FLOAT32, DType
-from opcheck.support.errors import UnsupportedError, UsageError
+from opcheck.support.errors import InvalidModelError, UnsupportedError, UsageError
 
 
 class _Counter(NumpyTarget):
@@ -30,7 +30,7 @@ def product_flops(case: Case) -> int:
     counter = _Counter()
     try:
         Session(case.model, counter).run(case.data_sets[0].inputs)
-    except UnsupportedError:
+    except (UnsupportedError, InvalidModelError):  # a stand-in computed some node
         return 0
     return counter.flops
 

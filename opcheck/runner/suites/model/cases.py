@@ -33,16 +33,17 @@ class Cutter:
     """Its attributes are complete once all the pieces have been taken."""
 
     def __init__(self, graph: OrderedGraph, request: ModelRequest) -> None:
-        self._graph, self._request = graph, request
+        self.graph, self.request = graph, request
         self._names: dict[object, str] = {}
         self._stage_numbers = count(1)
         self._forms: list[tuple[Form, Form]] = []
-        self._asked_stand_in = False
+        self._trusts_stand_in = False
+        self.asked_stand_in = False
         self.twins = Counter[str]()  # how many nodes each case stands for
         self.not_run = ""  # why the user's own file is in no case
 
     def pieces(self, inputs: Sequence[Value]) -> Iterator[Piece]:
-        graph, request = self._graph, self._request
+        graph, request = self.graph, self.request
         pairs = pairs_of(graph, request.feed_back, request.steps)
         outputs = yield from self._walk(inputs, 1)
         for step in range(2, request.steps + 1):
@@ -61,17 +62,18 @@ class Cutter:
             return
         self.not_run = next((saved.flaw for _, saved in self._forms if not saved.piece), "")
         for piece in whole_pieces(self._forms):
-            yield piece.on_word_of(request.stand_in) if self._asked_stand_in else piece
+            yield piece.on_word_of(request.stand_in) if self._trusts_stand_in else piece
 
     def _walk(self, inputs: Sequence[Value], step: int) -> Generator[Piece, None, dict[str, Value]]:
         """Returns the model's outputs."""
-        graph, request = self._graph, self._request
+        graph, request = self.graph, self.request
         when = f" in step {step}" * (step > 1)
         alive = {info.name: value for info, value in zip(graph.inputs, inputs, strict=True)}
         whole = Whole(graph, inputs, request.seed)
         stages = Stages(graph, whole.copies, request.seed, alive, self._stage_numbers, when)
         for visit, alive in walk(graph, inputs, request.stand_in, request.seed):
-            self._asked_stand_in |= bool(visit.stand_in)
+            self.asked_stand_in |= bool(visit.unknown)
+            self._trusts_stand_in |= bool(visit.stand_in)
             whole.copies.keep(alive)
             stages.keep(alive)
             kind = (visit.place, step) if request.every_node else _kind(graph, visit)

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Container, Mapping, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
+from onnx import ValueInfoProto
 
 from opcheck.runner.cases.case import Value
 from opcheck.runner.suites.model.graph import OrderedGraph
+from opcheck.spec.dtypes import Array
 from opcheck.support.errors import UsageError, did_you_mean
 
 Pairs = dict[str, str]  # by input, the output that is fed back to it
@@ -93,7 +96,7 @@ def _is_tokens(name: str, names: Container[str]) -> bool:
 
 def new_tokens(shapes: Mapping[str, tuple[int, ...]]) -> int:
     """How many tokens inputs of these shapes add to the cache."""
-    embedded = shapes.get(_EMBEDDED, (1, 1))[-2]
+    embedded = (1, 1, *shapes.get(_EMBEDDED, ()))[-2]
     return next((shape[-1] for name, shape in shapes.items() if _is_tokens(name, shapes) and shape), embedded)
 
 
@@ -122,35 +125,44 @@ def next_inputs(
 ) -> list[Value]:
     """The next token is the likeliest one. An input that is not known by its name stays as it was."""
     inputs: dict[str, Any] = {info.name: x for info, x in zip(graph.inputs, before, strict=True)}
-    taken = new_tokens(shapes_of(inputs))
     logits = next((y for name, y in outputs.items() if "logits" in name.lower()), None)
+    fixed = {info.name for info in graph.inputs if _has_fixed_length(info)}
+    taken = new_tokens(shapes_of(inputs))
+    coming = new_tokens(shapes_of({name: inputs[name] for name in inputs if name in fixed}))
 
     def following(name: str, x: Any, is_fixed: bool) -> Any:
         if name in pairs:
             fed = outputs[pairs[name]]
             # A merged decoder gives its encoder's cache once, and then an empty tensor.
-            return x if np.size(x) and not np.size(fed) else fed
+            return x if getattr(x, "size", 0) and not getattr(fed, "size", 1) else fed
         if name == _CACHE_SWITCH:
             return np.ones_like(x)
         if _PAST_LENGTH.fullmatch(name) or _TOTAL_LENGTH.fullmatch(name):
-            return np.asarray(x + (taken if _PAST_LENGTH.fullmatch(name) else 1), x.dtype)
+            return np.asarray(x + (taken if _PAST_LENGTH.fullmatch(name) else coming), x.dtype)
         if not isinstance(x, np.ndarray) or not x.ndim:
             return x
         if _is_tokens(name, inputs):
-            last = x if is_fixed else x[..., -1:]
-            if logits is None:
-                return last
-            best = logits.reshape(*x.shape[:-1], -1, logits.shape[-1])[..., -1:, :].argmax(-1)
-            return np.broadcast_to(best, last.shape).astype(x.dtype)
+            return _likeliest(logits, x if is_fixed else x[..., -1:])
         if _POSITIONS.fullmatch(name):
             return x + x.shape[-1] if is_fixed else x[..., -1:] + 1
         if covers_the_past(name, inputs) and not is_fixed:
             row = x[..., -1:, :] if x.ndim > 2 else x  # the last token's, which sees itself
             return np.concatenate([row, row[..., -1:] if x.ndim > 2 else np.ones_like(row[..., -1:])], -1)
-        return x[..., -1:, :] if name == _EMBEDDED else x
+        return x[..., -1:, :] if name == _EMBEDDED and x.ndim > 1 and not is_fixed else x
 
-    def has_fixed_length(name: str) -> bool:
-        dims = next(info for info in graph.inputs if info.name == name).type.tensor_type.shape.dim
-        return bool(dims) and dims[-1].dim_value > 0
+    return [following(name, x, name in fixed) for name, x in inputs.items()]
 
-    return [following(name, x, has_fixed_length(name)) for name, x in inputs.items()]
+
+def _has_fixed_length(info: ValueInfoProto) -> bool:
+    """Along the axis that runs over the tokens."""
+    dims, axis = info.type.tensor_type.shape.dim, -2 if info.name == _EMBEDDED else -1
+    return len(dims) >= -axis and dims[axis].dim_value > 0
+
+
+def _likeliest(logits: Any, tokens: Array) -> Array:
+    """In the place of `tokens`, which stay unless the logits have a row for each sequence."""
+    shape, sequences = getattr(logits, "shape", ()), prod(tokens.shape[:-1])
+    if not shape or not logits.size or not sequences or prod(shape[:-1]) % sequences:
+        return tokens
+    best = logits.reshape(*tokens.shape[:-1], -1, shape[-1])[..., -1:, :].argmax(-1)
+    return np.broadcast_to(best, tokens.shape).astype(tokens.dtype)

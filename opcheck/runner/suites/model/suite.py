@@ -18,7 +18,7 @@ from opcheck.runner.cases.codec import case_digest, load, store
 from opcheck.runner.cases.describe import describe
 from opcheck.runner.cases.description import GRAPH_OP, WHOLE, Description
 from opcheck.runner.cases.values import type_name
-from opcheck.runner.execution.witnesses import Witnesses
+from opcheck.runner.execution.witnesses import WITNESSES, Witnesses
 from opcheck.runner.suites.model.cases import Cutter
 from opcheck.runner.suites.model.draw import draw_inputs, first_step
 from opcheck.runner.suites.model.files import read_inputs, read_model
@@ -28,6 +28,8 @@ from opcheck.runner.suites.model.steps import usual_pairs
 from opcheck.runner.suites.model.whole import completed
 from opcheck.runner.suites.suite import Source, Suite, index_digest
 from opcheck.runs import digests
+from opcheck.spec.domains import is_onnx_domain
+from opcheck.spec.plugin_loader import plugins_digest
 from opcheck.support.cache import cache_root, source_digest
 from opcheck.support.errors import InvalidModelError, UsageError
 from opcheck.support.files import write_bytes
@@ -104,8 +106,9 @@ def _open(request: ModelRequest, on_miss: Callable[[], None], witnesses: Witness
         inputs = inputs_for(graph, request)
         content = _hash(model_digest, case_digest(Case("", ModelProto(), [DataSet(inputs, [])])))
         code = *map(package_version, ("onnx", "numpy", "ml_dtypes")), source_digest()
+        plugins = "" if all(map(is_onnx_domain, graph.opsets)) else plugins_digest()
         options = request.seed, request.every_node, request.stand_in, request.steps, request.feed_back
-        key, cached_inputs = _hash(content, options, installed, code), len(usual_pairs(graph))
+        key, cached_inputs = _hash(content, options, installed, code, plugins), len(usual_pairs(graph))
         folder = cache_root().absolute() / "suites" / "models" / key
         fed = [
             f"{info.name} {type_name(info.type)}{list(getattr(value, 'shape', ())) or ''}"
@@ -117,11 +120,15 @@ def _open(request: ModelRequest, on_miss: Callable[[], None], witnesses: Witness
             if not (listing := _cached(folder)):
                 on_miss()
                 with keeping_freed_memory():
-                    index, notes, not_run = _build(folder, graph, inputs, request, content)
-                    del graph, inputs
+                    cutter = Cutter(graph, request)
+                    index, notes, not_run = _build(folder, cutter, inputs, content)
+                    # Only a witness's version is in the key. Another stand-in may change unseen.
+                    lasts = not cutter.asked_stand_in or request.stand_in in WITNESSES
+                    del cutter, graph, inputs
                 index = [_with_standing(each, partial(loader, index), witnesses) for each in index]
                 listing = index, notes, not_run
-                write_bytes(folder / _INDEX, json.dumps(msgspec.to_builtins(listing)).encode())
+                if lasts:
+                    write_bytes(folder / _INDEX, json.dumps(msgspec.to_builtins(listing)).encode())
     index, notes, not_run = listing
     digest, load_case = index_digest(index), partial(loader, index)
     return ModelSuite(
@@ -147,11 +154,9 @@ def _cached(folder: Path) -> _Listing | None:
     return None
 
 
-def _build(
-    folder: Path, graph: OrderedGraph, inputs: list[Value], request: ModelRequest, content: str
-) -> _Listing:
+def _build(folder: Path, cutter: Cutter, inputs: list[Value], content: str) -> _Listing:
     index, notes = [], {}
-    cutter = Cutter(graph, request)
+    graph, request = cutter.graph, cutter.request
     # A digest is of what went in, since the last bits of the activations vary with the CPU.
     stepped = _hash(content, request.steps, request.feed_back) if request.steps > 1 else content
     for piece in cutter.pieces(inputs):

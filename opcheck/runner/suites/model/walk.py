@@ -12,7 +12,7 @@ from opcheck.engine.session import Session
 from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.runner.cases.case import Allowance, Case, DataSet, Value
 from opcheck.runner.judge.distributions import CHECKS as RANDOM_OPERATORS
-from opcheck.runner.judge.randomness import judge_random
+from opcheck.runner.judge.randomness import draws_in
 from opcheck.runner.oracle import UndecidedError, expect
 from opcheck.runner.suites.model.graph import OrderedGraph, label, type_of
 from opcheck.runner.suites.model.spread import Spread, compact, is_float
@@ -114,12 +114,11 @@ def _visit(graph: OrderedGraph, place: int, alive: dict[str, Value], stand_in: s
             ) from error
         if not isinstance(error, UndecidedError) and asked.is_repeatable(inputs, answer):
             trusted = asked
-        expected = DataSet(
-            [], answer, [allowance_of(value, inputs) if trusted else UNSCORED for value in answer]
-        )
+        limits = [allowance_of(value, inputs) if trusted else UNSCORED for value in answer]
+        expected = DataSet(list(inputs.values()), answer, limits)
     outputs = dict(zip(graph.results(node), expected.outputs, strict=True))
     graph.types |= _types(model, outputs)
-    draws = judge_random(Case("", model, []), expected, expected.outputs) is not None
+    draws = bool(draws_in(Case("", model, []), expected).reached)
     allowances = list(map(compact, expected.outputs, expected.allowances or []))
     return Visit(place, node, model, inputs, outputs, allowances, unknown, draws, trusted)
 

@@ -115,7 +115,7 @@ def _outline(graph: OrderedGraph, trial: Trial, outputs: list[str]) -> ModelProt
         declared[name] if name in declared else helper.make_value_info(name, graph.types[name])
         for name in outputs
     )
-    if trial.fed:
+    if trial.fed or not declared.keys() >= set(outputs):  # an inner tensor may lie in an inlined function
         outline.opset_import.extend(graph.model.opset_import)
         outline.graph.input.extend(helper.make_value_info(_FED.format(n), graph.types[n]) for n in trial.fed)
         nodes = [
@@ -143,7 +143,7 @@ def completed(outline: ModelProto, model: ModelProto) -> ModelProto:
     del graph.output[:]
     graph.output.extend(outline.graph.output)
     graph.input.extend(outline.graph.input)
-    if outline.graph.input:
+    if outline.graph.node:
         del graph.node[:], model.opset_import[:]
         graph.node.extend(outline.graph.node)
         model.opset_import.extend(outline.opset_import)

@@ -20,10 +20,11 @@ from opcheck import backend
 
 class Wrong:
     def __init__(self, model):
-        self.right = backend.prepare(model)
+        self.right, self.calls = backend.prepare(model), 0
 
     def run(self, inputs):
-        return [output + 0.01 for output in self.right.run(inputs)]
+        self.calls += 1
+        return [output + 0.01 * (self.calls > RIGHT_CALLS) for output in self.right.run(inputs)]
 
 def prepare(model, device="CPU", **options):
     return Wrong(model)
@@ -47,11 +48,12 @@ def test_workloads_are_checked_and_timed_on_each_backend(workdir):
     assert all(timing["seconds"] > 0 for row in rows for timing in row["timings"].values())
 
 
-def test_a_wrong_answer_is_not_timed(workdir):
-    (workdir / "wrong.py").write_text(OFF_BY_A_LITTLE)
+@pytest.mark.parametrize(("right_calls", "when"), [(0, ""), (1, "after the first call, ")])
+def test_a_wrong_answer_is_not_timed(workdir, right_calls, when):
+    (workdir / "wrong.py").write_text(f"{OFF_BY_A_LITTLE}\nRIGHT_CALLS = {right_calls}")
     done = bench("--ops", "Log", "--size", "small", "--backend", "py:wrong,numpy")
     assert done.returncode == 1
-    assert "py:wrong: wrong answer: output" in done.stdout and "geometric mean" not in done.stdout
+    assert f"py:wrong: wrong answer: {when}output" in done.stdout and "geometric mean" not in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,25 @@ def crash(model, node):
         os.abort()
 
 
+@dataclass
+class OneToken:
+    """Raises an error if it is fed a single token, in a graph that both looks it up and adds to it."""
+
+    model: Any = None
+
+    def prepare(self, model: ModelProto, device="CPU"):
+        return OneToken(model)
+
+    def run(self, inputs):
+        is_fused = any(_is_fused(self.model, node, "Gather", "Add") for node in self.model.graph.node)
+        if is_fused and any(x.shape == (1, 1) for x in inputs):
+            raise RuntimeError("no kernel for one token")
+        return backend.prepare(self.model).run(inputs)
+
+
+one_token = OneToken()
+
+
 @Planted
 def no_softmax(model, node):
     if node.op_type == "Softmax":

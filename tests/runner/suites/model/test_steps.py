@@ -87,3 +87,28 @@ def test_an_output_that_does_not_fit_its_input_is_explained():
     model = model_of("g (float[2] h) => (float[4] new_h) { new_h = Concat<axis = 0>(h, h) }")
     with pytest.raises(UsageError, match=r"step 2: h has shape \(4,\), and the model takes \(2\)"):
         open_model(ModelRequest(save(model), steps=2))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (seq(float[n]) past, float[3] x) => (seq(float[n]) present) { present = SequenceInsert(past, x) }",
+        "g (float[4, 8] inputs_embeds, float[8] h) => (float[4, 8] y, float[8] new_h) "
+        "{ y = Add(inputs_embeds, h) new_h = Tanh(h) }",
+        "g (float[8] inputs_embeds, float[8] h) => (float[8] new_h) { new_h = Add(inputs_embeds, h) }",
+        """g (int64[2, n] input_ids, float[5] h) => (float[5] logits, float[5] new_h) {
+            f = Cast<to = 1>(input_ids) s = ReduceSum<keepdims = 0>(f) logits = Add(h, s)
+            new_h = Tanh(h) }""",
+    ],
+    ids=["ragged cache", "embeddings of a fixed length", "one embedding", "logits of no token"],
+)
+def test_inputs_that_cannot_move_on_by_a_token_stay(text):
+    suite = open_model(ModelRequest(save(model_of(text)), steps=2))
+    assert len(suite.load("whole_model").data_sets) == 2
+
+
+def test_the_total_length_grows_by_all_the_tokens_of_a_step():
+    text = """g (int64[1, 4] input_ids, int64 total_seq_len, int64[1, 4] h) => (int64[1, 4] new_h) {
+        s = Add(input_ids, total_seq_len) new_h = Add(s, h) }"""
+    first, second = open_model(ModelRequest(save(model_of(text)), steps=2)).load("whole_model").data_sets
+    assert second.inputs[1] - first.inputs[1] == 4

@@ -70,6 +70,35 @@ def test_a_model_that_ends_in_a_draw_is_judged_by_its_odds():
     assert whole(results_of(model_of(text))) == {"pass"}
 
 
+def test_the_odds_may_lie_inside_a_local_function():
+    text = """g (float[1, 99] x) => (int32[1, 1] y) { t = Tanh(x) y = local.Pick(t) }
+        <domain: "local", opset_import: ["": 18]> Pick (a) => (c) { p = LogSoftmax(a) c = Multinomial(p) }"""
+    results = results_of(model_of(text))
+    assert (problems(results), whole(results)) == ([], {"pass"})
+
+
+@pytest.mark.parametrize(
+    "sized",
+    [
+        "e = Cast<to = 6>(r) z = Constant<value = int32[1] {0}>() y = Slice(x, z, e)",
+        "s = Squeeze(r) y = Range(ten, s, ten)",
+        "y = Resize(x, , r)",
+    ],
+)
+def test_a_draw_may_decide_a_shape_through_an_operand_of_any_type(sized):
+    text = f"""g (float[99] x) => (float[n] y) {{
+        r = RandomUniform<shape = [1], low = 20.0, high = 99.0>() {sized} }}"""
+    results = results_of(model_of(text, **WEIGHTS))
+    assert (problems(results), whole(results)) == ([], {"pass"})
+    assert opened(text).not_run.endswith("decides the shape of output y")
+
+
+def test_a_drawn_index_decides_no_shape():
+    text = """g (float[1, 50] x) => (float[1, 1, 1] y) {
+        c = Multinomial<dtype = 7>(x) y = Gather<axis = 1>(x, c) }"""
+    assert "whole_model_as_saved" in opened(text).notes
+
+
 def test_the_users_own_file_still_runs_and_the_node_that_blurs_it_is_named():
     [result] = as_saved(results_of(model_of(PHASE, **WEIGHTS), ["numpy"]))
     assert result.status == "skipped"
