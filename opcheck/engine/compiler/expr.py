@@ -11,7 +11,7 @@ from math import gcd
 from operator import attrgetter
 from typing import Any
 
-from opcheck.spec.dtypes import BOOL, INT64, DType
+from opcheck.spec.dtypes import BOOL, FLOAT64, INT64, DType
 
 _MOST_INDEX = 1 << 30  # that arithmetic on data is rewritten up to, so that no kernel needs wider indices
 _SERIAL = attrgetter("serial")
@@ -84,6 +84,11 @@ def _is_whole(value: Expr, depth: int = 3) -> bool:
     if value.op in ("add", "sub"):
         return depth > 0 and all(_is_whole(arg, depth - 1) for arg in value.args)
     return value.op == "rint" or (value.op == "cast" and value.args[0].dtype.is_integer)
+
+
+def _returns_unchanged(cast: Expr, dtype: DType) -> bool:
+    """Whether it holds integers of `dtype` in a float that is wide enough for all of them."""
+    return cast.dtype is FLOAT64 and cast.args[0].dtype is dtype and dtype.is_integer and dtype.bits <= 32
 
 
 def _saturates(value: Expr, dtype: DType) -> bool:
@@ -272,6 +277,8 @@ class Builder:
             return square if args[1].param[0] == 2 else self.make("mul", (square, args[0]), None, dtype)
         if op == "rint" and _is_whole(args[0]):
             return args[0]
+        if op == "cast" and args[0].op == "cast" and _returns_unchanged(args[0], dtype):
+            return args[0].args[0]
         while op == "cast" and dtype.is_integer and _saturates(args[0], dtype):
             args = args[0].args[:1]
         return self.make(op, args, None, dtype)

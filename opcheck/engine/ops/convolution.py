@@ -32,7 +32,7 @@ def _kernel(x: Tensor, w: Tensor, kernel_shape: Ints, group: int, channels: int)
     return w.shape[2:]
 
 
-def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
+def biased(y: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return y
     if bias.shape != y.shape[1:2]:
@@ -68,16 +68,16 @@ def conv(
     kernel = _kernel(x, w, kernel_shape, group, prod(w.shape[1:2]) * group)
     slides = slides_over(image, kernel, strides, dilations, pads, auto_pad)
     if (y := _by_shortcut(x, w, slides, group)) is not None:
-        return _biased(y, bias)
+        return biased(y, bias)
     patches = windows(x, slides)
     if group > 1 and w.shape[1] == 1:  # depthwise: the matrices would be too thin to pay
         filters = w.reshape((group, w.shape[0] // group, *(1,) * rank, *kernel))
         y = (patches.unsqueeze(2) * filters).sum(range(-rank, 0))
-        return _biased(y.reshape((x.shape[0], w.shape[0], *y.shape[3:])), bias)
+        return biased(y.reshape((x.shape[0], w.shape[0], *y.shape[3:])), bias)
     columns = patches.permute([0, 1, *range(-rank, 0), *range(2, 2 + rank)])
     batch, depth, counts = x.shape[0], prod(w.shape[1:]), [slide.count for slide in slides]
     y = w.reshape((group, w.shape[0] // group, depth)) @ columns.reshape((batch, group, depth, prod(counts)))
-    return _biased(y.reshape((batch, w.shape[0], *counts)), bias)
+    return biased(y.reshape((batch, w.shape[0], *counts)), bias)
 
 
 @operator("ConvInteger")
@@ -134,11 +134,11 @@ def conv_transpose(
         output_shape = output_shape[2:]
     slides = slides_from(counts, kernel, strides, dilations, pads, auto_pad, output_padding, output_shape)
     if (y := _by_shortcut(x, w, slides, group, transposed=True)) is not None:
-        return _biased(y, bias)
+        return biased(y, bias)
     batch, depth = x.shape[0], x.shape[1] // group
     filters = w.reshape((group, depth, prod(w.shape[1:]))).transposed()
     columns = filters @ x.reshape((batch, group, depth, prod(counts)))
-    return _biased(fold(columns.reshape((batch, group * w.shape[1], *kernel, *counts)), slides), bias)
+    return biased(fold(columns.reshape((batch, group * w.shape[1], *kernel, *counts)), slides), bias)
 
 
 @operator("Col2Im")
@@ -198,4 +198,4 @@ def deform_conv(
     rows = rows.reshape((batch, prod(counts), tap_count(slides), group, w.shape[1])).moveaxis(3, 1)
     filters = w.moveaxis(1, -1).reshape((group, w.shape[0] // group, prod(w.shape[1:])))
     y = (rows.reshape((*rows.shape[:3], filters.shape[2])) @ filters.transposed()).transposed()
-    return _biased(y.reshape((batch, w.shape[0], *counts)), bias)
+    return biased(y.reshape((batch, w.shape[0], *counts)), bias)

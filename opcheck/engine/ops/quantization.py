@@ -5,7 +5,7 @@ from typing import Any
 
 from opcheck.engine import narrow
 from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, element_type, one_of
-from opcheck.engine.ops.convolution import conv
+from opcheck.engine.ops.convolution import biased, conv
 from opcheck.engine.registry import operator
 from opcheck.engine.tensor import Tensor, stack, where
 from opcheck.spec import dtypes
@@ -14,6 +14,7 @@ from opcheck.support.errors import InvalidModelError
 
 _QUANTIZED = {d.code: d for d in dtypes.ALL if d.is_narrow or (d.is_integer and d.bits <= 16)}
 _LONG_ROW = 4096
+_FAR_BEYOND = 2.0**64
 
 
 @operator("QuantizeLinear")
@@ -112,6 +113,15 @@ def dynamic_grid(x: Tensor) -> tuple[Tensor, Tensor]:
 # `rint` changes no such sum, but tells the oracle that it carries no error.
 
 
+def _requantized(sums: Tensor, step: Tensor, y_scale: Tensor, y_zero_point: Tensor) -> Tensor:
+    """Sums that count in units of `step`, on the result's grid."""
+    factor = step / y_scale.to(FLOAT64)
+    if sums.dtype is INT32 and y_scale.dtype is FLOAT32:  # a larger factor would saturate all the same
+        factor = factor.clip(-_FAR_BEYOND, _FAR_BEYOND).to(FLOAT32).materialize()
+    quotient = (sums.to(factor.dtype) * factor).broadcast_to(sums.shape)
+    return onto_grid(quotient, y_zero_point, y_zero_point.dtype)
+
+
 @operator("QLinearMatMul")
 def qlinear_matmul(
     a: Tensor,
@@ -124,17 +134,18 @@ def qlinear_matmul(
     y_zero_point: Tensor,
 ) -> Tensor:
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    sums = (left.to(FLOAT64) - _per_line(a_zero_point, 1)) @ (right.to(FLOAT64) - _per_line(b_zero_point, 0))
-    sums = sums.rint() if a.dtype.is_integer and b.dtype.is_integer else sums
-    quotient = sums * (_per_line(a_scale, 1) * _per_line(b_scale, 0)) / _per_line(y_scale, 1)
-    y = onto_grid(quotient.broadcast_to(sums.shape), _per_line(y_zero_point, 1), y_zero_point.dtype)
+    left = left.to(FLOAT64) - _per_line(a_zero_point.to(FLOAT64), 1)
+    sums = left @ (right.to(FLOAT64) - _per_line(b_zero_point.to(FLOAT64), 0))
+    sums = sums.rint().cast(INT32) if a.dtype.is_integer and b.dtype.is_integer else sums
+    step = _per_line(a_scale.to(FLOAT64), 1) * _per_line(b_scale.to(FLOAT64), 0)
+    y = _requantized(sums, step, _per_line(y_scale, 1), _per_line(y_zero_point, 1))
     return y.squeeze([axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1])
 
 
 def _per_line(parameter: Tensor, trailing_axes: int) -> Tensor:
-    """In float64. A vector runs along the axis that has `trailing_axes` after it."""
+    """A vector runs along the axis that has `trailing_axes` after it."""
     shape = (parameter.size,) + (1,) * trailing_axes if parameter.ndim == 1 else parameter.shape
-    return parameter.to(FLOAT64).reshape(() if parameter.size == 1 else shape)
+    return parameter.reshape(() if parameter.size == 1 else shape)
 
 
 @operator("QLinearConv")
@@ -150,15 +161,12 @@ def qlinear_conv(
     bias: Tensor | None = None,
     **geometry: Any,
 ) -> Tensor:
-    def per_channel(name: str, parameter: Tensor, of: Tensor, axis: int) -> Tensor:
-        return _spread(name, parameter.to(FLOAT64), of, axis, 0)
-
     sums = conv(
-        x.to(FLOAT64) - per_channel("x_zero_point", x_zero_point, x, 1),
-        w.to(FLOAT64) - per_channel("w_zero_point", w_zero_point, w, 0),
-        None if bias is None else bias.to(FLOAT64),
+        x.to(FLOAT64) - _spread("x_zero_point", x_zero_point.to(FLOAT64), x, 1, 0),
+        w.to(FLOAT64) - _spread("w_zero_point", w_zero_point.to(FLOAT64), w, 0, 0),
         **geometry,
-    ).rint()
-    scale = x_scale.to(FLOAT64).reshape(()) * per_channel("w_scale", w_scale, sums, 1)
-    quotient = sums * scale / per_channel("y_scale", y_scale, sums, 1)
-    return onto_grid(quotient, per_channel("y_zero_point", y_zero_point, sums, 1), y_zero_point.dtype)
+    )
+    sums = biased(sums.rint().cast(INT32), bias)
+    step = x_scale.to(FLOAT64).reshape(()) * _spread("w_scale", w_scale.to(FLOAT64), sums, 1, 0)
+    grid = _spread("y_scale", y_scale, sums, 1, 0), _spread("y_zero_point", y_zero_point, sums, 1, 0)
+    return _requantized(sums, step, *grid)
