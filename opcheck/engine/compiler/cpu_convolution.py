@@ -22,11 +22,11 @@ def convolve(x: Tensor, w: Tensor, sliding: Sliding, multiplies_bytes: bool) -> 
     found = (quantised.quantised(x, range(x.ndim)), quantised.quantised(w, range(1, w.ndim)))
     a, b = found if prod(w.shape[1:]) <= quantised.MOST_DEPTH else (None, None)
     if sliding.group > 1 and w.shape[1] == 1:
-        if w.shape[0] != sliding.group or not _lies_channels_last(x):
+        if w.shape[0] != sliding.group:
             return None
-        if a and b and a.scale is None and b.scale is None:
-            return _depthwise(x.cast(INT32), w.cast(INT32), sliding).cast(x.dtype)
-        return _depthwise(x, w, sliding)
+        if a and b:
+            return _depthwise_of_bytes(a, b, sliding, x.dtype)
+        return _depthwise(_windows(x, w, sliding), w) if _lies_channels_last(x) else None
     if a and b and multiplies_bytes:
         return _of_bytes(a.stored_as(UINT8), b, sliding, x.dtype)
     if _is_plain_product(x, w.shape[2:], sliding.counts):
@@ -60,10 +60,22 @@ def _windows(x: Tensor, w: Tensor, sliding: Sliding, fill: Operand = 0) -> Tenso
     return windows[(slice(None), slice(None), *map(slice, sliding.counts))]
 
 
-def _depthwise(x: Tensor, w: Tensor, sliding: Sliding) -> Tensor:
+def _depthwise(windows: Tensor, w: Tensor) -> Tensor:
     rank = w.ndim - 2
     filters = w.moveaxis(0, -1).materialize().moveaxis(-1, 0).reshape((-1, *(1,) * rank, *w.shape[2:]))
-    return (_windows(x, w, sliding) * filters).sum(range(-rank, 0))
+    return (windows * filters).sum(range(-rank, 0))
+
+
+def _depthwise_of_bytes(x: Quantised, w: Quantised, sliding: Sliding, dtype: DType) -> Tensor:
+    """The image stays in bytes, and its zero point comes out of the sum."""
+    image, along_channels = x.codes, (-1, *(1,) * (w.codes.ndim - 2))
+    x = x.each(lambda part: part if part is image else part.reshape(()))
+    steps = w.codes.cast(INT32) - quantised.as_int32(w.zero)
+    sums = _depthwise(_windows(image, steps, sliding, x.zero).cast(INT32), steps)
+    offsets = steps.flatten(1).sum(1) * quantised.as_int32(x.zero)
+    sums = sums - offsets.materialize().reshape(along_channels)
+    scale = None if w.scale is None else w.scale.reshape(along_channels)
+    return quantised.scaled(sums.cast(dtype), x.scale, scale)
 
 
 def _patches(x: Tensor, w: Tensor, sliding: Sliding, fill: Operand = 0) -> Tensor:
@@ -112,7 +124,7 @@ def _of_bytes(x: Quantised, w: Quantised, sliding: Sliding, dtype: DType) -> Ten
         batch, channels, *sizes = image.shape
         grouped = _channels_last(image).reshape((batch, sliding.group, -1, *sizes))
         pixels = grouped.cast(INT32).sum(2)
-        fill = (x.zero if isinstance(x.zero, int) else x.zero.cast(INT32)) * (channels // sliding.group)
+        fill = quantised.as_int32(x.zero) * (channels // sliding.group)
         totals = _windows(pixels, filters, sliding, fill).sum(range(-len(sizes), 0))
         return totals.moveaxis(1, 0).reshape((sliding.group, -1, 1))
 

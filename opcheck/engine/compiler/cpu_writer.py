@@ -7,9 +7,9 @@ from itertools import pairwise
 from opcheck.engine.compiler import loops
 from opcheck.engine.compiler.expr import Expr, stride_of, walk
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, extent_of, load, store
-from opcheck.engine.compiler.scalars import type_name
+from opcheck.engine.compiler.scalars import operation, type_name
 from opcheck.engine.compiler.writer import Writer, is_rounding_to_half
-from opcheck.spec.dtypes import FLOAT16, FLOAT32, INT64, UINT8, DType
+from opcheck.spec.dtypes import FLOAT16, FLOAT32, INT8, INT32, INT64, UINT8, DType
 
 LINE = 64  # bytes, of a cache line and of the widest vector
 LANES = 16
@@ -18,6 +18,8 @@ _FEWEST_LANES = 4
 _SHORT_LOOP = 32 * LANES
 _TOGETHER = 4
 _POLYNOMIALS = ("exp", "expm1", "tanh", "erf")
+_BYTES = (INT8, UINT8)
+_HELD_WIDE = ("value", "where", "cast", "bitcast", "xor", "and")
 _REALIGNED_FROM = 2048  # elements
 _MAX_ON_STACK = 1 << 14  # bytes
 STREAMED_FROM = 1 << 24  # bytes of a result that would not stay in the cache anyway
@@ -50,11 +52,24 @@ def _is_narrowing(expr: Expr) -> bool:
     return expr.op == "cast" and expr.dtype is FLOAT16 and expr.args[0].dtype is FLOAT32
 
 
+def _moves_bytes(access: Expr, var: Expr) -> bool:
+    is_plain = access.op == "load" or (access.op == "store" and not access.param[1])
+    return is_plain and access.dtype in _BYTES and _exact_stride(access.args[0], var) == 1
+
+
+def _mixes_widths(effects: list[Expr], var: Expr) -> bool:
+    """Whether a loop computes in 32 bits or more from runs of bytes, or gives such runs."""
+    moving = [expr for expr in walk(effects) if expr.vars & var.vars]
+    widths = ({expr.dtype.bits, expr.args[0].dtype.bits} for expr in moving if expr.op == "cast")
+    return any(_moves_bytes(expr, var) for expr in moving) and any(8 in w and max(w) >= 32 for w in widths)
+
+
 class CpuWriter(Writer):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel, "i64")
         self._scratch = 0
         self._streamed = False
+        self._holds_bytes_wide = False
 
     def declaration(self, local: Local, name: str) -> str:
         c_type, nbytes = type_name(local.dtype), local.size * local.dtype.numpy.itemsize
@@ -63,7 +78,20 @@ class CpuWriter(Writer):
         start, self._scratch = self._scratch, self._scratch + loops.ceil_div(nbytes, LINE) * LINE
         return f"{c_type} *restrict {name} = ({c_type} *)(scratch + {start});"
 
+    def _wide_byte(self, expr: Expr) -> str:
+        """Its value in 32 bits, with no narrower type on the way."""
+        args, source = [self.value(arg) for arg in expr.args], expr.args[-1].dtype
+        if expr.op in ("value", "bitcast", "cast") and source.is_integer:
+            text = args[0]
+        else:
+            text = operation(expr.op, expr.dtype, source, *args)
+        if expr.op not in ("value", "where") and (expr.op != "cast" or source.is_integer):
+            text = f"({text}) & 0xff" if expr.dtype is UINT8 else f"((({text}) & 0xff) ^ 0x80) - 0x80"
+        return self.define("i32", text)
+
     def compute(self, expr: Expr) -> str:
+        if self._holds_bytes_wide and expr.dtype in _BYTES and expr.op in _HELD_WIDE:
+            return self._wide_byte(expr)
         if expr.op != "pick" or not self.kernel.ordered:
             return super().compute(expr)
         # In a loop that cannot be vectorised, a branch that is never taken is the cheapest clamp.
@@ -119,6 +147,9 @@ class CpuWriter(Writer):
         if repeatable and (streamed := self._streamed_store(effects, var)):
             self._streaming_loop(var, effects, streamed)
             return
+        if repeatable and var.extent >= LANES and _mixes_widths(effects, var):
+            self._byte_loop(var, effects)
+            return
         halves = lanes >= _FEWEST_LANES and any(
             expr.vars & var.vars for expr in walk(effects) if _is_widening(expr) or _is_narrowing(expr)
         )
@@ -132,6 +163,32 @@ class CpuWriter(Writer):
         if spare:
             width = lanes if steps_back else spare
             self._vectors(var, effects, exprs.linear((), var.extent - width), 1, width)
+
+    def _byte_loop(self, var: Expr, effects: list[Expr]) -> None:
+        """A compiler would take a whole vector of bytes at a step, so its loop sees them widened."""
+        exprs, lane = self.kernel.exprs, self.kernel.exprs.var(LANES)
+        at, step = exprs.index(lane), exprs.var(loops.ceil_div(var.extent, LANES))
+        start = exprs.clamp(exprs.linear([(step, LANES)]), var.extent - LANES + 1)
+        effects = exprs.replace(effects, {var: exprs.linear([(start, 1), (lane, 1)])})
+        with self.loop(step):
+            widened, after_loop = {}, []
+            for access in walk(effects):
+                if _moves_bytes(access, lane):
+                    wide, is_load = self._temporary(INT32, LANES), access.op == "load"
+                    address = self._address(
+                        access.param if is_load else access.param[0], access.args[0], lane
+                    )
+                    if is_load:
+                        self.line(f"widen_bytes({self.array(wide)}, {address}, {int(access.dtype is INT8)});")
+                        widened[access] = exprs.make("value", (load(exprs, wide, at),), None, access.dtype)
+                    else:
+                        after_loop.append(f"narrow_bytes({address}, {self.array(wide)});")
+                        effects[effects.index(access)] = store(exprs, wide, at, access.args[1])
+            self._holds_bytes_wide = True
+            self._simd(lane, exprs.replace(effects, widened))
+            self._holds_bytes_wide = False
+            for line in after_loop:
+                self.line(line)
 
     def _streamed_store(self, effects: list[Expr], var: Expr) -> Expr | None:
         """The store, if it is worth writing past the cache."""

@@ -99,10 +99,10 @@ class _Fusion:
             return False
         asker = next(iter(askers))
         if node.op == "product" or (node.finishes and node.op not in VIEWS):
-            # Its buffer costs nothing, since it takes the place of the product's.
-            return (
-                node.finishes and len(askers) == 1 and asker is not None and asker[0].finishes(node, asker[1])
-            )
+            if node.finishes and len(askers) == 1 and asker is not None and asker[0].finishes(node, asker[1]):
+                return True
+            # Its buffer costs nothing, since it takes the place of the product's, unless that is smaller.
+            return _widens_bytes(node)
         if node.op in VIEWS or node.weight <= CHEAP:
             return True
         if asker is None or len(askers) > 1:
@@ -213,6 +213,17 @@ class _Fusion:
             store(exprs, *place, load(exprs, total, exprs.zero, group.axes[axis])),
         ]
         return self.finish(group, group.kernel(effects, in_order=group.axes[axis]))
+
+
+def _widens_bytes(node: Primitive) -> bool:
+    """Whether it follows in a few cheap steps from as many bytes, as in dequantising."""
+    for _ in range(CHEAP):
+        if node.op not in ("cast", "sub", "mul") or any(x.varies for x in node.operands[1:]):
+            break
+        node, bits = node.operands[0], node.dtype.bits
+        if node.dtype.bits == 8:
+            return bits > 8
+    return False
 
 
 def _joins_statistics(concat: Primitive) -> bool:

@@ -93,6 +93,30 @@ INLINE void widen_halves(f32 *to, const u16 *from, int count) { convert_halves(t
 
 INLINE void narrow_halves(u16 *to, const f32 *from, int count) { convert_halves((f32 *)from, to, count, 0); }
 
+// Sixteen bytes to and from 32 bits each.
+INLINE void widen_bytes(i32 *to, const void *from, int is_signed) {
+#ifdef __AVX512F__
+  typedef i32 Wide __attribute__((vector_size(64), may_alias));
+  typedef u8 Bytes __attribute__((vector_size(16), aligned(1), may_alias));
+  Wide wide;
+  if (is_signed) asm("vpmovsxbd %1, %0" : "=v"(wide) : "m"(*(const Bytes *)from));
+  else asm("vpmovzxbd %1, %0" : "=v"(wide) : "m"(*(const Bytes *)from));
+  *(Wide *)to = wide;
+#else
+  for (int k = 0; k < 16; k++) to[k] = is_signed ? ((const i8 *)from)[k] : ((const u8 *)from)[k];
+#endif
+}
+
+INLINE void narrow_bytes(void *to, const i32 *from) {
+#ifdef __AVX512F__
+  typedef i32 Wide __attribute__((vector_size(64), may_alias));
+  typedef u8 Bytes __attribute__((vector_size(16), aligned(1), may_alias));
+  asm("vpmovdb %1, %0" : "=m"(*(Bytes *)to) : "v"(*(const Wide *)from));
+#else
+  for (int k = 0; k < 16; k++) ((u8 *)to)[k] = from[k];
+#endif
+}
+
 // Writes past the cache, which saves reading each line before it is overwritten. `alignment` is 32 or 64.
 INLINE void stream(void *to, const void *from, int bytes, int alignment) {
 #ifdef VECTOR_BYTES

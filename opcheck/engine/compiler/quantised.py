@@ -99,6 +99,10 @@ def quantised(x: Tensor, summed: Sequence[int]) -> Quantised | None:
     return Quantised(found.codes, zero, scale)
 
 
+def as_int32(zero: Tensor | int) -> Tensor | int:
+    return zero if isinstance(zero, int) else zero.cast(INT32)
+
+
 def in_words(codes: Tensor, bits: int) -> Tensor:
     """Rows of codes joined in int32, the first in the lowest bits."""
     count, wide = 32 // bits, codes.bitcast(UINT8).cast(UINT32)
@@ -126,24 +130,29 @@ def multiply(
     a, b = a.stored_as(UINT8), b.stored_as(INT8)
     depth = a.codes.shape[-1]
     left = a.codes.pad([(0, -depth % 4)])
-    p, q = (zero if isinstance(zero, int) else zero.cast(INT32) for zero in (a.zero, b.zero))
+    p, q = as_int32(a.zero), as_int32(b.zero)
     corrections = []
     if q != 0:
         rows = row_sums() if row_sums else _byte_product(left, full((depth, 1), 1, INT8), batch)
         corrections.append(rows.materialize() * q)
     if p != 0:
-        corrections.append((b.codes.cast(INT32).sum(-2, keepdims=True) - q * depth).materialize() * p)
+        corrections.append(_once((b.codes.cast(INT32).sum(-2, keepdims=True) - q * depth).materialize() * p))
     sums = _byte_product(left, b.codes, batch)
     for correction in corrections:
         sums = sums - correction
-    return _scaled(sums.cast(dtype), a.scale, b.scale)
+    return scaled(sums.cast(dtype), a.scale, b.scale)
 
 
-def _scaled(sums: Tensor, first: Tensor | None, second: Tensor | None) -> Tensor:
+def _once(x: Tensor) -> Tensor:
+    """A constant is computed ahead, and not for each row of sums."""
+    return x if x.data.varies else x.materialize()
+
+
+def scaled(sums: Tensor, first: Tensor | None, second: Tensor | None) -> Tensor:
     """By the lesser scale first, so that nothing overflows unless the result does."""
     if first is not None and second is not None:
         in_order = first.abs() < second.abs()
-        first, second = where(in_order, first, second), where(in_order, second, first)
+        first, second = _once(where(in_order, first, second)), _once(where(in_order, second, first))
     for scale in (first, second):
         sums = sums if scale is None else sums * scale
     return sums

@@ -5,10 +5,11 @@ import pytest
 
 from opcheck.engine.ops.convolution import conv, conv_transpose
 from opcheck.engine.ops.linalg import centred
+from opcheck.engine.ops.quantization import dequantize_linear, quantize_linear
 from opcheck.engine.targets.c import CpuDevice
 from opcheck.engine.targets.compiled import CompiledTarget
-from opcheck.engine.tensor import concat, constant
-from opcheck.spec.dtypes import FLOAT32, FLOAT64
+from opcheck.engine.tensor import concat, constant, where
+from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8
 from tests.engine.support import run_tensors
 
 
@@ -114,6 +115,58 @@ def test_products_of_bytes_are_exact_whatever_the_zero_points(seed):
         return centred(a, a_zero) @ centred(fed, fed_zero), centred(a, None) @ stored, scaled[0] @ scaled[1]
 
     assert_same(program, a, a_zero, b, b_zero)
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype"), [(16, np.uint8), (24, np.int8), (67, np.uint8), (130, np.int8)]
+)
+def test_a_quantised_block_is_exact_and_keeps_its_images_in_bytes(channels, dtype):
+    rng = np.random.default_rng(channels)
+    x, zero = any_bytes(rng, (2, 8, 9, 11), dtype), any_bytes(rng, 1, dtype).reshape(())
+
+    weights = [any_bytes(rng, (channels, inputs, 3, 3), np.int8) for inputs in (8, 8, 1)]
+    scales = np.float32(2.0 ** rng.integers(-9, -7, channels))
+
+    def program(x):
+        grid = constant(np.float32(0.5)), constant(zero)
+
+        def layer(x, w, group=1):
+            w = dequantize_linear(constant(w), constant(scales), axis=0)
+            return quantize_linear(conv(dequantize_linear(x, *grid), w, group=group, pads=[1] * 4), *grid)
+
+        branches = layer(x, weights[0]), layer(layer(x, weights[1]), weights[2], channels)
+        return [quantize_linear(sum(dequantize_linear(each, *grid) for each in branches), *grid)]
+
+    target = eager_target()
+    assert_same(program, x, target=target)
+    per_run = [
+        kernel for source in target.sources() for kernel in source.split("void kernel") if "_bytes(" in kernel
+    ]
+    assert per_run and not any("f32 *restrict out" in kernel for kernel in per_run)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_bytes_that_a_loop_holds_in_32_bits_still_wrap_and_saturate(dtype):
+    rng = np.random.default_rng(0)
+    x, y = (
+        any_bytes(rng, (5, 83), dtype),
+        np.float32(rng.choice([np.nan, -1e9, -200, -3.5, 99, 300], (5, 83))),
+    )
+
+    def program(x, y):
+        other = INT8 if x.dtype is UINT8 else UINT8
+        steps = [
+            x.bitcast(other),
+            x.cast(other),
+            x ^ 77,
+            x + x,
+            (x.cast(INT32) * 3).cast(other),
+            y.cast(x.dtype),
+        ]
+        floats = [step.to(FLOAT32) + y for step in [*steps, where(y > 0, x, steps[-1])]]
+        return [each.cast(x.dtype) for each in floats] + [each.cast(INT32) for each in floats]
+
+    assert_same(program, x, y)
 
 
 def test_the_extreme_bytes_do_not_saturate(compiled):
