@@ -54,7 +54,8 @@ INLINE $T exp_$T($T x) {
   u$bits n;  // 2^n is applied as two factors, which reach the denormals and infinity
   $T p = reduced_expm1_$T(x, 2 * $bias, &n);
   u$bits first = n >> 1 << $fraction, second = (n << $fraction) - first;
-  $T y = fma_$T(p, BITCAST(u$bits, $T, first), BITCAST(u$bits, $T, first)) * BITCAST(u$bits, $T, second);
+  $T y = fma_$T(p, BITCAST(u$bits, $T, first), BITCAST(u$bits, $T, first));
+  y = fma_$T(y, BITCAST(u$bits, $T, second), 0);  // AMD's plain multiplication is slow if it gives a denormal
   y = x < low ? 0 : y;
   return x > high ? ($T)INF : y;
 #endif
