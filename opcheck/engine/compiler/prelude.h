@@ -183,16 +183,21 @@ INLINE i64 quotient(i64 a, i64 b, int bits, int is_signed) {
   return is_signed ? (i64)((i32)a / (i32)b) : (i64)((u32)a / (u32)b);
 }
 
+// At least `low`, which is 0 or less. Against a constant, gcc takes two instructions for floats and one for bits.
+INLINE $T raised_$T($T x, $T low) {
+  i$bits bits = BITCAST($T, i$bits, x), positive = bits > 0 ? bits : 0;
+  return BITCAST(u$bits, $T, low == 0 ? positive : MIN((u$bits)bits, BITCAST($T, u$bits, low)));
+}
+
 // NaN gives 0.
 INLINE $T saturated_$T($T x, $T low, $T high) {
-  x = low == 0 || x == x ? x : 0;
-  x = x > low ? x : low;
-  return x < high ? x : high;
+  i$bits bits = BITCAST($T, i$bits, raised_$T(x, low)), bounded = MIN(bits, BITCAST($T, i$bits, high));
+  return x == x ? BITCAST(i$bits, $T, bounded) : 0;
 }
 
 // At least `low`, but 0 for NaN and from `end` on.
 INLINE $T raised_or_zero_$T($T x, $T low, $T end) {
-  $T raised = x > low ? x : low;
+  $T raised = raised_$T(x, low);
   return x < end ? raised : 0;
 }
 

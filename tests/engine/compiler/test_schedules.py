@@ -129,3 +129,17 @@ def test_a_very_long_chain_is_cut_into_kernels(compiled):
         return x
 
     assert run_tensors(program, np.zeros(3, np.float32), target=compiled).tolist() == [3000] * 3
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("width", [16, 24, 49, 144, 1000])
+def test_bytes_widen_and_saturate_in_rows_of_any_length(dtype, width):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 256, (140, width)).astype(dtype)
+    factors = rng.choice([np.nan, -np.nan, np.inf, -np.inf, -0.0, 0.3, -1, 1, 2.5, 1e30], width)
+
+    def program(codes, *both):
+        return [(codes.cast(factor.dtype) * factor).cast(codes.dtype) for factor in both]
+
+    arrays = codes, factors, factors.astype(np.float32)
+    np.testing.assert_array_equal(run_tensors(program, *arrays, target="c"), run_tensors(program, *arrays))
