@@ -8,6 +8,7 @@ from opcheck.engine.compiler.expr import Expr, stride_of, walk
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, extent_of, load
 
 _BLOCK = 4096  # elements for one task of a long loop
+_LONGEST_WHOLE = 1 << 22
 _TRANSPOSE_TILE = 128
 _CACHE_SETS_BYTES = 2048  # addresses a multiple of this apart share one or two sets
 _MAX_PREFETCHED = 1024  # elements for each row
@@ -54,6 +55,8 @@ def _tile_map(kernel: Kernel) -> None:
     while kernel.outer and extent_of(nest) < _BLOCK // 16:
         var = kernel.outer[-1]
         most = max(LANES, min(_BLOCK, kernel.work // 4) // extent_of(nest))
+        if not nest and var.extent <= _LONGEST_WHOLE and len(loops.borders(kernel.effects, var)) > 2:
+            most = var.extent  # in a tile, each element would have to check whether it is in the padding
         nest.insert(0, loops.tile(kernel, var, loops.even_width(var.extent, most, 1 if nest else LINE)))
         if nest[0].extent < var.extent:
             break

@@ -13,6 +13,8 @@ from opcheck.support.errors import InvalidModelError
 
 Ints = Tensor | list[int]  # an input, or the attribute that it once was
 
+_LONG_AXIS = 2048  # from which copying it whole beats looking each place up
+
 
 @operator("Expand")
 def expand(x: Tensor, shape: Tensor) -> Tensor:
@@ -112,9 +114,17 @@ def pad_or_crop(
         if any(pair):
             if x.shape[axis] == 0:
                 raise InvalidModelError(f"axis {axis} is empty, so {mode} padding has nothing to copy")
-            numpy_mode: Any = mode
-            x = x.take(constant(np.pad(np.arange(x.shape[axis]), pair, numpy_mode), INT64), axis)
+            x = _pad_with_own(x, axis, *pair, mode)
     return x
+
+
+def _pad_with_own(x: Tensor, axis: int, before: int, after: int, mode: Any) -> Tensor:
+    sources = np.pad(np.arange(x.shape[axis]), (before, after), mode)
+    if x.shape[axis] < _LONG_AXIS:
+        return x.take(constant(sources, INT64), axis)
+    margins = sources[:before], sources[len(sources) - after :]
+    front, back = (x.take(constant(margin, INT64), axis) for margin in margins)
+    return concat([front, x, back], axis)
 
 
 @operator("Pad", since=2)

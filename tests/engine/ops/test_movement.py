@@ -104,3 +104,11 @@ def test_reverse_sequence_leaves_the_padding_in_place():
 def test_an_invalid_node_says_why(op, extra, options, message):
     with pytest.raises(InvalidModelError, match=message):
         run_op(op, X, *map(np.int64, extra), **options)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+@pytest.mark.parametrize("margins", [(200, 3), (0, 7000)], ids=str)
+def test_a_long_signal_is_padded_like_a_short_one(target, mode, margins):
+    x = np.arange(10_000, dtype=np.float32).reshape(2, -1)
+    y = run_op("Pad", x, np.array([0, margins[0], 0, margins[1]]), mode=mode, target=target)
+    np.testing.assert_array_equal(y, np.pad(x, [(0, 0), margins], mode))
