@@ -10,6 +10,7 @@ from opcheck.plugin import (
     check_shape,
     dtypes,
     full,
+    iota,
     loosened,
     one_of,
     onnx_operator,
@@ -157,7 +158,7 @@ def gather_block_quantized(
     block_size: int = 128,
     bits: int = 4,
 ) -> Tensor:
-    """Gathers first, so that only the rows that are asked for are unpacked."""
+    """Gathers first, so that few rows are unpacked, unless far more are asked for than there are."""
     axis, blocked = data.axis(gather_axis), data.axis(quantize_axis)
     per_byte = 8 // one_of("bits", bits, _BITS) if data.dtype is dtypes.UINT8 else 1
     if per_byte > 1 and axis == data.ndim - 1:
@@ -173,15 +174,18 @@ def gather_block_quantized(
 
     places, size = indices.to(dtypes.INT64).reshape((indices.size,)), shape[axis]
     places = where(places < 0, places + size, places)
-    blocks = places // block_size if axis == blocked else places
-    codes, scales = data.take(places, axis), scales.broadcast_to(block_shape).take(blocks, axis)
+    rows = iota(size) if (repeats := places.size > 2 * size) else places
+    blocks = rows // block_size if axis == blocked else rows
+    codes, scales = data.take(rows, axis), scales.broadcast_to(block_shape).take(blocks, axis)
     zeros = None if zero_points is None else zero_points.take(blocks, axis)
     if data.dtype is dtypes.UINT8:
         codes = unpack_bytes(codes, bits)
+        codes = codes.materialize() if bits < 8 else codes  # a block may have too few bytes for a vector
         middle = full(scales.shape, 1 << (bits - 1), dtypes.UINT8)
         zeros = middle if zeros is None else unpack_bytes(zeros, bits)[..., : scales.shape[-1]]
     span = 1 if axis == blocked else block_size
     y = onnx_operator("DequantizeLinear", codes, scales, zeros, axis=blocked, block_size=span)
+    y = y.materialize().take(places, axis) if repeats else y
     inside = ((places >= 0) & (places < size)).reshape((-1,) + (1,) * (data.ndim - 1 - axis))
     return where(inside, y, 0).reshape((*shape[:axis], *indices.shape, *shape[axis + 1 :]))
 

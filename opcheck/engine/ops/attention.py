@@ -232,9 +232,9 @@ def rotary_embedding(
     if position_ids is not None:
         rows = checked_indices(position_ids, cos.shape[0])
         cos, sin = cos.take(rows), sin.take(rows)
-    cos, sin = (cache.unsqueeze(head_axis).broadcast_to((*heads.shape[:3], half)) for cache in (cos, sin))
     pair = -1 if interleaved else -2
     pairs = heads[..., :size].reshape((*heads.shape[:3], *((half, 2) if interleaved else (2, half))))
-    cos, sin = cos.unsqueeze(pair), sin.unsqueeze(pair)
-    rotated = cos * pairs + where(positions(pairs.shape, pair).eq(0), -sin, sin) * pairs.flip(pair)
+    cos, sin = (cache.unsqueeze(head_axis).unsqueeze(pair) for cache in (cos, sin))
+    sin = where(positions(pairs.shape, pair).eq(0), -sin, sin)  # before the heads multiply its size
+    rotated = cos.broadcast_to(pairs.shape) * pairs + sin.broadcast_to(pairs.shape) * pairs.flip(pair)
     return concat([rotated.reshape((*heads.shape[:3], size)), heads[..., size:]], -1).reshape(x.shape)

@@ -11,23 +11,42 @@ from opcheck.spec.dtypes import INT64, STRING, UINT64, Array, DType
 
 _SEARCHED_WHOLE_UP_TO = 16  # keys
 _BUCKETS_FOR_EACH_KEY = 16
+_LOOKUPS_FOR_EACH_KEY = 32  # that repay a sparser table of strings
 
 
 def find(x: Tensor, keys: Sequence[Any] | Array) -> Tensor:
     """The position of the last key that equals each element, or -1. Only strings leave the target."""
     if x.dtype is STRING:
-        known = dict(zip(keys, count()))
-        return on_host(lambda texts: mapped(known.get, texts, INT64, -1), [x], INT64)[0]
+        return _find_texts(x, keys)
     if not len(keys):
         return full(x.shape, -1, INT64)
     x = x.cast(INT64) if x.dtype.is_integer else x
     given = np.asarray(keys, x.dtype.numpy)
+    if x.dtype is INT64 and int(given.max()) - int(given.min()) < _BUCKETS_FOR_EACH_KEY * len(keys):
+        return _find_by_offset(x, given)
     order = np.argsort(given, kind="stable")
     table, first, candidates = constant(given[order]), full(x.shape, 0, INT64), len(keys)
     if x.dtype is INT64 and len(keys) > _SEARCHED_WHOLE_UP_TO:
         first, candidates = _bucket(x, given[order])
     places = last_not_above(table, x, first, candidates)
     return where(table.take(places).eq(x), constant(order, INT64).take(places), -1)
+
+
+def _find_texts(x: Tensor, keys: Sequence[Any] | Array) -> Tensor:
+    known = dict(zip(keys, count()))
+    if x.size >= _LOOKUPS_FOR_EACH_KEY * len(keys):
+        # Fillers make the table grow, and the keys, which go in first, then seldom collide.
+        for filler in range(2 * len(keys)):
+            known.setdefault(str(filler), -1)
+    return on_host(lambda texts: mapped(known.get, texts, INT64, -1), [x], INT64)[0]
+
+
+def _find_by_offset(x: Tensor, keys: Array) -> Tensor:
+    """Keys that lie close together index a table. It ends in -1, for all that is outside their range."""
+    offsets = keys - keys.min()
+    table = np.full(offsets.max() + 2, -1)
+    np.maximum.at(table, offsets, np.arange(len(keys)))
+    return constant(table, INT64).take((x - int(keys.min())).cast(UINT64).minimum(len(table) - 1))
 
 
 def last_not_above(ascending: Tensor, x: Tensor, places: Tensor, candidates: int) -> Tensor:

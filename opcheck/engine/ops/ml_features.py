@@ -179,18 +179,23 @@ def cast_map(x: Map, *, cast_to: str, map_form: str, max_map: int) -> Tensor:
     types = {"TO_FLOAT": (FLOAT32, float), "TO_INT64": (INT64, int), "TO_STRING": (STRING, str)}
     dtype, convert = types[one_of("cast_to", cast_to, types)]
     sparse = one_of("map_form", map_form, ("DENSE", "SPARSE")) == "SPARSE"
-    typed: Any = x.value_type.numpy.type
 
     def row(box: Array) -> Array:
         entries = box.item()
-        if sparse and not all(0 <= key < max_map for key in entries):
+        keys = sorted(entries)
+        if sparse and keys and not 0 <= keys[0] <= keys[-1] < max_map:
             raise InvalidModelError(f"a key is outside 0 to {max_map - 1}, the range that max_map allows")
-        keys = range(max_map) if sparse else sorted(entries)
         try:
-            values = [convert(typed(entries[key])) if key in entries else convert() for key in keys]
-            return np.array([values], dtype.numpy)
+            values = np.array(list(map(entries.get, keys)), x.value_type.numpy)
+            if not x.value_type is dtype is FLOAT32:
+                values = np.array(list(map(convert, values)), dtype.numpy)
         except (ValueError, OverflowError) as error:
             raise InvalidModelError(f"a value does not convert to {dtype}: {error}") from error
+        if not sparse:
+            return values[None]
+        filled = np.full((1, max(max_map, 0)), convert(), dtype.numpy)
+        filled[0, keys] = values
+        return filled
 
     return on_host(row, [x.box], dtype)[0]
 
