@@ -27,6 +27,7 @@ A shortcut is a primitive that a target may decline, and that its caller then co
     true_positions      a flat mask            (the result has as many elements as are true)
     suppress            boxes, alive, limit    the most to keep; as `ops.detection.suppress_overlaps`
     determinant         a stack of matrices
+    grouped_product     rows, matrices, groups (as GroupedMatMul; each row has one or more groups)
     convolve            image, weights         a `Sliding`
 """
 

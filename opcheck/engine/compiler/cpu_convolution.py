@@ -13,6 +13,7 @@ from opcheck.engine.tensor import Operand, Tensor
 from opcheck.spec.dtypes import FLOAT32, INT32, UINT8, DType
 
 _FEWEST_WINOGRAD_CHANNELS = 16
+_NARROWEST_PLANE = 8  # along whose rows vectors pay
 
 
 def convolve(x: Tensor, w: Tensor, sliding: Sliding, multiplies_bytes: bool) -> Tensor | None:
@@ -26,7 +27,8 @@ def convolve(x: Tensor, w: Tensor, sliding: Sliding, multiplies_bytes: bool) -> 
             return None
         if a and b:
             return _depthwise_of_bytes(a, b, sliding, x.dtype)
-        return _depthwise(_windows(x, w, sliding), w) if _lies_channels_last(x) else None
+        is_narrow = x.shape[-1] < _NARROWEST_PLANE <= x.shape[1]
+        return _depthwise(_windows(x, w, sliding), w) if is_narrow or _lies_channels_last(x) else None
     if a and b and multiplies_bytes:
         return _of_bytes(a.stored_as(UINT8), b, sliding, x.dtype)
     if _is_plain_product(x, w.shape[2:], sliding.counts):

@@ -36,11 +36,13 @@ def multiply(a: Tensor, b: Tensor, batch: tuple[int, ...]) -> Tensor | None:
     right.products += 1
     (m, n), quads = (a.shape[-2], b.shape[-1]), a.dtype is not b.dtype
     packs = not right.varies or right.products > 1
-    is_thin = (n < _FEWEST_COLUMNS and not a.data.windowed) or (m < _FEWEST_ROWS and not packs)
+    is_thin = (n < (2 if m > _FEW_ROWS else _FEWEST_COLUMNS) and not a.data.windowed) or (
+        m < _FEWEST_ROWS and not packs
+    )
     if not quads and (a.dtype.bits < 32 or is_thin):
         return None
     if packs:
-        right.packed = right.packed or _pack(b).data
+        right.packed = right.packed or pack(b).data
         b = tensor_of(right.packed).reshape((*b.shape[:-2], 1, -1))
     stacked = (*batch, *b.shape[-2:])
     base, walks = walks_of(b.data, stacked)
@@ -63,7 +65,7 @@ def strip_width(columns: int, dtype: DType) -> int:
     return min(STRIP_BYTES // dtype.numpy.itemsize, ceil_div(columns, lanes) * lanes)
 
 
-def _pack(b: Tensor) -> Tensor:
+def pack(b: Tensor) -> Tensor:
     """Each matrix as strips of columns, each contiguous. It pays for an operand that is used again."""
     strip = strip_width(b.shape[-1], b.dtype)
     strips = b.pad([(0, -b.shape[-1] % strip)]).reshape((*b.shape[:-1], -1, strip))
@@ -75,7 +77,7 @@ def _left(a: Tensor, batch: tuple[int, ...], together: int) -> tuple[Primitive, 
     stacked = (*batch, *a.shape[-2:])
     base, walks = walks_of(a.data, stacked)
     *outer, (length, step) = walks.axes[-1] or ((1, 1),)
-    if (outer and (length < 8 or a.shape[-1] > length * _MOST_RUNS)) or (
+    if (outer and (length < 3 or a.shape[-1] > length * _MOST_RUNS)) or (
         together > 1 and (step != 1 or length % together)
     ):
         (base, walks), step = dense_walks(a.data, stacked), 1

@@ -13,7 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
-from opcheck.engine.compiler import gpu_matmul
+from opcheck.engine.compiler import gpu_matmul, layout
 from opcheck.engine.compiler.access import Index
 from opcheck.engine.compiler.expr import Builder, Expr
 from opcheck.engine.compiler.group import Group, Tuning
@@ -59,6 +59,8 @@ class _Fusion:
         while self.queue:
             node = heappop(self.queue)[1]
             askers = self.askers.pop(node)
+            if self.scheduler.tuning.keeps_layouts and node.size >= self.scheduler.tuning.tuned_from:
+                layout.pin_if_turned(node)
             if node.pinned or not self.fuses(node, askers):
                 node.pinned, node.buffer = True, Buffer(node)
                 placed.append((node, list(self.start_kernels(node, node.buffer))))

@@ -31,6 +31,7 @@ class Tuning:
     largest_summed_matrix: int  # elements of a right operand, up to which a product is fused as a sum
     keeps_layouts: bool  # whether permutations are put off
     stages_windows: bool  # whether a window's source is first copied, padded, to a local plane
+    summed_reuse: int = 4096  # how many such operands' worth of terms that sum may have
     longest_scatter: float = inf  # the most updates that one thread should write in turn
 
 

@@ -69,6 +69,13 @@ def is_pending(node: Primitive) -> bool:
     return node.op == "permute" and not node.pinned and node.varies
 
 
+def pin_if_turned(node: Primitive) -> None:
+    """A sum of windows runs along the axis that its data lies along, and only its result is transposed."""
+    if node.op == "permute" and _moved_axes(node)[-1] != max(_moved_axes(node)):
+        source = node.operands[0].under_reshapes()
+        source.pinned = source.pinned or bool(source.summarises)
+
+
 def _leading(op: str, operands: Sequence[Primitive]) -> Primitive:
     """The operand whose layout the result takes: the largest, and of those the one that was computed last."""
     if op not in ELEMENTWISE or len(operands) == 1:

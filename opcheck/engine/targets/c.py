@@ -17,6 +17,7 @@ from opcheck.engine.targets.c_executable import CpuExecutable, launch_loop
 from opcheck.engine.targets.c_library import DIALECT, Library, Need, start_routines
 from opcheck.engine.targets.c_memory import Pool, aligned_block
 from opcheck.engine.targets.device import Argument, Handles, Memory
+from opcheck.engine.targets.routines import convolutions
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
 
@@ -39,7 +40,12 @@ class CpuDevice:
         launch_loop()  # so that a machine that cannot load kernels is refused once, and not for each model
         self.threads = threads or _available_threads()
         self.tuning = Tuning(
-            tuned_from, 2 * self.threads, tuned_from // 4, keeps_layouts=True, stages_windows=True
+            tuned_from,
+            2 * self.threads,
+            tuned_from // 4,
+            keeps_layouts=True,
+            stages_windows=True,
+            summed_reuse=128,
         )
         self._pool = Pool()
         self._library = Library(self.threads)
@@ -72,6 +78,8 @@ class CpuDevice:
         x, w = map(tensor_of, operands)
         if prod(shape) * prod(w.shape[1:]) <= self.tuning.tuned_from << 5:
             return None
+        if (direct := convolutions.convolve(x, w, params[0])) is not None:
+            return direct.data
         y = cpu_convolution.convolve(x, w, params[0], self.multiplies_bytes)
         return None if y is None else y.data
 

@@ -90,7 +90,9 @@ def _table(indices: Primitive, taken: int, device: Device) -> Array | None:
 
 def _product(a: Tensor, b: Tensor, device: Device, shape: Shape) -> Tensor:
     most = device.tuning.largest_summed_matrix
-    if prod(b.shape[-2:]) > most or (a.shape[-1] > 8 and prod(shape) * a.shape[-1] > most << 12):
+    if prod(b.shape[-2:]) > most or (
+        a.shape[-1] > 8 and prod(shape) * a.shape[-1] > most * device.tuning.summed_reuse
+    ):
         if prod(b.shape[:-2]) == 1:  # one large product in place of many small ones
             a, b = a.flatten(a.ndim - 1), b.reshape(b.shape[-2:])
         result = device.product(a, b, (a.shape[0], b.shape[1]) if b.ndim == 2 else shape)

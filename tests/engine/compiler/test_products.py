@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from opcheck.engine.ops.convolution import conv, conv_transpose
+from opcheck.engine.ops.language_models import grouped_matmul
 from opcheck.engine.ops.linalg import centred
 from opcheck.engine.ops.quantization import dequantize_linear, quantize_linear
 from opcheck.engine.targets.c import CpuDevice
@@ -270,3 +271,37 @@ def test_a_transposed_convolution_whose_windows_do_not_overlap_is_right(group):
     attributes = dict.fromkeys(["kernel_shape", "dilations", "pads", "output_padding", "output_shape"])
     attributes |= {"group": group, "strides": [2, 3], "auto_pad": "NOTSET"}
     assert_same(lambda x: [conv_transpose(x, constant(w), **attributes)], x)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_convolutions_with_few_filters_in_a_group_are_exact_and_keep_nan_in_its_windows(seed):
+    rng = np.random.default_rng(seed)
+    kinds = [(1, 1, 1), (1, 45, 3), (5, 4, 4), (3, 2, 7), (4, 1, 2), (16, 1, 1), (37, 1, 1)]
+    group, channels, filters = kinds[seed % len(kinds)]
+    rank = 2 if group > 8 else int(rng.integers(1, 3))
+    kernel = rng.choice([5, 5, 6, 7] if group > 8 else [2, 3, 3, 5], rank).tolist()
+    image = rng.integers(19, [[3000], [70, 70], [24, 300]][rank - 1 + (rank > 1) * (seed % 2)]).tolist()
+    x, w = whole(rng, (2, group * channels, *image)), whole(rng, (group * filters, channels, *kernel))
+    x.flat[rng.integers(x.size, size=3)] = np.nan
+    attributes, target = {"group": group, **geometry(rng, rank, kernel)}, eager_target()
+
+    def program(x):
+        return conv(x, constant(w), **attributes)
+
+    np.testing.assert_array_equal(run_tensors(program, x, target=target), run_tensors(program, x))
+    assert "opcheck_convolve_" in "".join(target.sources())
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "depth", "width"), [(1, 40, 70), (130, 33, 7), (9, 801, 129)])
+def test_each_row_meets_the_matrices_of_its_own_groups(dtype, rows, depth, width):
+    rng = np.random.default_rng(0)
+    x, w = whole(rng, (rows, depth), dtype), whole(rng, (5, depth, width), dtype)
+    groups = rng.choice([0, 0, 0, 2, 4], (rows, 2))
+
+    def program(x, groups, fed):
+        stored = constant(w).transposed()
+        return grouped_matmul(x, stored, groups, transB=1), grouped_matmul(x, fed, groups, transB=0)
+
+    for got in run_tensors(program, x, groups, w, target=eager_target()):
+        np.testing.assert_array_equal(got, np.einsum("rd,rkdw->rkw", x, w[groups], dtype=float).astype(dtype))

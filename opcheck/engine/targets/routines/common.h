@@ -14,4 +14,11 @@ typedef float f32; typedef double f64;
 #define INLINE static inline __attribute__((always_inline))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
-#define ROUND_UP(count, unit) (((count) + (unit) - 1) / (unit) * (unit))
+#define CEIL_DIV(count, unit) (((count) + (unit) - 1) / (unit))
+#define ROUND_UP(count, unit) (CEIL_DIV(count, unit) * (unit))
+#define EACH(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < n; i++)
+
+// One spatial axis of a convolution, which comes as eight sizes. A tile of the result reads `staged` places.
+typedef struct { i64 size, taps, before, stride, dilation, count, tile, staged; } Axis;
+#define AXIS(a) i64 a##0, i64 a##1, i64 a##2, i64 a##3, i64 a##4, i64 a##5, i64 a##6, i64 a##7
+#define AXIS_OF(a) {a##0, a##1, a##2, a##3, a##4, a##5, a##6, a##7}
