@@ -48,7 +48,7 @@ def _tile_map(kernel: Kernel) -> None:
         return
     last, read = kernel.outer[-1], loops.transposed_var(kernel)
     if read and last.extent > MAX_UNROLLED:
-        _transpose(kernel, read, last)
+        (_transpose_once if kernel.effects[0].param[0].buffer.fixed else _transpose)(kernel, read, last)
         return
     _share_loads(kernel)
     nest: list[Expr] = []
@@ -97,6 +97,12 @@ def _transpose(kernel: Kernel, read: Expr, written: Expr) -> None:
         Phase([groups, read], loops.unroll(exprs, staging, row)),
         Phase([read, groups, row], effects),
     ]
+
+
+def _transpose_once(kernel: Kernel, read: Expr, written: Expr) -> None:
+    """Plain tiles, for a constant. Compiling the shuffles would take longer than they save."""
+    across = loops.tile(kernel, written, loops.even_width(written.extent, 2 * LANES, LANES))
+    kernel.phases[0].loops = [loops.tile(kernel, read, loops.even_width(read.extent, 4 * LANES, 1)), across]
 
 
 def _is_direct(kernel: Kernel, read: Expr, written: Expr) -> bool:

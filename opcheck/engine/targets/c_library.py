@@ -110,13 +110,17 @@ class Library:
         self._characters += characters
         limit = _ALWAYS_OPTIMISED if last else _ALWAYS_OPTIMISED // 4  # the rest of the run will need more
         hurries = characters > 2 * _SHARED_OUT_FROM and self._characters > limit
-        light = [need for need in slow if hurries or need.source not in new]
-        for need in light:
-            self._work[Template.of(need.source).skeleton] += need.work
+        work = defaultdict[str, float](float)
+        for need in slow:
+            if self._is_templated(need, TUNED):
+                self._work[skeleton := Template.of(need.source).skeleton] += need.work
+                work[need.source] = self._work[skeleton]
+            else:
+                work[need.source] += need.work
         waiting = {
             source
-            for source, *_ in light
-            if self._work[Template.of(source).skeleton] < _WORK_PER_CHARACTER * len(source)
+            for source in work
+            if (hurries or source not in new) and work[source] < _WORK_PER_CHARACTER * len(source)
         }
         self._add([need for need in slow if need.source not in waiting], TUNED)
         self._add([need for need in slow if need.source in waiting and need.source in new], HASTY)

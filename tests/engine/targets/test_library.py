@@ -90,7 +90,7 @@ def test_a_template_is_optimised_once_its_work_over_many_sizes_repays_that(built
         source = f"void KERNEL(void **args) {{ int size = {size}; }}"
         needs = [c_library.Need(source, "node", 0.3 * c_library._WORK_PER_CHARACTER * len(source))]
         library.prepare(needs, True, True)
-        assert library.best(needs, True)[0].flags == (c_toolchain.HASTY if size < 103 else c_toolchain.TUNED)
+        assert library.best(needs, True)[0].flags == (c_toolchain.HASTY if size < 104 else c_toolchain.TUNED)
     assert len(built) == 2
 
 
