@@ -1,9 +1,11 @@
-"""Checks and times the `cuda` target on a real GPU, within ten minutes. Needs PyTorch.
+"""Checks and times the `cuda` target on a real GPU.
 
-    python benchmarks/gpu.py [suite] [variants] [kernels] [sanitizer] [matrix] [--out DIR]
+    python benchmarks/gpu.py [PART ...] [--out DIR]
 
-`matrix` runs only if named. `kernels` times every operator that PyTorch has, beside PyTorch eager in one
-process, with CUDA events on resident data. With `--device cpu` it does the same for `c`, by the clock.
+`suite`, `variants`, `graphs`, `microsoft` and `matrix` run cases, and `sanitizer` runs random programs under
+compute-sanitizer. `kernels` times every operator that PyTorch has, and `models` whole networks with random
+weights, beside PyTorch eager in one process, with CUDA events on resident data. They need PyTorch, and
+`models` transformers and onnxscript. With `--device cpu`, all but `sanitizer` do the same for `c`.
 """
 
 import argparse
@@ -13,11 +15,18 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
+from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
-import numpy as np
+import onnx
 
 from opcheck.runner.backends import open_backend
 from opcheck.runner.cases.case import DataSet
@@ -27,7 +36,7 @@ from opcheck.runner.jobs.bench.workloads import workloads
 from opcheck.runner.suites.matrix import resizing
 from opcheck.spec import dtypes
 from opcheck.support.errors import error_message
-from opcheck.support.kit import BackendOptions
+from opcheck.support.kit import BackendOptions, Prepared
 from opcheck.support.machine import usable_cores
 
 ROOT = Path(__file__).parent.parent
@@ -35,28 +44,51 @@ SCALE = 16  # times the batch, which makes most workloads a few times the size o
 STEPWISE = ("RNN", "LSTM")  # whose first size is time
 
 
-def opcheck_run(title, out, *options, env=None):
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "opcheck", "run", "--backend", "cuda", *options, "--out", str(out)]
-    done = subprocess.run(command, capture_output=True, text=True, env=env)
+class Trial(NamedTuple):
+    prepared: Prepared
+    inputs: list
+    function: Callable  # the same work in PyTorch
+    nbytes: int = 0  # of the inputs and outputs, if moving them is the least that it takes
+
+
+def target_of(arguments):
+    return "cuda" if arguments.device == "cuda" else "c"
+
+
+def opcheck_run(title, arguments, *options, env=None):
+    """Whether it failed."""
+    start, out = time.perf_counter(), arguments.out / f"{target_of(arguments)}-{title.split(',')[0]}.jsonl"
+    command = [sys.executable, "-m", "opcheck", "run", "--backend", target_of(arguments), "--out", str(out)]
+    narrowed = ["--ops", arguments.only] if arguments.only else []
+    done = subprocess.run([*command, *options, *narrowed], capture_output=True, text=True, env=env)
     print(f"{title}: {time.perf_counter() - start:.1f} s, exit {done.returncode}")
     print(*(done.stdout or done.stderr).splitlines()[-40 if done.returncode else -1 :], sep="\n", flush=True)
+    return done.returncode
 
 
 def suite(arguments):
     with tempfile.TemporaryDirectory() as cache:
         env = os.environ | {"OPCHECK_CACHE": cache}
         subprocess.run([sys.executable, "-m", "opcheck", "list"], capture_output=True, env=env)
-        for state in ("cold", "warm"):
-            opcheck_run(f"official suite, {state} kernels", arguments.out / "cuda.jsonl", env=env)
+        return sum(
+            opcheck_run(f"official, {state} kernels", arguments, env=env) for state in ("cold", "warm")
+        )
 
 
 def variants(arguments):
-    opcheck_run("every variant", arguments.out / "cuda-variants.jsonl", "--all-variants")
+    return opcheck_run("variants", arguments, "--all-variants")
+
+
+def graphs(arguments):
+    return opcheck_run("graphs", arguments, "--suite", "graphs")
+
+
+def microsoft(arguments):
+    return opcheck_run("microsoft", arguments, "--suite", "matrix", "--ops", "com.microsoft")
 
 
 def matrix(arguments):
-    opcheck_run("matrix suite", arguments.out / "cuda-matrix.jsonl", "--suite", "matrix")
+    return opcheck_run("matrix", arguments, "--suite", "matrix")
 
 
 def sanitizer(arguments):
@@ -72,9 +104,15 @@ def sanitizer(arguments):
             "chain",
         ]
         done = subprocess.run(
-            ["compute-sanitizer", "--tool", tool, *tests], capture_output=True, text=True, cwd=ROOT
+            ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *tests],
+            capture_output=True,
+            text=True,
+            cwd=ROOT,
         )
         print(f"{tool}: exit {done.returncode}", *done.stdout.splitlines()[-4:], sep="\n", flush=True)
+        if done.returncode:
+            return done.returncode
+    return 0
 
 
 def torch_seconds(function, device):
@@ -102,62 +140,99 @@ def scaled(workload, factor):
     return replace(workload, use=replace(workload.use, sizes=sizes, odd=odd))
 
 
-def check(result, exact):
-    """Against PyTorch in float64, since the oracle would take minutes at these sizes."""
-    assert result.shape == exact.shape, f"its shape is {result.shape}, and PyTorch's {exact.shape}"
-    if result.dtype.kind != "f":
-        assert np.array_equal(result, exact), "its values are not PyTorch's"
-        return
-    dtype = dtypes.from_numpy(result.dtype)
-    error = np.abs(result - exact).max() / np.abs(exact).max()
-    assert error < (4 if dtype.bits == 16 else 256) * dtype.eps, (
-        f"it is off by {error:.1e} of its largest value"
+def error_of(result, exact):
+    """As a share of the largest value. `exact` is PyTorch's in float64: the oracle would take minutes."""
+    assert result.shape == exact.shape, (
+        f"its shape is {tuple(result.shape)}, and PyTorch's {tuple(exact.shape)}"
     )
+    if not result.is_floating_point():
+        assert result.equal(exact), "its values are not PyTorch's"
+        return 0
+    return float((result - exact).abs().max() / exact.abs().max())
 
 
-def timed_beside_torch(workload, size, backend, arguments):
-    """The seconds of opcheck, of each peer, and of a plain copy of the inputs and outputs."""
+def checked(backend, model, inputs, exact, allowed):
+    """The prepared model, once its first output is right, and all its outputs."""
     import torch
+
+    prepared = backend.prepare(model)
+    results = prepared.run(inputs)
+    error = error_of(torch.tensor(results[0], device=exact.device), exact)
+    assert error <= allowed, f"it is off by {error:.1e} of its largest value, where {allowed:.1e} is allowed"
+    return prepared, results
+
+
+def rounding_of(dtype):
+    return (4 if dtype.bits == 16 else 256) * dtype.eps
+
+
+def kernel_trial(workload, size, backend, arguments):
     from torch_eager import eager
 
     device, factor = arguments.device, arguments.scale or (SCALE if arguments.device == "cuda" else 1)
     model, fed = (workload if workload.op in STEPWISE else scaled(workload, factor)).built(
         workload.cells[0], size
     )
-    function = eager(workload.op, model, fed, device)
-    exact = eager(workload.op, model, fed, device, exactly=True)().cpu().numpy()
-    case = workload.deployed(model, DataSet(fed, backend.prepare(model).run(fed)))
-    prepared, inputs = backend.prepare(case.model), case.data_sets[0].inputs
-    results = prepared.run(inputs)
-    check(results[0], exact)
-    own, _ = seconds_per_run(prepared, inputs, 0.03)
-    bandwidth = gpu_bandwidth() if device == "cuda" else host_bandwidth(usable_cores())
-    peers = {
-        "eager": torch_seconds(function, device),
-        "a copy": sum(x.nbytes for x in (*fed, *results)) / bandwidth,
-    }
+    function, exact = (
+        eager(workload.op, model, fed, device),
+        eager(workload.op, model, fed, device, exactly=True)(),
+    )
+    outputs = backend.prepare(model).run(fed)
+    case, dtype = workload.deployed(model, DataSet(fed, outputs)), dtypes.from_numpy(outputs[0].dtype)
+    inputs = case.data_sets[0].inputs
+    prepared, results = checked(
+        backend, case.model, inputs, exact, rounding_of(dtype) if dtype.is_float else 0
+    )
+    return Trial(prepared, inputs, function, sum(x.nbytes for x in (*fed, *results)))
+
+
+def model_trial(exported, backend, arguments):
+    """Roundings add up from layer to layer, so a model may be four times as far off as PyTorch is."""
+    import torch
+
+    path = exported.result()
+    network, x = torch.load(path.with_suffix(".pt"), arguments.device, weights_only=False)
+    exact = deepcopy(network).double()(x.double() if x.is_floating_point() else x)
+    inputs, allowed = [x.cpu().numpy()], 4 * error_of(network(x), exact)
+    return Trial(checked(backend, onnx.load(path), inputs, exact, allowed)[0], inputs, partial(network, x))
+
+
+def timed(trial, arguments):
+    """The seconds of opcheck, and of each peer."""
+    import torch
+
+    device = arguments.device
+    trial.prepared.run(trial.inputs)
+    own, is_resident = seconds_per_run(trial.prepared, trial.inputs, 0.03)
+    peers = {"eager": torch_seconds(trial.function, device)}
+    if device == "cuda" and not is_resident:  # it waits for the host, so its time includes the copies
+        return own, {"eager, which copies nothing": peers["eager"]}
+    if trial.nbytes:
+        peers["a copy"] = trial.nbytes / (
+            gpu_bandwidth() if device == "cuda" else host_bandwidth(usable_cores())
+        )
     if arguments.compile:
         torch.compiler.reset()
-        peers["compile"] = torch_seconds(torch.compile(function, dynamic=False), device)
+        peers["compile"] = torch_seconds(torch.compile(trial.function, dynamic=False), device)
     return own, peers
 
 
-def kernels(arguments):
+def compare(trials, arguments):
+    """Trials are made on all cores, and then timed one by one. Returns how many failed."""
     import torch
-    from torch_eager import OPERATORS
 
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
-    backend = open_backend("cuda" if arguments.device == "cuda" else "c", BackendOptions())
+    backend = open_backend(target_of(arguments), BackendOptions())
     print(backend.versions(), f"torch {torch.__version__}")
     print("Microseconds, and the speed-up over each peer.")
-    speedups, failed = defaultdict(list), 0
-    types = [dtypes.BY_NAME[name] for name in arguments.dtype.split(",")]
-    for workload in workloads([arguments.only] if arguments.only else OPERATORS, types):
-        for size in arguments.size.split(",") if workload.op in OPERATORS else ():
-            title = f"{workload.name:28}{size:6}{workload.dtype.name:8}"
+    speedups, failed, cores = defaultdict(list), 0, usable_cores()
+    for first in range(0, len(trials), cores):
+        with ThreadPoolExecutor(cores, initializer=partial(torch.set_grad_enabled, False)) as pool:
+            made = {title: pool.submit(make, backend, arguments) for title, make in trials[first:][:cores]}
+        for title, trial in made.items():
             try:
-                own, peers = timed_beside_torch(workload, size, backend, arguments)
+                own, peers = timed(trial.result(), arguments)
             except Exception as error:  # one wrong kernel must not cost the other figures
                 failed += 1
                 print(f"{title}FAILED: {error_message(error)[:200]}", flush=True)
@@ -173,19 +248,50 @@ def kernels(arguments):
     return failed
 
 
-PARTS = {part.__name__: part for part in (suite, variants, kernels, sanitizer, matrix)}
+def kernels(arguments):
+    from torch_eager import OPERATORS
+
+    types = [dtypes.BY_NAME[name] for name in arguments.dtype.split(",")]
+    trials = [
+        (f"{workload.name:28}{size:6}{workload.dtype.name:8}", partial(kernel_trial, workload, size))
+        for workload in workloads([arguments.only] if arguments.only else OPERATORS, types)
+        if workload.op in OPERATORS
+        for size in arguments.size.split(",")
+    ]
+    return compare(trials, arguments)
+
+
+def models(arguments):
+    from torch_models import MODELS, export
+
+    batch = arguments.scale or (SCALE if arguments.device == "cuda" else 1)
+    chosen = list(
+        product(arguments.only.split(",") if arguments.only else MODELS, arguments.dtype.split(","))
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        with ProcessPoolExecutor(min(usable_cores(), len(chosen)), get_context("spawn")) as pool:
+            exports = {
+                f"{name:28}{dtype:8}": pool.submit(export, name, dtype, batch, Path(folder))
+                for name, dtype in chosen
+            }
+        return compare([(title, partial(model_trial, each)) for title, each in exports.items()], arguments)
+
+
+PARTS = {
+    part.__name__: part for part in (suite, variants, graphs, microsoft, matrix, sanitizer, kernels, models)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
+    parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}; by default all")
     parser.add_argument("--out", type=Path, default=ROOT / "results" / "runs")
-    parser.add_argument("--only", help="the operators whose kernels to time")
+    parser.add_argument("--only", help="operators, or names of models, with commas")
     parser.add_argument("--size", default="large", help="large, odd, or both with a comma")
     parser.add_argument("--dtype", default="float32", help="float16, float32, or both with a comma")
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="for `kernels`")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--scale", type=int, help=f"multiplies each batch; {SCALE} on a GPU, and otherwise 1")
     parser.add_argument(
         "--compile", action="store_true", help="time torch.compile too, which is slow to start"
     )
     given = parser.parse_args()
-    sys.exit(any([PARTS[name](given) for name in given.parts or list(PARTS)[:-1]]))  # noqa: C419
+    sys.exit(any([PARTS[name](given) for name in given.parts or PARTS]))  # noqa: C419

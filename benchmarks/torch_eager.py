@@ -66,7 +66,7 @@ FUNCTIONS = {
     "Attention": lambda a, q, k, v: f.scaled_dot_product_attention(q, k, v, enable_gqa=True),
     "AveragePool": lambda a, x: f.avg_pool2d(x, a.kernel_shape, *_window(a), count_include_pad=False),
     "BatchNormalization": lambda a, x, scale, bias, mean, var: f.batch_norm(x, mean, var, scale, bias),
-    "Cast": lambda a, x: x.to(getattr(torch, from_code(a.to).name)),
+    "Cast": lambda a, x: x.to(getattr(torch, from_code(a.to).name), copy=True),
     "Col2Im": lambda a, x, image, block: f.fold(x, image, block, 1, *_window(a)[::-1]),
     "Compress": lambda a, x, condition: x.ravel()[condition],
     "Concat": lambda a, *pieces: torch.cat(pieces, a.axis),

@@ -18,7 +18,9 @@ from opcheck.backend import PreparedModel
 from opcheck.engine.session import Session
 from opcheck.engine.targets import c_toolchain, nvrtc
 from opcheck.engine.targets.compiled import CompiledTarget
+from opcheck.engine.targets.cublas import Cublas, CublasLt
 from opcheck.engine.targets.cuda import GpuDevice
+from tests.engine.emulated_cublas import ALIGNMENT, EmulatedCublas
 
 HERE = Path(__file__).parent
 # A pack that is not aligned faults on a GPU, so it must here too.
@@ -33,13 +35,15 @@ def _launcher():
 class EmulatedDriver:
     def __init__(self, compiles_for_gpu=True):
         self.compiles_for_gpu = compiles_for_gpu and os.environ.get("OPCHECK_TEST_NVRTC") != "0"
+        self.library = EmulatedCublas()
+        self.cublas, self.cublas_lt = (each(self.library, 0, ALIGNMENT) for each in (Cublas, CublasLt))
 
     def versions(self):
         return {"gpu": "none: emulated on the CPU"}
 
     def allocate(self, nbytes):
-        array = np.full(nbytes + 1, 0xFF, np.uint8)  # so that reading what was never written shows
-        return SimpleNamespace(array=array, address=array.ctypes.data)
+        array = np.full(nbytes + ALIGNMENT, 0xFF, np.uint8)  # so that reading what was never written shows
+        return SimpleNamespace(array=array, address=array.ctypes.data + -array.ctypes.data % ALIGNMENT)
 
     def copy_in(self, address, array):
         ctypes.memmove(address, array.ctypes.data, array.nbytes)
@@ -59,20 +63,11 @@ class EmulatedDriver:
         entry = ctypes.c_void_p(kernels.address(f"call_{name}"))
         assert _launcher()(entry, table, blocks, threads, "sync" in bodies[name]) == 0, "divergent barrier"
 
-    def multiply(self, product, result_type, pointers):
-        def matrices(address, dtype, rows, columns, transposed, pitch, stride):
-            assert pitch >= (rows if transposed else columns)
-            steps = (stride, *((1, pitch) if transposed else (pitch, 1)))
-            shape = (product.batch, rows, columns)
-            size = sum((count - 1) * step for count, step in zip(shape, steps, strict=True)) + 1
-            raw = (ctypes.c_char * (size * dtype.numpy.itemsize)).from_address(address)
-            return np.ndarray(shape, dtype.numpy, raw, strides=[s * dtype.numpy.itemsize for s in steps])
+    def accepts(self, product):
+        return self.cublas_lt.accepts(product)
 
-        m, n, k, a, b = product.m, product.n, product.k, product.a, product.b
-        left = matrices(pointers[1], product.operand_type, m, k, a.transposed, a.pitch, a.stride)
-        right = matrices(pointers[2], product.operand_type, k, n, b.transposed, b.pitch, b.stride)
-        result = matrices(pointers[0], result_type, m, n, False, n, m * n)
-        result[...] = left.astype(np.float64) @ right.astype(np.float64)
+    def multiply(self, product, pointers):
+        (self.cublas if product.is_plain else self.cublas_lt).multiply(product, pointers)
 
     def record(self, launch):
         return launch

@@ -7,10 +7,10 @@ from math import prod
 from opcheck.engine.compiler import quantised, winograd
 from opcheck.engine.compiler.layout import is_pending
 from opcheck.engine.compiler.loops import ceil_div
-from opcheck.engine.compiler.quantised import Quantised
+from opcheck.engine.compiler.quantised import ByteRoutine, Quantised
 from opcheck.engine.target import Shape, Sliding
 from opcheck.engine.tensor import Operand, Tensor
-from opcheck.spec.dtypes import FLOAT32, INT32, UINT8, DType
+from opcheck.spec.dtypes import FLOAT32, INT32, DType
 
 _FEWEST_WINOGRAD_CHANNELS = 16
 _NARROWEST_PLANE = 8  # along whose rows vectors pay
@@ -20,8 +20,7 @@ def convolve(x: Tensor, w: Tensor, sliding: Sliding, multiplies_bytes: bool) -> 
     """None where the plain definition is as good."""
     if sliding.transposed:
         return _transposed(x, w, sliding) if max(sliding.dilations) == 1 and w.shape[1] > 1 else None
-    found = (quantised.quantised(x, range(x.ndim)), quantised.quantised(w, range(1, w.ndim)))
-    a, b = found if prod(w.shape[1:]) <= quantised.MOST_DEPTH else (None, None)
+    a, b = bytes_under(x, w)
     if sliding.group > 1 and w.shape[1] == 1:
         if w.shape[0] != sliding.group:
             return None
@@ -30,10 +29,16 @@ def convolve(x: Tensor, w: Tensor, sliding: Sliding, multiplies_bytes: bool) -> 
         is_narrow = x.shape[-1] < _NARROWEST_PLANE <= x.shape[1]
         return _depthwise(_windows(x, w, sliding), w) if is_narrow or _lies_channels_last(x) else None
     if a and b and multiplies_bytes:
-        return _of_bytes(a.stored_as(UINT8), b, sliding, x.dtype)
+        return of_bytes(a, b, sliding, x.dtype, quantised.ON_CPU)
     if _is_plain_product(x, w.shape[2:], sliding.counts):
         return None
     return _dense(x, w, sliding).moveaxis(-1, 1)
+
+
+def bytes_under(x: Tensor, w: Tensor) -> tuple[Quantised | None, Quantised | None]:
+    if prod(w.shape[1:]) > quantised.MOST_DEPTH:
+        return None, None
+    return quantised.quantised(x, range(x.ndim)), quantised.quantised(w, range(1, w.ndim))
 
 
 def _lies_channels_last(x: Tensor) -> bool:
@@ -111,7 +116,9 @@ def _dense(x: Tensor, w: Tensor, sliding: Sliding) -> Tensor:
     return _as_image(sums, x.shape[0], sliding.counts).moveaxis(1, -1)
 
 
-def _of_bytes(x: Quantised, w: Quantised, sliding: Sliding, dtype: DType) -> Tensor:
+def of_bytes(x: Quantised, w: Quantised, sliding: Sliding, dtype: DType, routine: ByteRoutine) -> Tensor:
+    """The GPU's routine for bytes wants this layout too."""
+    x = x.stored_as(routine.left_type)
     image, filters = x.codes, w.codes
     x = x.each(lambda part: part if part is image else part.reshape(()))
     if sliding.group == 1:  # so that the channels come in fours
@@ -130,7 +137,7 @@ def _of_bytes(x: Quantised, w: Quantised, sliding: Sliding, dtype: DType) -> Ten
         totals = _windows(pixels, filters, sliding, fill).sum(range(-len(sizes), 0))
         return totals.moveaxis(1, 0).reshape((sliding.group, -1, 1))
 
-    sums = quantised.multiply(left, right, (sliding.group,), dtype, row_sums)
+    sums = quantised.multiply(left, right, (sliding.group,), dtype, row_sums, routine)
     return _as_image(sums, image.shape[0], sliding.counts)
 
 

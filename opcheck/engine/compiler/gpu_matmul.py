@@ -1,14 +1,20 @@
-"""Large matrix products on the GPU, described as one strided, batched call of the BLAS library."""
+"""Large matrix products on the GPU, each described as one strided, batched call of the BLAS library."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from math import prod
 
 from opcheck.engine.compiler.access import Layout, dense_layout, strided_layout
 from opcheck.engine.compiler.kernel import Call, Pointer
-from opcheck.engine.compiler.nodes import Primitive
-from opcheck.engine.target import Shape
-from opcheck.spec.dtypes import FLOAT32, DType
+from opcheck.engine.compiler.nodes import Primitive, tensor_of
+from opcheck.engine.compiler.quantised import ByteRoutine
+from opcheck.engine.target import Shape, active_target
+from opcheck.engine.tensor import Tensor
+from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT8, INT32, DType
+
+_BYTES_TOGETHER = 16  # the library needs sizes in fours, and its quickest kernels in sixteens
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,20 @@ class Product:
     a: Matrices
     b: Matrices
     operand_type: DType
+    result_type: DType
+    biased: bool = False  # whether a third operand, of the result's type, is added to each row
+
+    @property
+    def sum_type(self) -> DType:
+        return _sum_type(self.operand_type)
+
+    @property
+    def is_plain(self) -> bool:
+        """The library computes every plain product. It may decline any other."""
+        return self.operand_type.is_float and not self.biased
+
+
+Accepts = Callable[[Product], bool]
 
 
 def product(a: Primitive, b: Primitive, shape: Shape) -> Primitive:
@@ -38,19 +58,72 @@ def product(a: Primitive, b: Primitive, shape: Shape) -> Primitive:
         a, b = halves
     (a_base, left), (b_base, right) = _placed(a, shape[:-2]), _placed(b, shape[:-2])
     a_base.pinned = b_base.pinned = True
-    params = Product(prod(shape[:-2]), shape[-2], shape[-1], a.shape[-1], left, right, a.dtype)
-    return Primitive("matmul", (a_base, b_base), (params,), shape, _accumulator(a.dtype))
+    sums = _sum_type(a.dtype)
+    params = Product(prod(shape[:-2]), shape[-2], shape[-1], a.shape[-1], left, right, a.dtype, sums)
+    return Primitive("matmul", (a_base, b_base), (params,), shape, sums, active_target().node)
 
 
-def _accumulator(dtype: DType) -> DType:
-    return FLOAT32 if dtype.bits == 16 else dtype
+def _sum_type(operand_type: DType) -> DType:
+    return {8: INT32, 16: FLOAT32}.get(operand_type.bits, operand_type)
 
 
-def narrowed(node: Primitive, dtype: DType) -> Primitive | None:
+def byte_routine(accepts: Accepts) -> ByteRoutine:
+    return ByteRoutine(INT8, _BYTES_TOGETHER, partial(_byte_product, accepts))
+
+
+def _byte_product(accepts: Accepts, a: Tensor, b: Tensor, batch: Shape) -> Tensor:
+    """The library wants both operands to run along the depth."""
+
+    def in_rows(x: Tensor) -> Tensor:
+        return (x.broadcast_to((*batch, *x.shape[-2:])) if prod(x.shape[:-2]) > 1 else x).materialize()
+
+    depth, columns = b.shape[-2:]
+    right = in_rows(b.transposed().pad([(0, -columns % _BYTES_TOGETHER), (0, a.shape[-1] - depth)]))
+    node = product(in_rows(a).data, right.transposed().data, (*batch, a.shape[-2], right.shape[-2]))
+    if accepts(node.params[0]):
+        return tensor_of(node)[..., :columns]
+    a, b = a[..., :depth].cast(FLOAT64), b.cast(FLOAT64)  # which holds these sums exactly
+    return tensor_of(product(a.data, b.data, (*node.shape[:-1], columns))).cast(INT32)
+
+
+def narrowed(x: Primitive, dtype: DType, accepts: Accepts) -> Primitive | None:
     """The library rounds its float32 sums to the operands' half type at no cost."""
-    if node.op == "matmul" and node.operands and node.params[0].operand_type is dtype:
-        return Primitive("matmul", node.operands, node.params, node.shape, dtype, node.label)
+    node = x.under_reshapes()
+    if not _is_float_product(node) or node.params[0].operand_type is not dtype:
+        return None
+    bias = [_unwidened(x).under_reshapes() for x in node.operands[2:]]
+    return _finishing(node, dtype, bias, accepts) if all(x.dtype is dtype for x in bias) else None
+
+
+def biased(terms: Sequence[Primitive], shape: Shape, accepts: Accepts) -> Primitive | None:
+    """The sum of a product and a vector that is already in memory, or is a constant."""
+    for sums, term in (terms, terms[::-1]):
+        node = sums.under_reshapes()
+        if not _is_float_product(node) or sums.shape != shape or node.params[0].biased:
+            continue
+        term, columns = _unwidened(term), node.shape[-1]
+        layout = strided_layout(Primitive("broadcast", (term,), (), shape, term.dtype))
+        bias, along_rows = layout.base, (0,) * (len(shape) - 1) + (1,)
+        is_vector = (bias.size, shape[-1], layout.strides) == (columns, columns, along_rows)
+        if is_vector and node.params[0].batch == 1 and (bias.pinned or not bias.varies):
+            if bias.dtype is not node.dtype:
+                bias = Primitive("cast", (bias,), (), bias.shape, node.dtype, node.label)
+            return _finishing(node, node.dtype, [bias], accepts)
     return None
+
+
+def _is_float_product(node: Primitive) -> bool:
+    """And one that is yet to be computed."""
+    return node.op == "matmul" and bool(node.operands) and node.dtype.is_float
+
+
+def _finishing(node: Primitive, dtype: DType, bias: list[Primitive], accepts: Accepts) -> Primitive | None:
+    described = replace(node.params[0], result_type=dtype, biased=bool(bias))
+    if not (described.is_plain or accepts(described)):
+        return None
+    for vector in bias:
+        vector.pinned = True
+    return Primitive("matmul", (*node.operands[:2], *bias), (described,), node.shape, dtype, node.label)
 
 
 def _unwidened(node: Primitive) -> Primitive:
@@ -83,6 +156,6 @@ def _placed(node: Primitive, batch: Shape) -> tuple[Primitive, Matrices]:
 
 def call(node: Primitive) -> Call:
     (described,) = node.params
-    buffers = zip((node, *node.operands), (0, described.a.offset, described.b.offset), strict=True)
+    buffers = zip((node, *node.operands), (0, described.a.offset, described.b.offset, 0), strict=False)
     pointers = [Pointer(x.buffer, offset) for x, offset in buffers if x.buffer]
     return Call(pointers, settings={"product": described})

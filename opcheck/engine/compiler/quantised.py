@@ -1,4 +1,4 @@
-"""Finds the bytes under the operands of a product, so that the CPU can multiply four at a time."""
+"""Finds the bytes under the operands of a product, so that a routine for bytes can multiply them."""
 
 from __future__ import annotations
 
@@ -116,28 +116,41 @@ def _byte_product(a: Tensor, b: Tensor, batch: tuple[int, ...]) -> Tensor:
     return sums
 
 
+@dataclass(frozen=True)
+class ByteRoutine:
+    """A device's product of codes, summed in int32. Those on the right are int8."""
+
+    left_type: DType
+    depth_step: int  # the left comes padded to a multiple of this
+    multiply: Callable[[Tensor, Tensor, tuple[int, ...]], Tensor]
+
+
+ON_CPU = ByteRoutine(UINT8, 4, _byte_product)
+
+
 def multiply(
     a: Quantised,
     b: Quantised,
     batch: tuple[int, ...],
     dtype: DType,
     row_sums: Callable[[], Tensor] | None = None,
+    routine: ByteRoutine = ON_CPU,
 ) -> Tensor:
     """The zero points come out of the sum: (a - p)(b - q) = a b - q a - p (b - q).
 
-    `row_sums` gives the sum of each row of `a`'s codes as uint8, if there is a quick way.
+    `row_sums` gives the sum of each row of `a`'s codes in the routine's type, if there is a quick way.
     """
-    a, b = a.stored_as(UINT8), b.stored_as(INT8)
+    a, b = a.stored_as(routine.left_type), b.stored_as(INT8)
     depth = a.codes.shape[-1]
-    left = a.codes.pad([(0, -depth % 4)])
+    left = a.codes.pad([(0, -depth % routine.depth_step)])
     p, q = as_int32(a.zero), as_int32(b.zero)
     corrections = []
     if q != 0:
-        rows = row_sums() if row_sums else _byte_product(left, full((depth, 1), 1, INT8), batch)
+        rows = row_sums() if row_sums else routine.multiply(left, full((depth, 1), 1, INT8), batch)
         corrections.append(rows.materialize() * q)
     if p != 0:
         corrections.append(_once((b.codes.cast(INT32).sum(-2, keepdims=True) - q * depth).materialize() * p))
-    sums = _byte_product(left, b.codes, batch)
+    sums = routine.multiply(left, b.codes, batch)
     for correction in corrections:
         sums = sums - correction
     return scaled(sums.cast(dtype), a.scale, b.scale)

@@ -83,7 +83,7 @@ class CpuDevice:
         y = cpu_convolution.convolve(x, w, params[0], self.multiplies_bytes)
         return None if y is None else y.data
 
-    def narrowed(self, node: Primitive, dtype: DType) -> None:
+    def absorbed(self, op: str, operands: Sequence[Primitive], shape: Shape, dtype: DType) -> None:
         return None
 
     def allocate(self, nbytes: int) -> Array:

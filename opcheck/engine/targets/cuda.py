@@ -7,16 +7,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from opcheck.engine.compiler import gpu, gpu_matmul
+from opcheck.engine.compiler import cpu_convolution, gpu, gpu_matmul, quantised
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.module import KEPT_KERNELS, assemble
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
-from opcheck.engine.compiler.quantised import MOST_DEPTH, quantised
-from opcheck.engine.target import Params, Shape, active_target
+from opcheck.engine.target import Params, Shape
 from opcheck.engine.targets.device import Argument, Handles
 from opcheck.engine.tensor import Tensor
-from opcheck.spec.dtypes import FLOAT64, Array, DType
+from opcheck.spec.dtypes import Array, DType
 
 _DIALECT = """\
 #define INLINE static __device__ __forceinline__
@@ -52,7 +51,10 @@ class Driver(Protocol):
 
     def launch(self, module: Any, name: str, blocks: int, threads: int, pointers: list[int]) -> None: ...
 
-    def multiply(self, product: gpu_matmul.Product, result_type: DType, pointers: list[int]) -> None: ...
+    def accepts(self, product: gpu_matmul.Product) -> bool:
+        """Whether the library has a kernel for a product that is not plain."""
+
+    def multiply(self, product: gpu_matmul.Product, pointers: list[int]) -> None: ...
 
     def record(self, launch: Launch) -> Launch:
         """Something that repeats the launches at less cost."""
@@ -70,6 +72,7 @@ class GpuDevice:
         self.tuning = Tuning(
             tuned_from, 128, tuned_from // 4, keeps_layouts=False, stages_windows=False, longest_scatter=64
         )
+        self._bytes = gpu_matmul.byte_routine(driver.accepts)
         self._kernels: dict[tuple[str, bool], tuple[Any, str]] = {}  # the module and the name in it
 
     def versions(self) -> dict[str, str]:
@@ -79,21 +82,30 @@ class GpuDevice:
         return gpu.schedule(kernel)
 
     def product(self, a: Tensor, b: Tensor, shape: Shape) -> Tensor | None:
-        if not a.dtype.is_float:
-            are_bytes = a.shape[-1] <= MOST_DEPTH and quantised(a, [-1]) and quantised(b, [-2])
-            # The library has no product of wide integers, and float64 holds these sums exactly.
-            return (a.cast(FLOAT64) @ b.cast(FLOAT64)).cast(a.dtype) if are_bytes else None
-        node = gpu_matmul.product(a.data, b.data, shape)
-        node.label = active_target().node
-        return tensor_of(node)
+        if a.shape[-1] <= quantised.MOST_DEPTH:
+            left, right = quantised.quantised(a, [-1]), quantised.quantised(b, [-2])
+            if left and right:
+                return quantised.multiply(left, right, shape[:-2], a.dtype, routine=self._bytes)
+        return tensor_of(gpu_matmul.product(a.data, b.data, shape)) if a.dtype.is_float else None
 
     def shortcut(
         self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
     ) -> Primitive | None:
-        return None
+        """Only for a large convolution of bytes, unless each channel is filtered apart."""
+        if op != "convolve" or (sliding := params[0]).transposed:
+            return None
+        x, w = map(tensor_of, operands)
+        if sliding.group == x.shape[1] > 1 or prod(shape) * prod(w.shape[1:]) <= self.tuning.tuned_from << 5:
+            return None
+        a, b = cpu_convolution.bytes_under(x, w)
+        return cpu_convolution.of_bytes(a, b, sliding, x.dtype, self._bytes).data if a and b else None
 
-    def narrowed(self, node: Primitive, dtype: DType) -> Primitive | None:
-        return gpu_matmul.narrowed(node, dtype)
+    def absorbed(
+        self, op: str, operands: Sequence[Primitive], shape: Shape, dtype: DType
+    ) -> Primitive | None:
+        if op == "add":
+            return gpu_matmul.biased(operands, shape, self.driver.accepts)
+        return gpu_matmul.narrowed(operands[0], dtype, self.driver.accepts)
 
     def allocate(self, nbytes: int) -> Memory:
         return self.driver.allocate(nbytes)
@@ -132,7 +144,7 @@ class GpuDevice:
                 driver.launch, *self._kernels[c.source, tuned], c.settings["blocks"], c.settings["threads"]
             )
             if c.source
-            else partial(driver.multiply, c.settings["product"], c.pointers[0].dtype)
+            else partial(driver.multiply, c.settings["product"])
             for c in calls
         ]
         return GpuExecutable(driver, launchers, arguments, addresses)

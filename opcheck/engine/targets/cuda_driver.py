@@ -9,12 +9,11 @@ from threading import RLock
 from typing import Any
 
 from opcheck.engine.compiler.gpu_matmul import Product
-from opcheck.engine.targets import nvrtc
-from opcheck.engine.targets.cublas import Cublas
+from opcheck.engine.targets import cublas, nvrtc
 from opcheck.engine.targets.cuda import Launch
 from opcheck.engine.targets.cuda_choice import open_context, usable_gpus
 from opcheck.engine.targets.nvrtc import INSTALL_HINT, checked
-from opcheck.spec.dtypes import Array, DType
+from opcheck.spec.dtypes import Array
 from opcheck.support.errors import UnavailableError
 
 _POOL_BYTES = 1 << 28  # freed memory that the driver keeps for the next allocation
@@ -107,13 +106,27 @@ class CudaDriver:
         self._call(self._cu.cuLaunchKernel, function, *shape, 0, self._stream, table.buffer_info()[0], 0)
 
     @cached_property
-    def _cublas(self) -> Cublas:
-        return Cublas(int(self._stream), self.allocate)
+    def _workspace(self) -> _Resource:
+        """With one that is given to them, the libraries' calls can be recorded in a graph."""
+        return self.allocate(cublas.WORKSPACE_BYTES)
 
-    def multiply(self, product: Product, result_type: DType, pointers: list[int]) -> None:
+    @cached_property
+    def _cublas(self) -> cublas.Cublas:
+        return cublas.Cublas(cublas.load("cublas"), int(self._stream), self._workspace.address)
+
+    @cached_property
+    def _cublas_lt(self) -> cublas.CublasLt:
+        return cublas.CublasLt(cublas.load("cublasLt"), int(self._stream), self._workspace.address)
+
+    def accepts(self, product: Product) -> bool:
         with self._lock:
             self._cu.cuCtxSetCurrent(self._context)
-            self._cublas.multiply(product, result_type, pointers)
+            return self._cublas_lt.accepts(product)
+
+    def multiply(self, product: Product, pointers: list[int]) -> None:
+        with self._lock:
+            self._cu.cuCtxSetCurrent(self._context)
+            (self._cublas if product.is_plain else self._cublas_lt).multiply(product, pointers)
 
     def record(self, launch: Launch) -> Launch:
         cu = self._cu

@@ -43,8 +43,10 @@ class Device(Scheduler, Protocol):
     ) -> Primitive | None:
         """As `Target.shortcut`."""
 
-    def narrowed(self, node: Primitive, dtype: DType) -> Primitive | None:
-        """A node that gives the `matmul` node's result already rounded, if the device can."""
+    def absorbed(
+        self, op: str, operands: Sequence[Primitive], shape: Shape, dtype: DType
+    ) -> Primitive | None:
+        """A `matmul` node that does this cast or addition of its own result too, if the device has one."""
 
     def allocate(self, nbytes: int) -> Memory: ...
 

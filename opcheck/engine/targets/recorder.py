@@ -39,8 +39,8 @@ def _record(
             return _record(device, "reshape", operands, (), shape, dtype)
         case "cast" | "bitcast" if x.dtype is dtype:
             return x
-        case "cast" if narrowed := device.narrowed(x.under_reshapes(), dtype):
-            return record(device, "reshape", [narrowed], (), shape, dtype)
+        case "cast" | "add" if product := device.absorbed(op, operands, shape, dtype):
+            return record(device, "reshape", [product], (), shape, dtype)
         case "reshape" if (x := x.under_reshapes()).shape == shape:
             return x
         case "reshape":

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opcheck import backend
-from opcheck.engine.targets import cuda_driver
+from opcheck.engine.targets import cuda_driver, open_target
 from opcheck.engine.targets.compiled import CompiledTarget
 from opcheck.engine.targets.cuda import GpuDevice
 from opcheck.engine.targets.cuda_choice import usable_gpus
@@ -15,6 +15,9 @@ from opcheck.spec import dtypes
 from tests.engine.compiler import large_programs
 from tests.engine.compiler.random_programs import assert_agrees_with_numpy
 from tests.engine.support import run_tensors
+from tests.engine.targets.branching_programs import assert_runs_agree_with_numpy
+from tests.engine.targets.test_compiled import prepare
+from tests.engine.targets.test_segments import WAYS
 
 pytestmark = pytest.mark.skipif(not backend.supports_device("CUDA"), reason="needs an NVIDIA GPU")
 
@@ -23,6 +26,20 @@ pytestmark = pytest.mark.skipif(not backend.supports_device("CUDA"), reason="nee
 def test_a_chain_of_primitives_gives_what_numpy_gives(seed):
     tuning = {"tuned_from": 0} if seed % 4 else {}
     assert_agrees_with_numpy(seed, CompiledTarget("cuda", GpuDevice(open_driver(), **tuning)))
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_runs_that_branch_draw_and_fail_agree_with_numpy(seed):
+    assert_runs_agree_with_numpy(seed, open_target("cuda"))
+
+
+@pytest.mark.parametrize("name", WAYS)
+def test_a_model_whose_course_depends_on_its_data_is_right_in_every_call(name):
+    """A segment's third run is the first of its recorded graph."""
+    text, traced, replayed = WAYS[name]
+    on_gpu, on_numpy = prepare(text, "cuda"), prepare(text, "numpy")
+    for inputs in [*traced, *replayed] * 4:
+        assert [y.tolist() for y in on_gpu.run(inputs)] == [y.tolist() for y in on_numpy.run(inputs)]
 
 
 def test_sums_of_int8_times_uint8_are_exact():

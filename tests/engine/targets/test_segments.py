@@ -49,18 +49,16 @@ HALVING = """g (float x) => (float y, float[n] all) <float one = {1}, float two 
         each = Identity(v)
     }> }"""
 WORDS = "g (string[2] x, int64[1] i) => (string[1] y) { y = Gather(x, i) }"
+# A model, inputs that are traced, and others that take the same ways
+WAYS = {
+    "NonZero": (NON_ZERO, [[[1, 0, 1]], [[0, 0, 1]], [[0, 0, 0]]], [[[0, 2, 2]], [[0.5, 0, 0]], [[3, 0, 0]]]),
+    "If": (BRANCH, [[0, [1, -2]], [1, [3, 4]]], [[7, [5, 6]], [-4, [-7, 8]]]),
+    "Loop": (HALVING, [[20], [3], [100]], [[4], [127], [17]]),
+    "strings": (WORDS, [[["a", "b"], [0]]], [[["c", "d"], [-1]]]),
+}
 
 
-@pytest.mark.parametrize(
-    ("text", "traced", "replayed"),
-    [
-        (NON_ZERO, [[[1, 0, 1]], [[0, 0, 1]], [[0, 0, 0]]], [[[0, 2, 2]], [[0.5, 0, 0]], [[3, 0, 0]]]),
-        (BRANCH, [[0, [1, -2]], [1, [3, 4]]], [[7, [5, 6]], [-4, [-7, 8]]]),
-        (HALVING, [[20], [3], [100]], [[4], [127], [17]]),
-        (WORDS, [[["a", "b"], [0]]], [[["c", "d"], [-1]]]),
-    ],
-    ids=["NonZero", "If", "Loop", "strings"],
-)
+@pytest.mark.parametrize(("text", "traced", "replayed"), WAYS.values(), ids=WAYS)
 def test_other_data_that_take_a_known_way_are_not_traced(compiled, monkeypatch, text, traced, replayed):
     wanted = [prepare(text, "numpy").run(inputs) for inputs in replayed]
     prepared = prepare(text, compiled)
