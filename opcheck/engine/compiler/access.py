@@ -83,10 +83,10 @@ def strided_layout(node: Primitive) -> Layout:
     exprs = Builder()
     loops = [exprs.var(size) for size in node.shape]
     base, index = node, tuple(map(exprs.index, loops))
-    while base.op in ("reshape", "broadcast", "permute", "slice") and not base.pinned:
+    while base.op in ("reshape", "broadcast", "permute", "slice", "window") and not base.pinned:
         base, index = base.operands[0], view_index(exprs, base, index)
     flat = exprs.flatten(index, base.shape)
     strides = dict(flat.terms)
-    if base.windowed or any(atom.op != "var" for atom in strides):
+    if (base.windowed and not base.pinned) or any(atom.op != "var" for atom in strides):
         return dense_layout(node)
     return Layout(base, flat.offset, tuple(strides.get(var, 0) for var in loops))

@@ -25,6 +25,7 @@ from opcheck.spec.dtypes import Array
 
 _MAX_DEPTH = 64
 _MAX_SELECTED_PIECES = 4
+_COPIED_TOGETHER = 16
 _LONG_ROW = 256
 
 # Who asks for an element, and which. None is an element that data chooses, or one of very many.
@@ -123,6 +124,14 @@ class _Fusion:
         )
         return is_large or _joins_statistics(concat)
 
+    def pieces_together(self, concat: Primitive) -> int:
+        """How many pieces one kernel copies. A loop over time leaves many that are alike and in memory."""
+        if _joins_statistics(concat):
+            return len(concat.operands)
+        alike = len({x.shape for x in concat.operands}) == 1
+        stored = all(x.under_reshapes().pinned for x in concat.operands)
+        return _COPIED_TOGETHER if self.scheduler.tuning.launches_cost and alike and stored else 1
+
     def start_kernels(self, node: Primitive, buffer: Buffer) -> Iterator[Callable[[], Call]]:
         if node.op == "matmul":
             for operand in node.operands:
@@ -137,7 +146,8 @@ class _Fusion:
         elif node.op == "concat" and self.copies_pieces(node):
             pieces, (axis,) = node.operands, node.params
             placed = list(zip(pieces, accumulate((x.shape[axis] for x in pieces), initial=0), strict=False))
-            for together in [placed] if _joins_statistics(node) else ([each] for each in placed):
+            step = self.pieces_together(node)
+            for together in (placed[first : first + step] for first in range(0, len(placed), step)):
                 group = self.group_over(*(piece for piece, _ in together))
                 yield partial(self.copy, group, together, node, buffer, axis)
         elif node.op == "scatter":

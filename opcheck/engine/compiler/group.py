@@ -33,6 +33,7 @@ class Tuning:
     stages_windows: bool  # whether a window's source is first copied, padded, to a local plane
     summed_reuse: int = 4096  # how many such operands' worth of terms that sum may have
     longest_scatter: float = inf  # the most updates that one thread should write in turn
+    launches_cost: bool = False  # whether a launch saved is worth a longer kernel, or a test for each element
 
 
 @dataclass(frozen=True)

@@ -14,17 +14,23 @@ def multiply_and_sum(a: Tensor, b: Tensor) -> Tensor:
     return (a[..., None] * b[..., None, :, :]).sum(-2)
 
 
-def reduce_in_parts(x: Tensor, combiner: str, axes: tuple[int, ...], parts: int) -> Tensor:
-    """Reduces about `parts` stretches apart and then their results, which also keeps a long sum accurate."""
+def reduce_in_parts(x: Tensor, combiner: str, axes: tuple[int, ...], parts: int, pads: bool) -> Tensor:
+    """Reduces about `parts` stretches apart and then their results, which also keeps a long sum accurate.
+
+    With `pads`, columns are padded to whole stretches. A separate rest costs a launch, and a buffer for `x`.
+    """
     if joinable := [axis for axis in axes if axis + 1 in axes]:  # so that stretches are contiguous
         first, shape = joinable[0], [1 if axis in axes else size for axis, size in enumerate(x.shape)]
         joined = x.reshape((*x.shape[:first], -1, *x.shape[first + 2 :]))
         fewer = tuple(axis - (axis > first) for axis in axes if axis != first + 1)
-        return reduce_in_parts(joined, combiner, fewer, parts).reshape(shape)
+        return reduce_in_parts(joined, combiner, fewer, parts, pads).reshape(shape)
     axis = max(axes, key=lambda axis: min(x.shape[axis], 4 * parts))  # the outermost that is long enough
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     length = max(size // parts, 1)
     length -= length % 64 if length > 64 else 0  # so that vectors stay aligned
+    if pads and prod(after) > 1:
+        x = x.pad([(0, -size % length)] + [(0, 0)] * len(after), identity_of(combiner, x.dtype))
+        size = x.shape[axis]
     whole = size - size % length
     split = x.along(axis, slice(whole)).reshape((*before, whole // length, length, *after))
     partial = split.reduce(combiner, [a + (a >= axis) for a in axes], keepdims=True).materialize()
@@ -59,12 +65,12 @@ def argsort(x: Tensor, axis: int, descending: bool, count: int) -> Tensor:
     wide = keys.cast(INT32) if keys.dtype.bits < 32 else keys
     order = shortcut("argsort", [wide], (descending,), (*keys.shape[:-1], count), INT64)
     if order is None:
-        compose = _bitonic_order if keys.shape[-1] > _RANKED_UP_TO else _ranked_order
+        compose = _bitonic_order if keys.shape[-1] > _RANKED_UP_TO else ranked_order
         order = compose(keys, descending)[..., :count]
     return order.moveaxis(-1, axis)
 
 
-def _ranked_order(keys: Tensor, descending: bool) -> Tensor:
+def ranked_order(keys: Tensor, descending: bool) -> Tensor:
     places = iota(keys.shape[-1])
     earlier = _precedes(keys[..., None, :], places, keys[..., None], places[:, None], descending)
     ranks = earlier.to(INT64).sum(-1)

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from opcheck.engine.compiler import cpu_convolution, gpu, gpu_matmul, quantised
+from opcheck.engine.compiler import cpu_convolution, gpu, gpu_matmul, gpu_selection, quantised
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.module import KEPT_KERNELS, assemble
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
-from opcheck.engine.target import Params, Shape
+from opcheck.engine.target import Params, Shape, Sliding
 from opcheck.engine.targets.device import Argument, Handles
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
@@ -70,7 +70,13 @@ class GpuDevice:
     def __init__(self, driver: Driver, tuned_from: int = 8192) -> None:
         self.driver = driver
         self.tuning = Tuning(
-            tuned_from, 128, tuned_from // 4, keeps_layouts=False, stages_windows=False, longest_scatter=64
+            tuned_from,
+            128,
+            tuned_from // 4,
+            keeps_layouts=False,
+            stages_windows=False,
+            longest_scatter=64,
+            launches_cost=True,
         )
         self._bytes = gpu_matmul.byte_routine(driver.accepts)
         self._kernels: dict[tuple[str, bool], tuple[Any, str]] = {}  # the module and the name in it
@@ -91,14 +97,18 @@ class GpuDevice:
     def shortcut(
         self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
     ) -> Primitive | None:
-        """Only for a large convolution of bytes, unless each channel is filtered apart."""
-        if op != "convolve" or (sliding := params[0]).transposed:
-            return None
-        x, w = map(tensor_of, operands)
-        if sliding.group == x.shape[1] > 1 or prod(shape) * prod(w.shape[1:]) <= self.tuning.tuned_from << 5:
+        found = None
+        if op == "argsort":
+            found = gpu_selection.first_places(tensor_of(operands[0]), params[0], shape[-1])
+        elif op == "convolve" and prod(shape) * prod(operands[1].shape[1:]) > self.tuning.tuned_from << 5:
+            found = self._convolve_bytes(tensor_of(operands[0]), tensor_of(operands[1]), params[0])
+        return None if found is None else found.data
+
+    def _convolve_bytes(self, x: Tensor, w: Tensor, sliding: Sliding) -> Tensor | None:
+        if sliding.transposed or sliding.group == x.shape[1] > 1:  # a depthwise product would be too thin
             return None
         a, b = cpu_convolution.bytes_under(x, w)
-        return cpu_convolution.of_bytes(a, b, sliding, x.dtype, self._bytes).data if a and b else None
+        return cpu_convolution.of_bytes(a, b, sliding, x.dtype, self._bytes) if a and b else None
 
     def absorbed(
         self, op: str, operands: Sequence[Primitive], shape: Shape, dtype: DType

@@ -59,7 +59,7 @@ def _record(
         case "reduce" | "scan" if x.size == prod(shape) and (op == "reduce" or x.shape[params[1]] == 1):
             return x
         case "reduce" if (parts := _parts(x, params[1], device.tuning.tasks)) > 1:
-            return _rewritten(rewrite.reduce_in_parts, operands, *params, parts)
+            return _rewritten(rewrite.reduce_in_parts, operands, *params, parts, device.tuning.launches_cost)
         case "scan" if x.shape[params[1]] > max(16 * rewrite.SCAN_BLOCK, x.size // (8 * device.tuning.tasks)):
             return _rewritten(rewrite.scan_in_blocks, operands, *params)
         case "scatter" if not params[1] and operands[2].shape[params[0]] > device.tuning.longest_scatter:

@@ -1,15 +1,13 @@
-"""Products with a bias, and products of bytes, on the emulated GPU and on a real one if there is one."""
+"""Products with a bias, and products of bytes, on the GPU."""
 
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from opcheck import backend
 from opcheck.engine.ops.convolution import conv
 from opcheck.engine.ops.linalg import centred
 from opcheck.engine.targets.compiled import CompiledTarget
 from opcheck.engine.targets.cuda import GpuDevice
-from opcheck.engine.targets.cuda_driver import open_driver
 from opcheck.engine.tensor import constant
 from opcheck.spec.dtypes import FLOAT32, INT8
 from tests.engine.compiler.test_products import any_bytes, assert_same, convolution, whole
@@ -17,19 +15,6 @@ from tests.engine.emulated_gpu import EmulatedDriver
 from tests.engine.support import run_tensors
 
 FLOATS = [np.float32, np.float64, np.float16, bfloat16]
-NEEDS_GPU = pytest.mark.skipif(not backend.supports_device("CUDA"), reason="needs an NVIDIA GPU")
-
-
-@pytest.fixture(params=["emulated", pytest.param("real", marks=NEEDS_GPU)])
-def gpu(request, monkeypatch):
-    """Its `products` are those that the library has computed."""
-    driver = open_driver() if request.param == "real" else EmulatedDriver(compiles_for_gpu=False)
-    target, multiply = CompiledTarget("cuda", GpuDevice(driver, tuned_from=16)), driver.multiply
-    target.products = []
-    monkeypatch.setattr(
-        driver, "multiply", lambda p, pointers: target.products.append(p) or multiply(p, pointers)
-    )
-    return target
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -123,3 +108,11 @@ def test_what_cublaslt_declines_is_computed_without_it():
         return centred(codes, codes[0, 0]) @ centred(codes, None), x @ x + bias
 
     assert_same(program, codes, x, x[0], target=CompiledTarget("cuda", GpuDevice(driver, tuned_from=16)))
+
+
+@pytest.mark.parametrize(("kernel", "strides", "launches"), [(1, 1, 1), (1, 2, 2), (2, 2, 2)])
+def test_only_windows_that_no_matrix_describes_are_copied(gpu, kernel, strides, launches):
+    rng = np.random.default_rng(0)
+    x, w = whole(rng, (3, 16, 6, 8)), whole(rng, (12, 16, kernel, kernel))
+    assert_same(lambda x, w: [conv(x, w, strides=[strides] * 2)], x, w, target=gpu)
+    assert gpu.launches == launches

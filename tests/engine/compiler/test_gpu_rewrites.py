@@ -1,0 +1,47 @@
+"""What the GPU does its own way to save launches and passes through memory."""
+
+import numpy as np
+import pytest
+
+from opcheck.engine.ops.softmax import log_softmax
+from opcheck.engine.tensor import stack
+from tests.engine.support import run_tensors
+
+
+def hard_keys(rng, size, dtype):
+    """Rows with many ties, and rows in which the extremes or the last few decide."""
+    special = (
+        [np.nan, np.inf, -np.inf, -0.0] if dtype is np.float32 else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    )
+    rows = np.array(
+        [rng.integers(0, 200, size), *(np.full(size, value, dtype) for value in special[:3])], dtype
+    )
+    rows[0, rng.integers(size, size=9)] = rng.choice(np.array(special, dtype), 9)
+    rows[1:, -3:] = rng.choice(np.array(special, dtype), 3)
+    return rows
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize(
+    ("size", "count", "dtype"), [(1009, 5, np.float32), (601, 1, np.int64), (9001, 7, np.uint8)]
+)
+def test_the_first_places_of_a_long_row_are_those_of_a_stable_sort(gpu, size, count, dtype, descending):
+    keys = hard_keys(np.random.default_rng(size), size, dtype)
+    got, wanted = (
+        run_tensors(lambda x: x.argsort(1, descending, count), keys, target=on) for on in (gpu, "numpy")
+    )
+    assert np.array_equal(got, wanted) and gpu.launches < 50
+
+
+def test_long_columns_are_reduced_in_parts_without_a_buffer_of_their_size(gpu):
+    x = np.random.default_rng(0).standard_normal((4099, 8), np.float32) - 9
+    got = run_tensors(lambda x: log_softmax(x, axis=0), x, target=gpu)
+    np.testing.assert_allclose(got, run_tensors(lambda x: log_softmax(x, axis=0), x), 1e-5)
+    assert gpu.launches == 6 and gpu.arena.nbytes < x.nbytes // 10
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_the_steps_of_a_loop_are_stacked_by_few_launches(gpu, axis):
+    x = np.arange(24, dtype=np.float32).reshape(3, 8)
+    got = run_tensors(lambda x: stack([(x + 1).materialize(), x] * 10, axis), x, target=gpu)
+    assert np.array_equal(got, np.stack([x + 1, x] * 10, axis)) and gpu.launches == 3
