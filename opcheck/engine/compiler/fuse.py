@@ -147,7 +147,8 @@ class _Fusion:
             pieces, (axis,) = node.operands, node.params
             placed = list(zip(pieces, accumulate((x.shape[axis] for x in pieces), initial=0), strict=False))
             step = self.pieces_together(node)
-            for together in (placed[first : first + step] for first in range(0, len(placed), step)):
+            for end in range(step, len(placed) + step, step):
+                together = placed[:end][-step:]  # the last steps back, so that all share a kernel
                 group = self.group_over(*(piece for piece, _ in together))
                 yield partial(self.copy, group, together, node, buffer, axis)
         elif node.op == "scatter":

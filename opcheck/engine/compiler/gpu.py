@@ -100,7 +100,9 @@ def schedule(kernel: Kernel) -> Call:
     if not kernel.outer:
         return _thread_for_each_task(kernel)
     read = loops.transposed_var(kernel)
-    return _transpose(kernel, read) if read else _map(kernel)
+    if read and read.extent * kernel.outer[-1].extent >= _BLOCK:  # a smaller tile would leave threads idle
+        return _transpose(kernel, read)
+    return _map(kernel)
 
 
 def _power_of_two_from(n: int) -> int:
