@@ -96,7 +96,10 @@ def load(path: Path) -> Any:
 
 def _encoded(item: Case | Sequence[Value]) -> Iterator[bytes | memoryview]:
     buffers: list[Array] = []
-    return _chunks(_outline(item, buffers, compact=True), buffers)
+    outline = _outline(item, buffers, compact=True)
+    distinct = {id(buffer): buffer for buffer in buffers}  # an output may be fed as an input too
+    places = {key: place for place, key in enumerate(distinct)}
+    return _chunks([outline, [places[id(buffer)] for buffer in buffers]], list(distinct.values()))
 
 
 def _chunks(outline: Any, buffers: list[Array]) -> Iterator[bytes | memoryview]:
@@ -107,12 +110,12 @@ def _chunks(outline: Any, buffers: list[Array]) -> Iterator[bytes | memoryview]:
 
 def _read(file: BinaryIO) -> Any:
     try:
-        outline, sizes = json.loads(file.readline())
+        (outline, places), sizes = json.loads(file.readline())
         buffers = [file.read(size) for size in sizes]
         if list(map(len, buffers)) != sizes:
             raise EOFError
-        return _value(outline, iter(buffers))
-    except (EOFError, ValueError, KeyError, TypeError, DecodeError) as error:
+        return _value(outline, (buffers[place] for place in places))
+    except (EOFError, ValueError, LookupError, TypeError, DecodeError) as error:
         raise ValueError("a file is cut short or damaged") from error
 
 

@@ -1,19 +1,21 @@
 """How errors pass through the primitives that combine many elements, and what each adds."""
 
 from collections.abc import Callable
-from math import prod
+from functools import reduce
+from math import isqrt, prod
 
 import numpy as np
 
 from opcheck.engine.eager import evaluate
 from opcheck.engine.target import Params
-from opcheck.runner.oracle.bounded import Bounded, Precision, distance, together, wide
+from opcheck.runner.oracle.bounded import Bounded, Precision, distance, product_of_sizes, together, wide
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array, DType
 
 # No accumulator is excused more than this share of its total, as one that has stopped growing would need.
 _MOST_DRIFT = 1 / 8
 _MANY_TERMS = 64  # fewer cannot lose more than any sum is allowed
+_LONG_SUM = 1024  # terms, from which on a few values that recur can make a sum drift
 
 Combine = Callable[[str, list[Array]], Array]  # the primitive again, with another combiner and other data
 
@@ -53,8 +55,8 @@ def combined_error(
         linear = None if exact else combine("add", bounds)
         squares = None if exact else combine("add", [bound * bound for bound in bounds])
         drift = _drift(count, alike, costs)
-        if op == "reduce" and (slight := _slight(sizes[0], params[1], costs)) is not None:
-            drift = drift + _share_lost(combine("add", [slight]), magnitude, count, costs)
+        if op == "reduce" and count >= _MANY_TERMS:
+            drift = np.hypot(drift, _bias(sizes[0], params[1], magnitude, costs))
         return _sum_error(terms, result, magnitude, drift, count, linear, squares, dtype, costs)
     if combiner == "mul":
         error = _product_error(combine, sizes, bounds, result, count, dtype, costs)
@@ -68,7 +70,8 @@ def matmul_error(
 ) -> Array | None:
     if costs is None and a.error is None and b.error is None:
         return None
-    size_a, size_b = np.abs(wide(a.value)), np.abs(wide(b.value))
+    is_exact = a.error is None and b.error is None
+    size_a, size_b, magnitude = product_of_sizes(a.value, b.value, roughly=is_exact and dtype.bits <= 32)
     pairs = [(a.bound(), size_b)] * (a.error is not None) + [(size_a, b.bound())] * (b.error is not None)
     linear = squares = None
     if pairs:
@@ -80,13 +83,51 @@ def matmul_error(
     if costs is None:
         return linear
     count = a.value.shape[-1] + 1  # the products round too
-    alike = bool((size_a == size_a[..., :1]).all() or (size_b == size_b[..., :1, :]).all())
-    magnitude, drift = size_a @ size_b, _drift(count, alike, costs)
+    drift = _drift(count, _is_level(size_a) or _is_level(size_b.swapaxes(-1, -2)), costs)
     if (slight := _slight(size_a, (-1,), costs)) is not None:
         drift = drift + _share_lost(slight @ size_b, magnitude, count, costs)
     if (slight := _slight(size_b, (-2,), costs)) is not None:
         drift = drift + _share_lost(size_a @ slight, magnitude, count, costs)
     return _sum_error([a, b], result, magnitude, drift, count, linear, squares, dtype, costs)
+
+
+def _is_level(sizes: Array) -> bool:
+    """Whether each row holds one value. Its two ends usually tell."""
+    return all((part == sizes[..., :1]).all() for part in (sizes[..., -1:], sizes))
+
+
+def _bias(sizes: Array, axes: tuple[int, ...], magnitude: Array, costs: Precision) -> Array:
+    """The share of a total that is lost because its terms round the same way.
+
+    A running sum rounds each term to its own last place, which grows on the way, so three places are tried.
+    """
+    totals, eps = magnitude.reshape(-1, 1), min(costs.dtype.eps, dtypes.FLOAT32.eps)
+    count = sizes.size // totals.size
+
+    def as_rows(terms: Array) -> Array:
+        return np.moveaxis(terms, axes, range(-len(axes), 0)).reshape(-1, count)
+
+    def lost(rows: Array, place: Array, factors: tuple[float, ...]) -> Array:
+        losses = (_most_rounded_away(rows / (place * factor)) * place * factor for factor in factors)
+        return np.nan_to_num(reduce(np.fmax, losses) / totals)
+
+    share = np.zeros(totals.shape)
+    if count >= _LONG_SUM:
+        share = 1.5 * lost(as_rows(sizes), np.ldexp(eps, np.frexp(totals)[1] - 1), (1, 1 / 2, 1 / 4))
+    if (slight := _slight(sizes, axes, costs)) is not None:
+        # A kernel that scales its terms first meets other places. If they lean at one, they may at any.
+        leaning = 4 * lost(slight := as_rows(slight), eps * totals, (1, 0.83, 0.67, 0.53))
+        at_worst = 9 / 8 * _share_lost(slight.sum(1, keepdims=True), totals, count, costs)
+        share = np.maximum(share, np.minimum(leaning, at_worst))
+    return np.minimum(share, _MOST_DRIFT).reshape(magnitude.shape)
+
+
+def _most_rounded_away(rows: Array) -> Array:
+    """What rounding to whole numbers changes in the sum of each row's worst stretch. Overwrites the rows."""
+    rows -= np.rint(rows)
+    length = rows.shape[1]
+    so_far = np.cumsum(np.add.reduceat(rows, np.arange(0, length, isqrt(length)), 1), 1)
+    return np.asarray(so_far.max(1, keepdims=True, initial=0) - so_far.min(1, keepdims=True, initial=0))
 
 
 def _slight(sizes: Array, axes: tuple[int, ...], costs: Precision) -> Array | None:
@@ -101,9 +142,9 @@ def _slight(sizes: Array, axes: tuple[int, ...], costs: Precision) -> Array | No
     return np.where(is_slight, sizes, 0) if (is_slight.sum(axes) >= _MANY_TERMS).any() else None
 
 
-def _share_lost(slight: Array, magnitude: Array, count: Array | int, costs: Precision) -> Array:
+def _share_lost(slight: Array, magnitude: Array, count: int, costs: Precision) -> Array:
     """Slight terms all round the same way, each by no more than itself or half a unit in the last place."""
-    return np.fmin(np.nan_to_num(slight / magnitude), count * costs.accumulator / 4)
+    return np.fmin(np.nan_to_num(slight / magnitude), min(count * costs.accumulator / 4, _MOST_DRIFT))
 
 
 def _drift(count: Array | int, alike: Array | bool, costs: Precision) -> Array:

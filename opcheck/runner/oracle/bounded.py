@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from math import prod
 from typing import Any
 
 import ml_dtypes
@@ -9,6 +10,8 @@ import numpy as np
 
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array, DType
+
+_LARGE_PRODUCT = 1 << 22  # multiplications
 
 
 @dataclass(slots=True, eq=False)
@@ -80,6 +83,25 @@ def saturate(value: Array, dtype: DType) -> Array:
 def together(a: Array, b: Array, dtype: DType) -> Array:
     """Independent errors add in quadrature. `hypot` is slow, and only float64's squares need it."""
     return np.hypot(a, b) if dtype.bits > 32 else np.sqrt(a * a + b * b)
+
+
+def product_of_sizes(a: Array, b: Array, *, roughly: bool) -> tuple[Array, Array, Array]:
+    """The sizes of both matrices' elements, and the product of those.
+
+    A bound needs few digits. So `roughly` takes a large product in float32, unless that type's range shows.
+    """
+    if roughly and a.size * b.shape[-1] >= _LARGE_PRODUCT and a.dtype == b.dtype == np.float64:
+        size_a, size_b = (np.abs(x, dtype=np.float32) for x in (a, b))
+        product = size_a @ size_b
+        if product.max() < 2**24 and (product.min() > 1e-30 or _is_normal(size_a, size_b)):
+            return size_a, size_b, wide(product)
+    size_a, size_b = np.abs(wide(a)), np.abs(wide(b))
+    return size_a, size_b, size_a @ size_b
+
+
+def _is_normal(a: Array, b: Array) -> bool:
+    """Whether no product of two elements underflows."""
+    return prod(float(x.min(initial=1, where=x > 0)) for x in (a, b)) > 1e-37
 
 
 def distance(a: Array, b: Array) -> Array:

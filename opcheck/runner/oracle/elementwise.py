@@ -61,7 +61,7 @@ def float_error(
         exact = exact & is_representable(result, costs.dtype)
     for earlier in inherited:
         exact = exact & (earlier <= 0)
-    return np.where(exact, -error, error)
+    return np.where(exact, -error, error) if exact.any() else np.asarray(error)
 
 
 def _own(op: str, operands: list[Bounded], result: Array, costs: Precision, family: Family) -> Array:
@@ -71,7 +71,8 @@ def _own(op: str, operands: list[Bounded], result: Array, costs: Precision, fami
     else:
         size = np.abs(result)
     error = size * (costs.function if op in _FUNCTIONS else costs.step)
-    error += np.minimum(size * 1e30, costs.underflow)  # nothing for a true zero
+    is_normal = size.min() >= costs.underflow
+    error += costs.underflow if is_normal else np.minimum(size * 1e30, costs.underflow)  # none for a true 0
     if family.variance_in and op == "mul":
         finer = min(costs, precision(family.variance_in), key=lambda option: option.step)
         error += _one_pass_variance(operands[0], operands[1], finer)

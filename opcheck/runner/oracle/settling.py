@@ -38,9 +38,11 @@ def _settle(result: Any) -> tuple[Value, Allowance]:
         return value, None
     allowance = result.bound()
     if dtype.is_float:
+        if np.maximum(wide(exact).max(), -wide(exact).min()) + 2 * allowance.max() < dtype.max:
+            lost = value.astype(np.float64)
+            lost -= wide(exact)
+            return value, np.add(allowance, np.abs(lost, out=lost), out=lost)
         size, rounded = np.abs(wide(exact)), wide(value)
-        if size.max() + 2 * allowance.max() < dtype.max:
-            return value, np.asarray(allowance + np.abs(rounded - wide(exact)))
         # Close to the largest finite value, one backend overflows and another does not.
         at_the_brink = (result.error > 0) & (np.abs(size - dtype.max) <= allowance)
         allowance = np.where(np.isfinite(rounded), allowance + np.abs(rounded - wide(exact)), 0)

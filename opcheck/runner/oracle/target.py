@@ -14,7 +14,7 @@ from opcheck.engine.registry import Node, Value
 from opcheck.engine.target import COMPARISONS, VIEWS, Params, Program, Shape
 from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.runner.oracle import accumulation, convolution, elementwise, open_points
-from opcheck.runner.oracle.bounded import Bounded, distance, is_inexact, precision, saturate, wide
+from opcheck.runner.oracle.bounded import Bounded, distance, is_inexact, precision, saturate, together, wide
 from opcheck.runner.oracle.families import ORDINARY, Family, family_of, leaves_nan_open
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array, DType
@@ -141,7 +141,7 @@ class OracleTarget(NumpyTarget):
                 if family.gates_a_value:
                     extra = extra * np.abs(wide(list(tensors_in(inputs))[1].data.value))
                 computed = np.isfinite(value) & np.isfinite(extra)
-                y.data = replace(y.data, error=np.where(computed, np.hypot(error, extra), error))
+                y.data = replace(y.data, error=np.where(computed, together(error, extra, y.dtype), error))
 
     def _widen_for_defaults(
         self, step: Step, callee: Implementation, inputs: list[Value], outputs: list[Value]
@@ -257,8 +257,10 @@ def _may_grow(op: str, result: Bounded, data: list[Bounded]) -> bool:
 
 
 def _overflows(value: Array, dtype: DType) -> bool:
+    if -dtype.max <= value.min() and value.max() <= dtype.max:
+        return False
     size = np.abs(value)
-    return not size.max() <= dtype.max and bool(((size > dtype.max) & (size < np.inf)).any())
+    return bool(((size > dtype.max) & (size < np.inf)).any())
 
 
 def _moved_error(op: str, data: list[Bounded], params: Params, shape: Shape) -> Array:

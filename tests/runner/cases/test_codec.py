@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from onnx import helper
+from onnx import ModelProto, helper
 
 from opcheck.runner.cases import codec
 from opcheck.runner.cases.case import Case, DataSet
@@ -122,3 +122,11 @@ def test_a_case_that_is_cut_anywhere_is_refused():
     for size in range(len(blob)):
         with pytest.raises(ValueError, match="cut short or damaged"):
             codec.decode(blob[:size])
+
+
+def test_a_tensor_that_is_both_fed_and_expected_is_stored_once():
+    x = np.arange(10_000, dtype=np.float32)
+    blob = codec.encode(Case("", ModelProto(), [DataSet([x, -x], [x])]))
+    [data_set] = codec.decode(blob).data_sets
+    np.testing.assert_array_equal([*data_set.inputs, *data_set.outputs], [x, -x, x])
+    assert len(blob) < 2.1 * x.nbytes

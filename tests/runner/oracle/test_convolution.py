@@ -72,6 +72,17 @@ def test_a_long_filter_may_be_cut_into_pieces_that_are_summed_as_channels():
     assert passes(winograd(shifted, np.concatenate(np.split(w, 32, -1), 1), outputs=6), "Conv", x, w)
 
 
+@pytest.mark.parametrize("image", [(2000,), (40, 40)], ids=str)
+def test_a_filter_may_match_its_pixels_in_every_channel(image):
+    """As trained ones do. The channels then add up, and their sum rounds at that larger size."""
+    rng, kernel = np.random.default_rng(0), (3,) * len(image)
+    pattern = rng.normal(size=(1, 256, *[1] * len(image)))
+    x = (pattern * rng.normal(size=image)).astype(np.float32)
+    w = (pattern * rng.normal(size=(8, 1, *kernel))).astype(np.float32)
+    assert passes(winograd(x, w, outputs=6), "Conv", x, w)
+    assert not passes(one("Conv", x, w)[0] * 1.002, "Conv", x, w)
+
+
 @each_algorithm
 def test_a_transform_passes_with_groups_pads_and_strides(convolve):
     x, w = operands((4, 30, 33), FLOAT32, "spiky")

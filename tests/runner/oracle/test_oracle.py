@@ -227,6 +227,40 @@ def test_a_running_sum_of_equal_terms_passes():
     assert abs(np.cumsum(x)[-1] - y) <= allowance
 
 
+LONG_SUMS = {
+    "three values": lambda rng: rng.choice([0.1, 0.7, 0], 30_000),
+    "runs": lambda rng: np.repeat(rng.random(50), 600),
+    "ramp": lambda rng: np.linspace(0, 1, 3_000_000),
+}
+
+
+@pytest.mark.parametrize("terms", LONG_SUMS.values(), ids=LONG_SUMS)
+def test_a_running_sum_may_drift_where_its_terms_round_alike(terms):
+    x = terms(np.random.default_rng(0)).astype(np.float32)
+    y, allowance = one("ReduceSum", x)
+    assert max(abs(np.cumsum(order)[-1] - y) for order in (x, x[::-1])) <= allowance
+
+
+def test_slight_terms_may_round_alike_at_any_scale():
+    rng = np.random.default_rng(0)
+    for term in np.geomspace(2e-8, 1.9e-6, 40):
+        x = np.append(rng.uniform(1, 2), np.full(900, term)).astype(np.float32)
+        (y, allowance), scale = one("ReduceSum", x), np.float32(rng.uniform(0.5, 1))
+        assert abs(float(np.cumsum(x * scale)[-1]) / float(scale) - y) <= allowance
+
+
+def test_a_sum_of_a_million_ordinary_terms_is_held_closely():
+    y, allowance = one("ReduceSum", np.random.default_rng(0).random(1 << 20, np.float32))
+    assert allowance < 1e-3 * y
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e15])
+def test_a_large_product_has_the_allowance_of_its_rows_at_any_scale(scale):
+    a, b = (np.random.default_rng(0).normal(size=(2, 256, 256)) * scale**0.75).astype(np.float32)
+    a[0] = 0
+    np.testing.assert_allclose(one("MatMul", a, b)[1][:4], one("MatMul", a[:4], b)[1], 1e-4)
+
+
 def test_a_running_sum_may_lose_terms_too_small_to_register():
     """As where attention gives nearly all its weight to the first key."""
     x = np.append(1, np.random.default_rng(0).uniform(1e-8, 5e-8, 1500)).astype(np.float32)

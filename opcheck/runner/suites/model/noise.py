@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.engine.eager import evaluate
 from opcheck.engine.session import Session
 from opcheck.engine.targets.numpy import NumpyTarget
 from opcheck.runner.cases.case import Allowance, Value
@@ -194,12 +195,14 @@ def _is_fine(value: Value) -> bool:
 
 def _mirror_image(copy: Any, value: Any) -> Array:
     with np.errstate(all="ignore"):
-        return np.where(np.isfinite(copy), value + (value - copy), copy)
+        image, is_finite = np.asarray(value + (value - copy)), np.isfinite(copy)
+    return image if is_finite.all() else np.where(is_finite, image, copy)
 
 
 def _further(value: Any, a: Array, b: Array) -> Array:
     with np.errstate(all="ignore"):
-        return np.where((np.abs(a - value) >= np.abs(b - value)) | np.isnan(a), a, b)
+        is_further = np.asarray((np.abs(a - value) >= np.abs(b - value)) | np.isnan(a))
+    return evaluate("where", [is_further, a, b], (), a.shape, dtypes.from_numpy(a.dtype))
 
 
 def _rounds_inside(visit: Visit, value: Value, own: Allowance) -> bool:
