@@ -26,6 +26,7 @@ A shortcut is a primitive that a target may decline, and that its caller then co
     argsort             rows                   descending; the last axis, and 32 or 64 bits
     true_positions      a flat mask            (the result has as many elements as are true)
     suppress            boxes, alive, limit    the most to keep; as `ops.detection.suppress_overlaps`
+    exp_sum             x                      axis; along it, the maximum m, and sum(exp(x - m)) - 1
     determinant         a stack of matrices
     grouped_product     rows, matrices, groups (as GroupedMatMul; each row has one or more groups)
     convolve            image, weights         a `Sliding`

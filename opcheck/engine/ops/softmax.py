@@ -3,19 +3,30 @@
 from collections.abc import Callable
 
 from opcheck.engine.registry import operator
-from opcheck.engine.tensor import Axes, Tensor, positions, where
+from opcheck.engine.tensor import Axes, Tensor, positions, shortcut, where
 
 
 @operator("Softmax", since=13)
 def softmax(x: Tensor, *, axis: int) -> Tensor:
+    if found := _peak_and_excess(x, axis):
+        return (x - found[0]).exp() * (1 / (1 + found[1]))
     weights = (x - x.max(axis, keepdims=True)).exp()  # shifted, so exp cannot overflow
     return weights * (1 / weights.sum(axis, keepdims=True))
 
 
 @operator("LogSoftmax", since=13)
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
+    if found := _peak_and_excess(x, axis):
+        return x - found[0] - found[1].log1p()
     shifted = x - x.max(axis, keepdims=True)
     return shifted - log_sum_exp_near_zero(shifted, axis)
+
+
+def _peak_and_excess(x: Tensor, axis: int) -> list[Tensor] | None:
+    """The maximum and sum(exp(x - maximum)) - 1, if the target finds both in one pass."""
+    axis = x.axis(axis)
+    found = shortcut("exp_sum", [x], (axis,), (*x.shape[:axis], 2, *x.shape[axis + 1 :]), x.dtype)
+    return None if found is None else found.split([1, 1], axis)
 
 
 def log_sum_exp_near_zero(shifted: Tensor, axes: Axes) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from opcheck.engine.compiler import cpu_convolution, gpu, gpu_matmul, gpu_selection, quantised
+from opcheck.engine.compiler import cpu_convolution, gpu, gpu_matmul, gpu_shortcuts, quantised
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.module import KEPT_KERNELS, assemble
@@ -99,7 +99,9 @@ class GpuDevice:
     ) -> Primitive | None:
         found = None
         if op == "argsort":
-            found = gpu_selection.first_places(tensor_of(operands[0]), params[0], shape[-1])
+            found = gpu_shortcuts.first_places(tensor_of(operands[0]), params[0], shape[-1])
+        elif op == "exp_sum":
+            found = gpu_shortcuts.exp_sum(tensor_of(operands[0]), *params)
         elif op == "convolve" and prod(shape) * prod(operands[1].shape[1:]) > self.tuning.tuned_from << 5:
             found = self._convolve_bytes(tensor_of(operands[0]), tensor_of(operands[1]), params[0])
         return None if found is None else found.data

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from opcheck.engine.ops.softmax import log_softmax
+from opcheck.engine.ops.softmax import log_softmax, softmax
 from opcheck.engine.tensor import stack
 from tests.engine.support import run_tensors
 
@@ -35,9 +35,20 @@ def test_the_first_places_of_a_long_row_are_those_of_a_stable_sort(gpu, size, co
 
 def test_long_columns_are_reduced_in_parts_without_a_buffer_of_their_size(gpu):
     x = np.random.default_rng(0).standard_normal((4099, 8), np.float32) - 9
-    got = run_tensors(lambda x: log_softmax(x, axis=0), x, target=gpu)
-    np.testing.assert_allclose(got, run_tensors(lambda x: log_softmax(x, axis=0), x), 1e-5)
-    assert gpu.launches == 6 and gpu.arena.nbytes < x.nbytes // 10
+    peaks, sums = run_tensors(lambda x: (x.max(0), x.exp().sum(0)), x, target=gpu)
+    assert np.array_equal(peaks, x.max(0)) and np.allclose(sums, np.exp(np.float64(x)).sum(0), 1e-5, 0)
+    assert gpu.launches == 4 and gpu.arena.nbytes < x.nbytes // 10
+
+
+@pytest.mark.parametrize("function", [softmax, log_softmax])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_the_statistics_of_long_columns_take_one_pass(gpu, function, dtype):
+    x = np.random.default_rng(0).standard_normal((2, 1100, 8)).astype(dtype)
+    x[0, :600, 0], x[0, :, 1], x[0, 700, 2], x[0, 700, 3] = -np.inf, -np.inf, np.inf, np.nan
+    x[0, 1099, 4], x[0, ::100, 5], x[0, :256, 6] = 30, 30, 1000  # a tiny remainder, and ties
+    got, wanted = (run_tensors(lambda x: function(x, axis=-2), x, target=on) for on in (gpu, "numpy"))
+    np.testing.assert_allclose(got, wanted, 2e-3 if dtype is np.float16 else 1e-5, np.finfo(dtype).tiny)
+    assert gpu.launches == 4 and gpu.arena.nbytes < x.nbytes // 10
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
