@@ -7,13 +7,12 @@ from math import prod
 import psutil
 
 from opcheck.engine.compiler import compressed, cpu, cpu_convolution, cpu_matmul, cpu_tiles, quantised
-from opcheck.engine.compiler.cpu_writer import LINE
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
 from opcheck.engine.target import Params, Shape
 from opcheck.engine.targets import c_toolchain, routines
-from opcheck.engine.targets.c_executable import CpuExecutable, launch_loop
+from opcheck.engine.targets.c_executable import CpuExecutable, launch_loop, share_of
 from opcheck.engine.targets.c_library import DIALECT, Library, Need, start_routines
 from opcheck.engine.targets.c_memory import Pool, aligned_block
 from opcheck.engine.targets.device import Argument, Handles, Memory
@@ -106,8 +105,8 @@ class CpuDevice:
     def link(
         self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], handles: Handles
     ) -> CpuExecutable:
-        needed = max(call.settings["scratch"] for call in calls)
-        if needed * self.threads > self._scratch.size:
-            self._scratch = aligned_block((max(LINE, 1 << needed.bit_length()) + LINE) * self.threads)
+        needed = max(threads * scratch for _, threads, scratch in (share_of(c, self.threads) for c in calls))
+        if needed > self._scratch.size:
+            self._scratch = aligned_block(max(needed, 2 * self._scratch.size))
             self._scratch.fill(0)
         return CpuExecutable(self._library, calls, tuned, arguments, handles, self._scratch, self.threads)

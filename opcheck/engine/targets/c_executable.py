@@ -7,6 +7,7 @@ from functools import cache
 from itertools import chain
 from time import perf_counter
 
+from opcheck.engine.compiler.cpu_writer import LINE
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.targets import c_toolchain
 from opcheck.engine.targets.c_library import Function, Library, Need, source_of
@@ -31,6 +32,12 @@ def launch_loop() -> Callable[..., None]:
     return run
 
 
+def share_of(call: Call, threads: int) -> tuple[int, int, int]:
+    """The call's tasks, the threads that take them, and the bytes of scratch for each thread."""
+    tasks = call.settings["tasks"]
+    return tasks, min(tasks, threads) if call.settings["threaded"] else 1, call.settings["scratch"] + LINE
+
+
 class CpuExecutable:
     def __init__(
         self,
@@ -44,9 +51,9 @@ class CpuExecutable:
     ) -> None:
         self._library, self._run = library, launch_loop()
         self._kept = handles, scratch
-        self._header = handles.buffer_info()[0], _DATA_FIELD, scratch.ctypes.data, scratch.size // threads
+        self._header = handles.buffer_info()[0], _DATA_FIELD, scratch.ctypes.data
         self._needs, self._arguments = list(map(Need.of, calls)), arguments
-        self._shares = [(c.settings["tasks"], threads if c.settings["threaded"] else 1) for c in calls]
+        self._shares = [share_of(call, threads) for call in calls]
         self._encode(library.best(self._needs, tuned))
         self._best_flags = c_toolchain.TUNED if tuned else c_toolchain.HOT
         hasty = any(function.flags is c_toolchain.HASTY for function in self._functions)
@@ -54,11 +61,9 @@ class CpuExecutable:
 
     def _encode(self, functions: list[Function]) -> None:
         encoded, starts = packed_array("q"), packed_array("q")
-        for function, (tasks, threads), pointers in zip(
-            functions, self._shares, self._arguments, strict=True
-        ):
+        for function, share, pointers in zip(functions, self._shares, self._arguments, strict=True):
             starts.append(len(encoded))
-            encoded.extend([function.address, tasks, min(tasks, threads), len(pointers), len(function.sizes)])
+            encoded.extend([function.address, *share, len(pointers), len(function.sizes)])
             encoded.extend([*chain.from_iterable(pointers), *function.sizes])
         launches = self._launches(encoded, 0, len(functions))
         self._functions, self._encoded, self._starts, self._all = functions, encoded, starts, launches
@@ -66,7 +71,7 @@ class CpuExecutable:
     def _launches(
         self, encoded: "packed_array[int]", start: int, count: int
     ) -> "ctypes.Array[ctypes.c_int64]":
-        return (ctypes.c_int64 * 6)(encoded.buffer_info()[0] + start * encoded.itemsize, count, *self._header)
+        return (ctypes.c_int64 * 5)(encoded.buffer_info()[0] + start * encoded.itemsize, count, *self._header)
 
     def run(self) -> None:
         if self._runs_to_optimise:

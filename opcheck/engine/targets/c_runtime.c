@@ -83,26 +83,25 @@ static void launch(Kernel *kernel, void **args, i64 tasks, int threads, char *sc
   owned = 0;
 }
 
-// Each call is a kernel, its tasks, its threads, its numbers of pointers and of sizes, a (slot, offset) pair
-// for each pointer, and the sizes.
+// Each call is a kernel, its tasks, its threads, the scratch for each, its numbers of pointers and of sizes,
+// a (slot, offset) pair for each pointer, and the sizes.
 typedef struct {
   const i64 *calls;
   i64 count;
   char **arrays;  // a NumPy object for each slot
   i64 data_field;
   char *scratch;
-  i64 scratch_size;
 } Launches;
 
 void opcheck_run(const Launches *all) {
   const i64 *call = all->calls;
   for (i64 left = all->count; left--;) {
-    void *room[call[3] + call[4]], **args = room + call[4];
-    const i64 *next = call + 5;
-    for (int k = 0; k < call[3]; k++, next += 2)
+    void *room[call[4] + call[5]], **args = room + call[5];
+    const i64 *next = call + 6;
+    for (int k = 0; k < call[4]; k++, next += 2)
       args[k] = *(char **)(all->arrays[next[0]] + all->data_field) + next[1];
-    for (int k = 0; k < call[4]; k++) args[-1 - k] = (void *)*next++;
-    launch((Kernel *)call[0], args, call[1], call[2], all->scratch, all->scratch_size);
+    for (int k = 0; k < call[5]; k++) args[-1 - k] = (void *)*next++;
+    launch((Kernel *)call[0], args, call[1], call[2], all->scratch, call[3]);
     call = next;
   }
 }

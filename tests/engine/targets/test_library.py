@@ -101,3 +101,10 @@ def test_a_kernel_that_fetches_ahead_can_be_a_template(built, monkeypatch):
     prepare(text % "kernel_shape = [3, 3], pads = [1, 1, 1, 1]", "c").run([floats(1, 8, 40, 40)])
     [(_, source)] = built
     assert "  PREFETCH(" in source and "size0" in source
+
+
+def test_scratch_memory_is_only_for_the_threads_that_a_call_uses():
+    devices = [CpuDevice(threads) for threads in (1, 16)]
+    for device in devices:
+        run_tensors(lambda x: x.argsort(0), floats(50_000), target=CompiledTarget("c", device))
+    assert 0 < devices[0]._scratch.size == devices[1]._scratch.size
