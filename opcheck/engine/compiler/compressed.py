@@ -11,6 +11,7 @@ from opcheck.spec.dtypes import FLOAT32, INT32, UINT8
 
 _MOST_ROWS = 2
 _STRIP = 64
+_HEADROOM = 2048.0  # eight codes of less than 256
 
 
 def multiply(a: Tensor, b: Tensor) -> Tensor | None:
@@ -41,9 +42,10 @@ def multiply(a: Tensor, b: Tensor) -> Tensor | None:
         is_one_value = not any(changes_along(found.zero.data))
         zero = found.zero.cast(FLOAT32)
         steps = steps - (zero[0, 0] if is_one_value else in_strips(zero[::block]))
-    left = a.materialize().reshape((-1, 1, depth // block, block // count, count, 1))
+    # Scaled exactly, so that a word's sum cannot overflow before its own scale applies.
+    left = a.materialize().reshape((-1, 1, depth // block, block // count, count, 1)) * (1 / _HEADROOM)
     sums = ((left * steps).sum(-2, keepdims=True) * in_strips(found.scale[::block])).sum([2, 3, 4])
-    return sums.materialize().reshape((a.shape[0], -1))[:, :columns]
+    return (sums * _HEADROOM).materialize().reshape((a.shape[0], -1))[:, :columns]
 
 
 def _block(parameter: Tensor) -> int:

@@ -245,6 +245,13 @@ def test_winograd_s_way_reaches_both_ends_of_the_range(image, kernel, pixel, wei
     assert np.abs(got - wanted).max() < 1e-5 * np.abs(wanted).max() + flushed
 
 
+def test_a_vast_row_times_weights_in_few_bits_does_not_overflow():
+    codes, scale = np.full((64, 64), 100, np.int8), np.float32(2**-14)
+    assert_same(
+        lambda a: [a @ (constant(codes).to(FLOAT32) * constant(scale))], np.full((1, 64), 2**126, "f")
+    )
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_row_times_weights_in_few_bits_is_right_and_never_expands_them(seed):
     rng = np.random.default_rng(seed)
