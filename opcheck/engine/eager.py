@@ -26,6 +26,9 @@ def _divide(x: Array, y: Array) -> Array:
 
 
 def _power(x: Array, y: Array) -> Array:
+    if x.dtype.kind == "f" and (halves := y == 0.5).any():
+        # NumPy may take the square root, which differs for -0 and -inf.
+        x = np.where(halves & ((x == 0) | np.isinf(x)), np.abs(x), x)
     if x.dtype.kind != "i":
         return np.power(x, y)
     # The reciprocal of a power truncates to 0 unless the base is 1 or -1.

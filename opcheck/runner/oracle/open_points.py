@@ -50,6 +50,8 @@ def with_open_signs(op: str, operands: list[Bounded], result: Bounded) -> Array 
     if not result.dtype.is_float:
         return result.error
     error = result.error
+    if op == "pow" and operands[1].value.size == 1 and operands[1].value == 0.5:
+        op = "sqrt"  # which is how runtimes compute it
     if op in ("sqrt", "max", "min"):
         negative = [(x.value == 0) & np.signbit(x.value) for x in operands]
         if any(zeros.any() for zeros in negative):

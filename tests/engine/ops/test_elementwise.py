@@ -44,6 +44,12 @@ def test_fractional_and_negative_powers_of_integers_truncate():
     assert run_op("Pow", np.int32([10, 2, -1, 1]), np.float32([0.5, -1, -3, -2])).tolist() == [3, 0, -1, 1]
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_power_of_one_half_is_not_a_square_root(dtype):
+    result = run_op("Pow", np.array([-INF, -0.0, 4], dtype), dtype(0.5))
+    assert result.tolist() == [INF, 0, 2] and not np.signbit(result).any()
+
+
 def test_a_huge_integer_exponent_keeps_its_parity():
     exponents = np.uint64([2**64 - 1, 2**64 - 2])
     assert run_op("Pow", np.float32(-1), exponents).tolist() == [-1, 1]

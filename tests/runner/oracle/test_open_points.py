@@ -92,6 +92,12 @@ def test_the_root_of_a_negative_number_is_scored_and_that_of_negative_infinity_i
     assert undecided("Sqrt", np.float32([-np.inf, -1, np.inf])) == [True, False, False]
 
 
+def test_a_power_may_be_a_root_only_if_its_one_exponent_is_a_half():
+    x = np.float32([-np.inf, -1, np.inf])
+    assert undecided("Pow", x, np.float32([0.5])) == [True, False, False]
+    assert not any(undecided("Pow", x, np.float32([0.5, 0.5, 2])) + undecided("Pow", x, np.float32([1.5])))
+
+
 def selu(x, alpha=1.6732632423543772, gamma=1.0507009873554805):
     return gamma * np.where(x < 0, alpha * np.expm1(x), x)
 
