@@ -55,11 +55,11 @@ def target_of(arguments):
     return "cuda" if arguments.device == "cuda" else "c"
 
 
-def opcheck_run(title, arguments, *options, env=None):
+def opcheck_run(title, arguments, *options, ops=None, env=None):
     """Whether it failed."""
     start, out = time.perf_counter(), arguments.out / f"{target_of(arguments)}-{title.split(',')[0]}.jsonl"
     command = [sys.executable, "-m", "opcheck", "run", "--backend", target_of(arguments), "--out", str(out)]
-    narrowed = ["--ops", arguments.only] if arguments.only else []
+    narrowed = ["--ops", ops] if (ops := arguments.only or ops) else []
     done = subprocess.run([*command, *options, *narrowed], capture_output=True, text=True, env=env)
     print(f"{title}: {time.perf_counter() - start:.1f} s, exit {done.returncode}")
     print(*(done.stdout or done.stderr).splitlines()[-40 if done.returncode else -1 :], sep="\n", flush=True)
@@ -84,7 +84,7 @@ def graphs(arguments):
 
 
 def microsoft(arguments):
-    return opcheck_run("microsoft", arguments, "--suite", "matrix", "--ops", "com.microsoft")
+    return opcheck_run("microsoft", arguments, "--suite", "matrix", ops="com.microsoft")
 
 
 def matrix(arguments):

@@ -8,14 +8,18 @@ _SMOLLM2 = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 
 _SMOLLM2 |= {"num_attention_heads": 9, "num_key_value_heads": 3, "use_cache": False}
 _DEIT_SMALL = {"hidden_size": 384, "intermediate_size": 1536, "num_attention_heads": 6}
 
-# The class in transformers, its settings, and the shape of a picture or of a row of tokens
+# The class, its settings, and the shape of a picture or of a row of tokens
 MODELS = {
-    "resnet50": ("ResNetForImageClassification", {"num_labels": 1000}, _PICTURE),
-    "mobilenetv2": ("MobileNetV2ForImageClassification", {"num_labels": 1000, "tf_padding": False}, _PICTURE),
-    "convnext-tiny": ("ConvNextForImageClassification", {"num_labels": 1000}, _PICTURE),
-    "vit-small": ("ViTModel", _DEIT_SMALL, _PICTURE),
-    "bert-base": ("BertModel", {}, (256,)),
-    "smollm2-prompt": ("LlamaModel", _SMOLLM2, (256,)),
+    "resnet50": (transformers.ResNetForImageClassification, {"num_labels": 1000}, _PICTURE),
+    "mobilenetv2": (
+        transformers.MobileNetV2ForImageClassification,
+        {"num_labels": 1000, "tf_padding": False},
+        _PICTURE,
+    ),
+    "convnext-tiny": (transformers.ConvNextForImageClassification, {"num_labels": 1000}, _PICTURE),
+    "vit-small": (transformers.ViTModel, _DEIT_SMALL, _PICTURE),
+    "bert-base": (transformers.BertModel, {}, (256,)),
+    "smollm2-prompt": (transformers.LlamaModel, _SMOLLM2, (256,)),
 }
 
 
@@ -43,11 +47,11 @@ def export(name, dtype, batch, folder):
     torch.manual_seed(0)
     torch.set_num_threads(1)  # the exports run side by side
     kind, settings, shape = MODELS[name]
-    kind, half_or_float = getattr(transformers, kind), getattr(torch, dtype)
+    precision = getattr(torch, dtype)
     network = FirstOutput(kind(kind.config_class(**settings)))
     x = torch.randn(batch, *shape) if shape is _PICTURE else torch.randint(1000, (batch, *shape))
     _settle_statistics(network, x[:2])
-    network, x = network.eval().to(half_or_float), x.to(half_or_float) if x.is_floating_point() else x
+    network, x = network.eval().to(precision), x.to(precision) if x.is_floating_point() else x
     path = folder / f"{name}-{dtype}.onnx"
     torch.save((network, x), path.with_suffix(".pt"))
     torch.onnx.export(network, (x,), path, verbose=False)
