@@ -122,9 +122,10 @@ def dynamic_quantize_lstm_inputs(c: Draft) -> None:
     c.tensor("X", (steps, batch, width), -1, 1.5)
     dtype, per_column = c.dtype_of("W"), c.flag("per_column")
     each, step = (count, 4 * size) if per_column else (count,), 1 / 64 / (width + size) ** 0.5
-    for name, rows in ("W", width), ("R", size):
+    fading = min(1, 3 / steps) ** 2  # or the doubt about a long sequence's roundings would grow without bound
+    for name, rows, most in ("W", width, 1.2 * step), ("R", size, 1.2 * step * fading):
         c.tensor(name, (count, rows, 4 * size), dtype.min, dtype.max)
-        c.tensor(f"{name}_scale", each, 0.6 * step, 1.2 * step)
+        c.tensor(f"{name}_scale", each, most / 2, most)
         # The kernel takes only symmetric int8 weights, and one zero point for all of a direction's columns.
         zero_points = c.tensor(f"{name}_zero_point", each, *((0, 0) if dtype.min else (110, 146)))
         zero_points[...] = zero_points.flat[0] if per_column else zero_points
