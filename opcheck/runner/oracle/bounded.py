@@ -82,7 +82,10 @@ def saturate(value: Array, dtype: DType) -> Array:
 
 def together(a: Array, b: Array, dtype: DType) -> Array:
     """Independent errors add in quadrature. `hypot` is slow, and only float64's squares need it."""
-    return np.hypot(a, b) if dtype.bits > 32 else np.sqrt(a * a + b * b)
+    if dtype.bits > 32:
+        return np.hypot(a, b)
+    squares = np.asarray(a * a + b * b)
+    return np.sqrt(squares, out=squares)
 
 
 def product_of_sizes(a: Array, b: Array, *, roughly: bool) -> tuple[Array, Array, Array]:

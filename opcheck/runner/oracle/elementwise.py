@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial, reduce
-from math import frexp, sqrt
+from math import frexp, pi, sqrt
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,12 @@ _BREAKS: dict[str, Callable[..., Any]] = {
     "cos": lambda x, dx: dx > 1,
     "tan": lambda x, dx: dx > np.abs(np.cos(x)),
 }
+# From the operand and the result. For an error under `_SLIGHT`, they spare two evaluations of the function.
+_SLOPES: dict[str, Callable[[Array, Array], Any]] = {
+    "exp": lambda x, y: y,
+    "erf": lambda x, y: np.exp(-x * x) * (2 / sqrt(pi)),
+}
+_SLIGHT = 1e-4
 
 
 def float_error(
@@ -115,6 +121,8 @@ def _shift(op: str, operands: list[Bounded], which: int, error: Array, result: A
     values = [x.value for x in operands]
     if op == "mul" and error.max() < np.inf and np.isfinite(result).all():
         return np.asarray(error * np.abs(values[1 - which]))
+    if op in _SLOPES and operands[0].dtype.bits == 32 and error.max() < _SLIGHT and np.isfinite(result).all():
+        return np.asarray(error * _SLOPES[op](values[0], result))
     dtype = dtypes.from_numpy(result.dtype)
     low, high = (
         distance(evaluate(op, [*values[:which], end, *values[which + 1 :]], (), result.shape, dtype), result)
