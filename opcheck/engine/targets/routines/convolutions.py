@@ -51,9 +51,9 @@ def convolve(x: Tensor, w: Tensor, sliding: Sliding) -> Tensor | None:
         return None
     given = x.shape[2:], kernel, sliding.befores, sliding.strides, sliding.dilations, sliding.counts
     *_, down, across = _Axis(1, 1, 0, 1, 1, 1), *map(_Axis, *given)
-    if sliding.group == 1 or filters * channels > 1:
+    if sliding.group == 1 or channels > 1:
         return _of_planes(x, w, sliding, down, across)
-    if len(kernel) == 2 and sliding.group >= LANES and prod(kernel) >= _FEWEST_DEPTHWISE_TAPS:
+    if filters == 1 and len(kernel) == 2 and sliding.group >= LANES and prod(kernel) >= _FEWEST_DEPTHWISE_TAPS:
         return None if beneath(x.data) and beneath(w.data) else _depthwise(x, w, down, across)
     return None
 
