@@ -34,9 +34,14 @@ def schedule(kernel: Kernel, threads: int) -> Call:
             kernel.phases[-1].upcoming = _next_plane(kernel)
     elif kernel.tuned:
         vectorised = side_by_side(kernel, threads)
+    is_map = not kernel.tuned and not kernel.ordered and len(kernel.phases) == 1
+    row = kernel.outer.pop() if is_map and kernel.outer and kernel.outer[-1].extent >= LANES else None
     writer = CpuWriter(kernel)
 
     def write_task() -> None:
+        if row:  # no schedule, but a build that optimises can still make vectors of it
+            writer.simd(row, kernel.effects)
+            return
         for phase in kernel.phases:
             (writer.vector_phase if vectorised else writer.plain_phase)(phase)
 

@@ -157,7 +157,7 @@ class CpuWriter(Writer):
         spare = var.extent % lanes
         steps_back = repeatable and spare and lanes >= _FEWEST_LANES and (halves or var.extent < _SHORT_LOOP)
         if not halves and not steps_back and not _waits_on_itself(effects, var):
-            self._simd(var, effects)
+            self.simd(var, effects)
             return
         self._vectors(var, effects, exprs.zero, var.extent // lanes, lanes)
         if spare:
@@ -185,7 +185,7 @@ class CpuWriter(Writer):
                         after_loop.append(f"narrow_bytes({address}, {self.array(wide)});")
                         effects[effects.index(access)] = store(exprs, wide, at, access.args[1])
             self._holds_bytes_wide = True
-            self._simd(lane, exprs.replace(effects, widened))
+            self.simd(lane, exprs.replace(effects, widened))
             self._holds_bytes_wide = False
             for line in after_loop:
                 self.line(line)
@@ -229,7 +229,7 @@ class CpuWriter(Writer):
                     self._one_step(lane, exprs.replace(effects, {var: position}), streams)
                 start = exprs.index(start, steps * width)
 
-    def _simd(self, var: Expr, effects: list[Expr]) -> None:
+    def simd(self, var: Expr, effects: list[Expr]) -> None:
         with self.loop(var, "omp simd" if var.high else ""):
             self.effects(effects)
 
@@ -244,21 +244,21 @@ class CpuWriter(Writer):
             self._temporary(UINT8, lane.extent),
         )
         count = exprs.compute("cast", (exprs.make("value", (at,), None, INT64),), UINT8)
-        self._simd(lane, [*effects, store(exprs, filler, at, count)])
+        self.simd(lane, [*effects, store(exprs, filler, at, count)])
         self.line(f'asm volatile("" :: "m"({self.array(filler)}));')
 
     def _one_step(self, lane: Expr, effects: list[Expr], streams: bool) -> None:
         """Compilers use neither float16 instructions nor streaming stores unasked, so both are spelt out."""
         exprs, at, width = self.kernel.exprs, self.kernel.exprs.index(lane), lane.extent
         if width % _FEWEST_LANES:
-            self._simd(lane, effects)
+            self.simd(lane, effects)
             return
         effects = self._widen_loads(lane, effects)
         while rounding := next(
             (e for e in walk(effects) if is_rounding_to_half(e) and e.vars & lane.vars), None
         ):
             values, halves = self._temporary(FLOAT32, width), self.array(self._temporary(FLOAT16, width))
-            self._simd(lane, [store(exprs, values, at, rounding.args[0].args[0])])
+            self.simd(lane, [store(exprs, values, at, rounding.args[0].args[0])])
             self.line(f"narrow_halves({halves}, {self.array(values)}, {width});")
             self.line(f"widen_halves({self.array(values)}, {halves}, {width});")
             effects = exprs.replace(effects, {rounding: load(exprs, values, at)})
@@ -280,7 +280,7 @@ class CpuWriter(Writer):
             if streams:
                 vector = min(LINE, LANES * effect.dtype.numpy.itemsize)
                 after_loop.append(f"stream({destination}, {source}, sizeof {source}, {vector});")
-        (self._interleaved if _waits_on_itself(in_loop, lane) else self._simd)(lane, in_loop)
+        (self._interleaved if _waits_on_itself(in_loop, lane) else self.simd)(lane, in_loop)
         for line in after_loop:
             self.line(line)
 

@@ -117,7 +117,9 @@ class Writer:
         place, combiner = effect.param
         element, value = f"{self.array(place)}[{self.value(effect.args[0])}]", self.value(effect.args[1])
         if combiner:
-            value = scalars.operation(combiner, effect.dtype, effect.dtype, element, value)
+            # Only the first is tested for NaN, and that test need not wait for the step before.
+            pair = (value, element) if combiner in ("max", "min") else (element, value)
+            value = scalars.operation(combiner, effect.dtype, effect.dtype, *pair)
         self.line(f"{element} = {value};")
 
     def array(self, place: Pointer | Local) -> str:
