@@ -13,13 +13,15 @@ from opcheck.engine.tensor import Operand, Tensor
 from opcheck.spec.dtypes import FLOAT32, INT32, DType
 
 _FEWEST_WINOGRAD_CHANNELS = 16
+_FEWEST_TRANSPOSED_FILTERS = 5
 _NARROWEST_PLANE = 8  # along whose rows vectors pay
 
 
 def convolve(x: Tensor, w: Tensor, sliding: Sliding, multiplies_bytes: bool) -> Tensor | None:
     """None where the plain definition is as good."""
     if sliding.transposed:
-        return _transposed(x, w, sliding) if max(sliding.dilations) == 1 and w.shape[1] > 1 else None
+        pays = max(sliding.dilations) == 1 and w.shape[1] >= _FEWEST_TRANSPOSED_FILTERS
+        return _transposed(x, w, sliding) if pays else None
     a, b = bytes_under(x, w)
     if sliding.group > 1 and w.shape[1] == 1:
         if w.shape[0] != sliding.group:

@@ -20,6 +20,7 @@ _DECLARATIONS = (
     f" void {PACK}{{0}}(void *, i64, const void *, i64, i64, i64);"
 )
 _ROWS, _MOST_ROWS = 24, 144  # of a tile; the first is a multiple of each height that the routine works in
+_SHALLOW = 32  # a depth up to which a tile should stay in the first cache, and fetching ahead hides nothing
 _LONGEST_RUN = 768
 _PANEL_BYTES = 1 << 17  # of the right operand, for one tile
 _FETCHED_FROM = 1 << 18  # bytes of a buffer that is unlikely to be in the cache
@@ -54,7 +55,7 @@ def _tile(node: Primitive, threads: int) -> tuple[int, int]:
     """The height and width of a task's part of the result."""
     (*batch, m, n), (described,) = node.shape, node.params
     strip = strip_width(n, node.dtype)
-    strips, chunks = ceil_div(n, strip), ceil_div(m, _MOST_ROWS)
+    strips, chunks = ceil_div(n, strip), ceil_div(m, _ROWS if described.depth <= _SHALLOW else _MOST_ROWS)
     most = min(4, max(1, _PANEL_BYTES // (STRIP_BYTES * described.depth)))
     wide = next(
         count
@@ -151,6 +152,7 @@ class _Tiles:
             place, itemsize = access.param if is_load else access.param[0], access.dtype.numpy.itemsize
             pitch, nbytes = stride_of(index, self.row), place.buffer.nbytes
             is_cold = nbytes >= _FETCHED_FROM and (is_load or nbytes < STREAMED_FROM)
+            is_cold = is_cold and self.product.depth > _SHALLOW
             if is_cold and pitch and stride_of(index, column) == 1 and not loops.global_loads([index]):
                 (first,) = self.exprs.replace([index], {self.row: top, column: self.exprs.zero})
                 address = f"(i64)({self.writer.array(place)} + {self.writer.value(first)})"

@@ -61,6 +61,8 @@ def scatter_by_last_writer(x: Tensor, indices: Tensor, updates: Tensor, axis: in
 
 
 def argsort(x: Tensor, axis: int, descending: bool, count: int) -> Tensor:
+    if count == 1 and descending:
+        return x.arg_reduce("max", axis, keepdims=True)
     keys = x.moveaxis(axis, -1)
     wide = keys.cast(INT32) if keys.dtype.bits < 32 else keys
     order = shortcut("argsort", [wide], (descending,), (*keys.shape[:-1], count), INT64)

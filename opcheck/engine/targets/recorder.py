@@ -13,6 +13,7 @@ from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
 
 _SPLIT_FROM = 1 << 15  # elements for one task
+_ALWAYS_SUMMED = 4  # terms, up to which writing the result is most of a product
 _LONGEST_SUM = 1 << 18
 
 
@@ -90,9 +91,8 @@ def _table(indices: Primitive, taken: int, device: Device) -> Array | None:
 
 def _product(a: Tensor, b: Tensor, device: Device, shape: Shape) -> Tensor:
     most = device.tuning.largest_summed_matrix
-    if prod(b.shape[-2:]) > most or (
-        a.shape[-1] > 8 and prod(shape) * a.shape[-1] > most * device.tuning.summed_reuse
-    ):
+    is_large = prod(b.shape[-2:]) > most and a.shape[-1] > _ALWAYS_SUMMED
+    if is_large or (a.shape[-1] > 8 and prod(shape) * a.shape[-1] > most * device.tuning.summed_reuse):
         if prod(b.shape[:-2]) == 1:  # one large product in place of many small ones
             a, b = a.flatten(a.ndim - 1), b.reshape(b.shape[-2:])
         result = device.product(a, b, (a.shape[0], b.shape[1]) if b.ndim == 2 else shape)

@@ -283,7 +283,7 @@ def test_a_transposed_convolution_whose_windows_do_not_overlap_is_right(group):
 @pytest.mark.parametrize("seed", range(20))
 def test_convolutions_with_few_filters_in_a_group_are_exact_and_keep_nan_in_its_windows(seed):
     rng = np.random.default_rng(seed)
-    kinds = [(1, 1, 1), (1, 45, 3), (5, 4, 4), (3, 2, 7), (4, 1, 2), (16, 1, 1), (37, 1, 1)]
+    kinds = [(1, 1, 1), (1, 45, 3), (5, 4, 4), (3, 2, 7), (4, 1, 11), (16, 1, 1), (37, 1, 1)]
     group, channels, filters = kinds[seed % len(kinds)]
     rank = 2 if group > 8 else int(rng.integers(1, 3))
     kernel = rng.choice([5, 5, 6, 7] if group > 8 else [2, 3, 3, 5], rank).tolist()

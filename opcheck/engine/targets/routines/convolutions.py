@@ -1,4 +1,4 @@
-"""Convolutions that a product of matrices does badly, since each group has few filters."""
+"""Convolutions that a product of matrices does badly, since each group has few filters or channels."""
 
 from math import prod
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from opcheck.engine.targets.routines.calling import Work, call
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import FLOAT32
 
-_MOST_FILTERS = 8  # in a group
+_MOST_FILTERS, _MOST_CHANNELS = 8, 4  # in a group
 _FEWEST_DEPTHWISE_TAPS = 25  # a smaller filter gains more by sharing a kernel with what follows
 _LONGEST_STRIDE = 4
 _MOST_WASTE = 3  # staged places for each that a tile needs
@@ -47,13 +47,19 @@ def convolve(x: Tensor, w: Tensor, sliding: Sliding) -> Tensor | None:
     filters, channels, kernel = w.shape[0] // sliding.group, w.shape[1], w.shape[2:]
     if sliding.transposed or x.dtype is not FLOAT32 or len(kernel) > 2 or prod(kernel) == 1:
         return None
-    if filters > _MOST_FILTERS or max(sliding.strides) > _LONGEST_STRIDE:
+    is_thin = filters <= _MOST_FILTERS or (sliding.group > 1 and channels <= _MOST_CHANNELS)
+    if not is_thin or max(sliding.strides) > _LONGEST_STRIDE:
         return None
     given = x.shape[2:], kernel, sliding.befores, sliding.strides, sliding.dilations, sliding.counts
     *_, down, across = _Axis(1, 1, 0, 1, 1, 1), *map(_Axis, *given)
-    if sliding.group == 1 or channels > 1:
+    if sliding.group == 1 or channels > 1 or filters > _MOST_FILTERS:
         return _of_planes(x, w, sliding, down, across)
-    if filters == 1 and len(kernel) == 2 and sliding.group >= LANES and prod(kernel) >= _FEWEST_DEPTHWISE_TAPS:
+    if (
+        filters == 1
+        and len(kernel) == 2
+        and sliding.group >= LANES
+        and prod(kernel) >= _FEWEST_DEPTHWISE_TAPS
+    ):
         return None if beneath(x.data) and beneath(w.data) else _depthwise(x, w, down, across)
     return None
 
