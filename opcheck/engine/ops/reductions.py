@@ -32,6 +32,8 @@ def _mean(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     count = prod(x.shape[axis] for axis in axes)
     if x.dtype.is_float:
         return (x * headroom(count)).sum(axes, keepdims=True) / (count * headroom(count))
+    if x.dtype.bits <= 32 and count < 1 << 31:
+        return x.to(INT64).sum(axes, keepdims=True) / count
     # Quotients and remainders are summed apart, so the mean is exact even where the sum would overflow.
     x = x if x.dtype is UINT64 else x.to(INT64)
     remainders = (x % count).sum(axes, keepdims=True)
