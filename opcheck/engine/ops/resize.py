@@ -15,6 +15,9 @@ from opcheck.engine.tensor import Tensor, constant, full, where
 from opcheck.spec.dtypes import FLOAT64, Array
 from opcheck.support.errors import InvalidModelError
 
+_FEW_TAPS = 8
+_TURNED_FROM = 1 << 17  # elements
+
 
 @dataclass(frozen=True)
 class _Axis:
@@ -82,6 +85,16 @@ def _filter(places: Array, axis: _Axis, method: _Method) -> tuple[Array, Array]:
     return pixels[used], weights[used] / weights.sum(axis=0)
 
 
+def _blend(x: Tensor, axis: int, pixels: Array, weights: Array) -> Tensor:
+    if axis == x.ndim - 1 and len(pixels) > _FEW_TAPS and x.size >= _TURNED_FROM and x.size > x.shape[axis]:
+        # Transposed, each tap reads a whole row and not one element.
+        columns = x.flatten(axis).transposed().materialize()
+        return _blend(columns, 0, pixels, weights).materialize().transposed().reshape((*x.shape[:-1], -1))
+    table = weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))
+    factors = constant(table).to(x.dtype) if x.dtype.is_float else constant(table, x.dtype)
+    return (x.take(constant(pixels.astype(np.int64)), axis) * factors).sum(axis)
+
+
 def _turn(axis: _Axis) -> tuple[bool, int]:
     """What shrinks goes first. The innermost axis costs most, so it goes where the tensor is smallest."""
     grows = axis.new > axis.old
@@ -107,11 +120,7 @@ def _resample(x: Tensor, axes: Sequence[_Axis], method: _Method) -> Tensor:
             pixels = _ROUNDINGS[method.rounding or ("ceil" if axis.scale < 1 else "floor")](places)
             y = y.take(constant(pixels.astype(np.int64)), axis.index)
         else:
-            y = y.to(interpolation_type(x.dtype))
-            pixels, weights = _filter(places, axis, method)
-            table = weights.reshape((len(weights), *column))
-            factors = constant(table).to(y.dtype) if y.dtype.is_float else constant(table, y.dtype)
-            y = (y.take(constant(pixels.astype(np.int64)), axis.index) * factors).sum(axis.index)
+            y = _blend(y.to(interpolation_type(x.dtype)), axis.index, *_filter(places, axis, method))
     if y.dtype is not x.dtype:
         y = y.rint().cast(x.dtype)
     if not outside.any():

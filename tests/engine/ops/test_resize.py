@@ -51,3 +51,11 @@ def test_a_transformation_of_another_version_is_refused():
 def test_scales_and_sizes_together_are_refused():
     with pytest.raises(InvalidModelError, match="either scales or sizes"):
         run_op("Resize", RAMP, None, np.float32([2]), np.array([8]))
+
+
+def test_a_large_image_shrinks_with_antialiasing_as_its_rows_do(target):
+    x = np.random.default_rng(0).random((3, 50, 1000), np.float32)
+    scales, how = np.array([1, 1, 0.125], np.float32), {"mode": "linear", "antialias": 1}
+    planes = [run_op("Resize", plane[None], None, scales, **how) for plane in x]
+    y = run_op("Resize", x, None, scales, target=target, **how)
+    np.testing.assert_allclose(y, np.concatenate(planes), atol=1e-6)
