@@ -147,7 +147,12 @@ class CpuWriter(Writer):
         if repeatable and (streamed := self._streamed_store(effects, var)):
             self._streaming_loop(var, effects, streamed)
             return
-        if repeatable and var.extent >= LANES and _mixes_widths(effects, var):
+        if (
+            repeatable
+            and var.extent >= LANES
+            and _mixes_widths(effects, var)
+            and not _waits_on_itself(effects, var)
+        ):
             self._byte_loop(var, effects)
             return
         halves = lanes >= _FEWEST_LANES and any(

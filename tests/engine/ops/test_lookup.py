@@ -22,3 +22,8 @@ def test_each_integer_finds_the_last_equal_key(target, name):
     last = {key: position for position, key in enumerate(keys.tolist())}
     got = run_tensors(lambda x: find(x, keys), x, target=target)
     assert got.tolist() == [last.get(value, -1) for value in x.tolist()]
+
+
+def test_many_strings_find_only_the_keys():
+    keys, texts = ["1", "a", "a"], np.array(["0", "1", "a", "2", ""] * 40, object)
+    assert run_tensors(lambda x: find(x, keys), texts).tolist() == [-1, 0, 2, -1, -1] * 40
