@@ -37,6 +37,7 @@ from opcheck.support.errors import InvalidModelError, UnsupportedError, UsageErr
 
 _BLOCK = 1 << 20  # elements of a weight matrix that the oracle widens at once
 _MOVED_RUNS = 6
+_FIRST_SCALE = 8  # among DynamicQuantizeLSTM's inputs
 
 
 @dataclass(frozen=True)
@@ -141,11 +142,14 @@ def _with_measured_limits(model: ModelProto, expected: DataSet) -> DataSet:
     apart only until all their roundings differ, so that distance is measured, on inputs moved by a step.
     """
     rng, session = np.random.default_rng(0), Session(model, NumpyTarget())
+    names, scales = [info.name for info in model.graph.input], model.graph.node[0].input[_FIRST_SCALE:]
 
-    def moved(x: Any) -> Any:
-        return (x * (1 + rng.uniform(-1, 1, x.shape) / 128)).astype(x.dtype) if is_float(x) else x
+    def moved(name: str, x: Any) -> Any:
+        if name in scales or not is_float(x):  # a scale would move all its products one way, as no tie does
+            return x
+        return (x * (1 + rng.uniform(-1, 1, x.shape) / 128)).astype(x.dtype)
 
-    runs = [session.run(list(map(moved, expected.inputs))) for _ in range(_MOVED_RUNS)]
+    runs = [session.run(list(map(moved, names, expected.inputs))) for _ in range(_MOVED_RUNS)]
     limits: list[Any] = []
     for value, bound, *copies in zip(expected.outputs, expected.allowances or [], *runs, strict=True):
         measured: Any = Spread(copies, None, jumped=True).allowance(value)

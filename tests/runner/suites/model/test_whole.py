@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -150,6 +152,20 @@ def test_a_long_quantised_lstm_is_judged_by_its_last_state(batch):
     results = results_of(model, ["numpy", "onnxruntime", PLANTED + "long_graphs"])
     assert [r.status for r in results if r.case == "whole_model"] == ["pass", "pass", "fail"]
     assert {r.status for r in results if r.case.startswith("node")} == {"pass"}
+
+
+def test_a_quantised_lstm_that_starts_from_silence_still_passes():
+    rng = np.random.default_rng(0)
+    weights = {name: rng.integers(-127, 128, (1, 64, 256), np.int8) for name in "wr"}
+    weights |= {
+        "b": rng.normal(size=(1, 512)).astype(np.float32),
+        "s": np.float32([0.003]),
+        "z": np.int8([0]),
+    }
+    text = """g (float[200, 4, 64] x) => (float[200, 1, 4, 64] y) {
+        y = com.microsoft.DynamicQuantizeLSTM<hidden_size = 64>(x, w, r, b, , , , , s, z, s, z) }"""
+    np.savez("silence.npz", x=np.zeros((200, 4, 64)))
+    assert problems(results_of(model_of(text, **weights), inputs=Path("silence.npz"))) == []
 
 
 def test_a_model_too_large_for_one_message_says_so(monkeypatch):
