@@ -21,6 +21,8 @@ BINARY(atan2) BINARY(copysign) BINARY(fmod) BINARY(pow)
 }
 
 static void atomicMax(long long *place, long long value) { *place = *place < value ? value : *place; }
+static void atomicMin(long long *place, long long value) { *place = *place < value ? *place : value; }
+static void atomicAdd(unsigned long long *place, unsigned long long value) { *place += value; }
 
 template <class T> T __shfl_xor_sync(unsigned, T value, int distance) {
   if (distance >= 32) __builtin_trap();

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from math import gcd
 
 from opcheck.engine.compiler import loops, packs, scalars
 from opcheck.engine.compiler.expr import Expr, walk
-from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, extent_of
+from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, extent_of, load, store
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.scalars import type_name
 from opcheck.engine.compiler.writer import Writer
@@ -18,6 +19,9 @@ _FULL_MACHINE = 1 << 18  # threads
 _MAX_KEPT = 64  # elements of a row in one thread's registers
 _WIDE_FROM = 1 << 30  # indices; half of what 32 bits hold, since the last block's threads count past the end
 _SHARED_BYTES = 48 << 10  # the most that a block may declare, on every architecture
+_SHARED_ROW = 256  # from this length on, even a small kernel's row is too slow for one thread
+_SCANNED_TOGETHER = 16
+_ATOMICS = {"max": ("atomicMax", "i64"), "min": ("atomicMin", "i64"), "add": ("atomicAdd", "u64")}
 
 
 def _widens_small_integer(cast: Expr) -> bool:
@@ -52,7 +56,8 @@ class GpuWriter(Writer):
     def effect(self, effect: Expr) -> None:
         index, *values = map(self.value, effect.args)
         if _is_atomic(effect):
-            self.line(f"atomicMax(out + {index}, {values[0]});")
+            function, c_type = _ATOMICS[effect.param[1]]
+            self.line(f"{function}(({c_type} *)out + {index}, ({c_type}){values[0]});")
         elif len(values) == 1:
             super().effect(effect)
         else:
@@ -85,13 +90,15 @@ class _Team:
 
 def _is_atomic(effect: Expr) -> bool:
     """A scatter whose result does not depend on the order of its updates, and that the hardware can do."""
-    return isinstance(effect.param[0], Pointer) and effect.param[1] == "max" and effect.dtype is INT64
+    return isinstance(effect.param[0], Pointer) and effect.param[1] in _ATOMICS and effect.dtype is INT64
 
 
 def schedule(kernel: Kernel) -> Call:
     if _is_atomic(kernel.effects[-1]):
         kernel.outer, kernel.phases[-1].loops = [*kernel.phases[-1].loops, *kernel.outer], []
-    if not kernel.tuned or kernel.ordered:
+    if kernel.tuned and kernel.ordered and isinstance(kernel.effects[0].param[0], Local):
+        _scan_in_steps(kernel)
+    if kernel.ordered or not (kernel.tuned or extent_of(kernel.phases[0].loops) >= _SHARED_ROW):
         return _thread_for_each_task(kernel)
     loops.simplify(kernel)
     if len(kernel.phases) > 1:
@@ -119,6 +126,26 @@ def _thread_for_each_task(kernel: Kernel) -> Call:
         for phase in kernel.phases:
             writer.plain_phase(phase)
     return writer.call(ceil_div(tasks, threads), threads)
+
+
+def _scan_in_steps(kernel: Kernel) -> None:
+    """A thread takes several elements at a time, so that their loads overlap and go in packs."""
+    exprs, (phase,) = kernel.exprs, kernel.phases
+    (var,), (adding, writing) = phase.loops, phase.effects
+    total, combiner = adding.param
+    width = gcd(var.extent, _SCANNED_TOGETHER)
+    if width in (1, var.extent):
+        return
+    steps, parts = _in_steps(kernel, [adding.args[1], writing.args[0]], var, width)
+    running, stores = load(exprs, total, exprs.zero, steps), []
+    for term, place in zip(parts[::2], parts[1::2], strict=True):
+        running = exprs.compute(combiner, (running, term), total.dtype)
+        stores.append(store(exprs, writing.param[0], place, running))
+    phase.loops, phase.effects = (
+        [steps],
+        packs.with_packs(exprs, [*stores, store(exprs, total, exprs.zero, running)]),
+    )
+    phase.effects.sort(key=lambda effect: effect.param[0] is total)  # it changes last
 
 
 def _widest_dividing(kernel: Kernel, effects: list[Expr], var: Expr) -> int:

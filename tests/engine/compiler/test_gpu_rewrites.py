@@ -5,6 +5,7 @@ import pytest
 
 from opcheck.engine.ops.softmax import log_softmax, softmax
 from opcheck.engine.tensor import stack
+from tests.engine.emulated_gpu import emulated_target
 from tests.engine.support import run_tensors
 
 
@@ -56,3 +57,27 @@ def test_the_steps_of_a_loop_are_stacked_by_few_launches(gpu, axis):
     x = np.arange(24, dtype=np.float32).reshape(3, 8)
     got = run_tensors(lambda x: stack([(x + 1).materialize(), x] * 10, axis), x, target=gpu)
     assert np.array_equal(got, np.stack([x + 1, x] * 10, axis)) and gpu.launches == 3
+
+
+@pytest.mark.parametrize("combiner", ["add", "mul", "max"])
+@pytest.mark.parametrize(("shape", "axis"), [((5, 48), 1), ((5, 36), 1), ((2, 38, 3), 1)], ids=str)
+def test_a_scan_in_steps_keeps_the_order_of_its_terms(gpu, combiner, shape, axis):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    got, wanted = (run_tensors(lambda x: x.scan(combiner, axis), x, target=on) for on in (gpu, "numpy"))
+    assert np.array_equal(got, wanted)
+
+
+@pytest.mark.parametrize("combiner", ["add", "min", "max"])
+def test_whole_numbers_are_scattered_in_any_order(gpu, combiner):
+    rng = np.random.default_rng(0)
+    arrays = rng.integers(-(2**62), 2**62, 7), rng.integers(0, 6, 900), rng.integers(-(2**62), 2**62, 900)
+    got, wanted = (
+        run_tensors(lambda x, at, y: x.scatter(at, y, 0, combiner), *arrays, target=on)
+        for on in (gpu, "numpy")
+    )
+    assert np.array_equal(got, wanted) and "atomic" in gpu.sources()[0]
+
+
+def test_threads_share_a_long_row_even_in_a_small_kernel():
+    target, x = emulated_target(), np.arange(4000)
+    assert run_tensors(lambda x: x.sum(), x, target=target) == x.sum() and "__shfl" in target.sources()[0]
