@@ -41,8 +41,8 @@ class Scheduler(Protocol):
         """With a `product` node, the kernel finishes that node's elements."""
 
 
-def fuse(results: list[Primitive], scheduler: Scheduler) -> Iterator[Call]:
-    """Gives each result a buffer, and yields the calls that fill them, in order."""
+def fuse(results: list[Primitive], scheduler: Scheduler) -> list[Call]:
+    """Gives each result a buffer, and returns the calls that fill them, in order."""
     return _Fusion(scheduler).run(results)
 
 
@@ -52,7 +52,7 @@ class _Fusion:
         self.askers: dict[Primitive, dict[Asker, int]] = defaultdict(dict)  # with the depth of fusion so far
         self.queue: list[tuple[int, Primitive]] = []
 
-    def run(self, results: list[Primitive]) -> Iterator[Call]:
+    def run(self, results: list[Primitive]) -> list[Call]:
         for node in results:
             node.pinned = True
             self.ask(node, None)
@@ -68,14 +68,15 @@ class _Fusion:
             else:
                 for asker, depth in askers.items():
                     self.ask_operands(node, asker, depth + 1)
+        calls = []
         for node, makers in reversed(placed):
             for make in makers:
-                call = make()
-                call.label = call.label or node.label
-                yield call
+                calls.append(make())
+                calls[-1].label = calls[-1].label or node.label
         for node, _ in placed:
             assert node.buffer
             node.settle(node.buffer)
+        return calls
 
     def ask(self, node: Primitive, asker: Asker, depth: int = 0) -> None:
         if node.buffer is None:

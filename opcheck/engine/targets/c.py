@@ -1,6 +1,6 @@
 """The CPU as a device for generated C."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from math import prod
 
@@ -97,9 +97,6 @@ class CpuDevice:
 
     def download(self, memory: Array, shape: Shape, dtype: DType) -> Array:
         return memory if memory.shape == shape else memory.reshape(shape)
-
-    def gather(self, calls: Iterator[Call]) -> list[Call]:
-        return self._library.building_ahead(calls) if self.threads > 1 else list(calls)
 
     def build(self, calls: list[Call], tuned: bool, last: bool) -> None:
         self._library.trim()

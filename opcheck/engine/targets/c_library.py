@@ -96,34 +96,14 @@ class Library:
         self._characters = 0  # of all tuned kernels so far
         self._work = defaultdict[tuple[str, ...], float](float)  # left unoptimised, by skeleton
 
-    def building_ahead(self, calls: Iterator[Call]) -> list[Call]:
-        """All the calls. Of very many, those that have come are built while the rest are being made."""
-        gathered, batch, seen, characters = [], [], set[str](), 0
-        with ThreadPoolExecutor(1) as builder:
-            for call in calls:
-                gathered.append(call)
-                if call.tuned:
-                    batch.append(Need.of(call))
-                    characters += len(call.source) * (call.source not in seen)
-                    seen.add(call.source)
-                if characters > _ALWAYS_OPTIMISED:
-                    builder.submit(self._prepare_tuned, batch, True)  # if it fails, `prepare` will too
-                    batch, characters = [], 0
-        return gathered
-
     def prepare(self, needs: list[Need], tuned: bool, last: bool) -> None:
-        """For a first run."""
-        if tuned:
-            self._prepare_tuned(needs, last)
-            self._note_first(needs)
-        else:
-            self.functions(needs, QUICK)
-
-    def _prepare_tuned(self, needs: list[Need], last: bool) -> None:
-        """If optimising would take long, kernels that do little work wait for it.
+        """For a first run. If optimising would take long, kernels that do little work wait for it.
 
         A template waits only until its work over all sizes has cost as much as optimising it.
         """
+        if not tuned:
+            self.functions(needs, QUICK)
+            return
         slow = [need for need in needs if not self._find(need, TUNED)]
         new = {need.source for need in slow if not self._find(need, HASTY)}
         characters = sum(map(len, new))
@@ -144,6 +124,7 @@ class Library:
         }
         self._add([need for need in slow if need.source not in waiting], TUNED)
         self._add([need for need in slow if need.source in waiting and need.source in new], HASTY)
+        self._note_first(needs)
 
     def best(self, needs: list[Need], tuned: bool) -> list[Function]:
         """Of those that are prepared."""

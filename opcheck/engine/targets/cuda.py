@@ -1,6 +1,6 @@
 """An NVIDIA GPU as a device for generated CUDA."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any, Protocol
@@ -137,9 +137,6 @@ class GpuDevice:
         array = np.empty(shape, dtype.numpy)
         self.driver.copy_out(array, memory.address)
         return array
-
-    def gather(self, calls: Iterator[Call]) -> list[Call]:
-        return list(calls)
 
     def build(self, calls: list[Call], tuned: bool, last: bool) -> None:
         sources = dict.fromkeys(call.source for call in calls if call.source)

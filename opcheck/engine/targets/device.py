@@ -1,7 +1,7 @@
 """What a compiled target needs from the machine that runs its kernels."""
 
 from array import array as packed_array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from opcheck.engine.compiler.fuse import Scheduler
@@ -61,9 +61,6 @@ class Device(Scheduler, Protocol):
 
     def download(self, memory: Memory, shape: Shape, dtype: DType) -> Array:
         """An array that no later run changes."""
-
-    def gather(self, calls: Iterator[Call]) -> list[Call]:
-        """All of them. It may compile the first while the later ones are being made."""
 
     def build(self, calls: list[Call], tuned: bool, last: bool) -> None:
         """Compiles together those of the kernels that are new. `last` says that the run needs no more."""

@@ -212,7 +212,7 @@ class Trace:
         pending = [] if last or self._progress.branches is None else _pending(results)
         segment.fingerprint = _fingerprint(pending)
         if results:
-            calls = self._shop.device.gather(fuse(results, self._shop.schedules))
+            calls = fuse(results, self._shop.schedules)
             placed = [(position, node.buffer) for position, node in enumerate(pending) if node.buffer]
             pending.clear()  # now only the nodes that the program still holds are alive
             segment.placed = [(position, buffer) for position, buffer in placed if buffer.owner()]

@@ -108,14 +108,3 @@ def test_scratch_memory_is_only_for_the_threads_that_a_call_uses():
     for device in devices:
         run_tensors(lambda x: x.argsort(0), floats(50_000), target=CompiledTarget("c", device))
     assert 0 < devices[0]._scratch.size == devices[1]._scratch.size
-
-
-def test_many_kernels_are_built_while_the_rest_are_made_and_only_once(built, monkeypatch):
-    monkeypatch.setattr(c_library, "_ALWAYS_OPTIMISED", 100)
-    device, calls = (
-        CpuDevice(threads=2),
-        [Call([], f"void KERNEL() {{ {';' * n} }}", True) for n in (99, 100, 1)],
-    )
-    assert device.gather(iter(calls)) == calls and len(built) == 2
-    device.build(calls, True, True)
-    assert len(built) == 3
