@@ -1,7 +1,7 @@
 """Finds a tensor's elements in a table made from attributes."""
 
 from collections.abc import Callable, Sequence
-from itertools import count, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -33,12 +33,19 @@ def find(x: Tensor, keys: Sequence[Any] | Array) -> Tensor:
 
 
 def _find_texts(x: Tensor, keys: Sequence[Any] | Array) -> Tensor:
-    known = dict(zip(keys, count()))
+    """Positions are kept as bytes, since joining those is quicker than converting integers one by one."""
+    absent, *places = np.arange(-1, len(keys), dtype=np.int64).view("V8").tolist()
+    known = dict(zip(keys, places, strict=True))
     if x.size >= _LOOKUPS_FOR_EACH_KEY * len(keys):
         # Fillers make the table grow, and the keys, which go in first, then seldom collide.
         for filler in range(2 * len(keys)):
-            known.setdefault(str(filler), -1)
-    return on_host(lambda texts: mapped(known.get, texts, INT64, -1), [x], INT64)[0]
+            known.setdefault(str(filler), absent)
+
+    def look_up(texts: Array) -> Array:
+        found = bytearray().join(map(known.get, texts.flat, repeat(absent)))
+        return np.frombuffer(found, np.int64).reshape(texts.shape)
+
+    return on_host(look_up, [x], INT64)[0]
 
 
 def _find_by_offset(x: Tensor, keys: Array) -> Tensor:
