@@ -12,6 +12,7 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -106,6 +107,18 @@ def _four_bits(source: str, accuracy_level: int | None, path: Path) -> Feeds:
     return feeds_of(folder)
 
 
+def _eight_bits(source: str, path: Path) -> Feeds:
+    """Weights and activations, as QuantizeLinear and DequantizeLinear pairs."""
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    folder = fetch(source, path.parent.parent)
+    samples = SimpleNamespace(get_next=partial(next, iter([feeds_of(folder)]), None))
+    quantize_static(
+        onnx.load(folder / MODEL), path, samples, per_channel=True, activation_type=QuantType.QUInt8
+    )
+    return feeds_of(folder)
+
+
 def _exported(function: str, path: Path) -> Feeds:
     try:
         import zoo_exports
@@ -125,6 +138,7 @@ MAKERS: dict[str, Maker] = {
     "kokoro-quantized": partial(_kokoro, "model_quantized.onnx"),
     "piper": _piper,
     **{name: partial(_exported, name.replace("-", "_")) for name in _EXPORTS.split()},
+    "mobilenetv2-quantized": partial(_eight_bits, "mobilenetv2"),
     "smollm2-optimized": partial(_optimised, "smollm2"),
     "smollm2-int4": partial(_four_bits, "smollm2-optimized", None),
     "smollm2-int4-level4": partial(_four_bits, "smollm2-optimized", 4),
