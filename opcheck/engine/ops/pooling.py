@@ -26,8 +26,9 @@ def _tap_axes(x: Tensor) -> range:
 
 
 def _is_separable(slides: Sequence[Slide]) -> bool:
-    """Whether wide windows overlap so much that a pass for each axis does far less."""
-    return tap_count(slides) > 3 * sum(slide.taps * slide.stride for slide in slides)
+    """Whether a pass for each axis does far less, or windows overlap so little that those passes fuse."""
+    barely = len(slides) > 1 and all(slide.stride < slide.taps < 2 * slide.stride for slide in slides)
+    return barely or tap_count(slides) > 3 * sum(slide.taps * slide.stride for slide in slides)
 
 
 def _max_axis_by_axis(x: Tensor, slides: Sequence[Slide]) -> Tensor:
