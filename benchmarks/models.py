@@ -99,7 +99,7 @@ def print_verdicts(name: str, request: ModelRequest, backends: list[str]) -> boo
     results, sound = check(request, backends), True
     for backend in backends:
         own = [result for result in results if result.backend == backend]
-        cells = [f"{name:<21}{backend:<12}"]
+        cells = [f"{name:<23}{backend:<12}"]
         for kind in ("node", "graph"):
             of_kind = [result for result in own if kind_of(result) == kind]
             cells.append(f"{tally(of_kind).passed}/{len(of_kind)}".rjust(9))
@@ -133,7 +133,7 @@ def print_faults(name: str, request: ModelRequest, count: int, factor: float) ->
             verdict = "pinned by the search"
         else:
             verdict, sound = "NOT PINNED: " + (" | ".join(r.note for r in failed) or "not noticed"), False
-        print(f"{name:<21}a fault in {label(node)}: {verdict}", flush=True)
+        print(f"{name:<23}a fault in {label(node)}: {verdict}", flush=True)
     return sound
 
 
@@ -170,7 +170,7 @@ def peak_memory(request: ModelRequest, target: str) -> int:
 
 
 def print_memory(models: dict[str, ModelRequest], targets: list[str]) -> None:
-    print(f"{'model':<21}{'target':<8}{'weights':>9}{'alive':>7}{'peak':>7}{'ratio':>7}  (MB)")
+    print(f"{'model':<23}{'target':<8}{'weights':>9}{'alive':>7}{'peak':>7}{'ratio':>7}  (MB)")
     with TemporaryDirectory() as folder:
         tiny = Path(folder, "tiny.onnx")
         text = '<ir_version: 8, opset_import: ["" : 18]> g (float[2] x) => (float[2] y) { y = Neg(x) }'
@@ -181,7 +181,7 @@ def print_memory(models: dict[str, ModelRequest], targets: list[str]) -> None:
         for target in targets:
             peak = peak_memory(request, target) - floors[target]
             figures = f"{weights // MB:>9}{alive // MB:>7}{peak // MB:>7}{peak / (weights + alive):>7.1f}"
-            print(f"{name:<21}{target:<8}{figures}", flush=True)
+            print(f"{name:<23}{target:<8}{figures}", flush=True)
 
 
 def main() -> None:
@@ -206,7 +206,7 @@ def main() -> None:
             models = {name: with_random_weights(request, Path(folder)) for name, request in models.items()}
         if arguments.memory:
             return print_memory(models, backends)
-        print(f"{'model':<21}{'backend':<12}{'nodes':>9}{'stages':>9}  whole model")
+        print(f"{'model':<23}{'backend':<12}{'nodes':>9}{'stages':>9}  whole model")
         sound = True
         for name, request in models.items():
             sound &= not backends or print_verdicts(name, request, backends)
