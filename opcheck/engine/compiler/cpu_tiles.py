@@ -103,16 +103,40 @@ class _Tiles:
         top, start = exprs.linear([(self.chunk, height)]), exprs.linear([(self.tile, width)])
         writer.line(f"i64 m0 = {writer.value(top)}, n0 = {writer.value(start)};")
         writer.line(f"i64 height = MIN({height}, {m} - m0), width = MIN({width}, {n} - n0);")
-        arguments = self._left(), self._right(), writer.array(self.sums), width, self._upcoming(top, start)
-        writer.line(f"{MULTIPLY}{self.product.routine}(height, width, {', '.join(map(str, arguments))});")
+        operands, upcoming = f"{self._left()}, {self._right()}", self._upcoming(top, start)
+
+        def multiply(into: str, pitch: int) -> None:
+            routine = MULTIPLY + self.product.routine
+            writer.line(f"{routine}(height, width, {operands}, {into}, {pitch}, {upcoming});")
+
+        sums, corner = writer.array(self.sums), self._corner_in_result(top, start)
+        if not corner:
+            multiply(sums, width)
         if n >= width:
             whole = exprs.var(n // width)
             with writer.block(f"if (width == {width})"):
-                writer.bind(whole, writer.value(exprs.index(self.tile)))
-                self._each_row(self._finishing(exprs.linear([(whole, width)]), width))
+                if corner:
+                    multiply(*corner)
+                else:
+                    writer.bind(whole, writer.value(exprs.index(self.tile)))
+                    self._each_row(self._finishing(exprs.linear([(whole, width)]), width))
         if n % width:
             with writer.block(f"if (width < {width})"):
+                if corner:
+                    multiply(sums, width)
                 self._each_row(self._finishing(exprs.linear((), n - n % width), n % width))
+
+    def _corner_in_result(self, top: Expr, start: Expr) -> tuple[str, int] | None:
+        """The address and pitch of a whole tile, if finishing would only copy it there."""
+        phase = self._finishing(start, self.width)
+        (column,), (effect, *others) = phase.loops, phase.effects
+        (index, value), place = effect.args, effect.param[0]
+        is_copy = not others and value.op == "load" and value.param is self.sums
+        is_dense = all(atom.op == "var" for atom in index.args) and stride_of(index, column) == 1
+        if not (is_copy and is_dense and place.buffer.nbytes < STREAMED_FROM):
+            return None
+        (first,) = self.exprs.replace([index], {self.row: top, column: self.exprs.zero})
+        return f"{self.writer.array(place)} + {self.writer.value(first)}", stride_of(index, self.row) or 0
 
     def _operand(self, position: int, offset: int) -> str:
         buffer = self.node.operands[position].buffer

@@ -86,6 +86,7 @@ static __attribute__((noinline)) void fetch(const Pass *pass, i64 m, i64 rows, i
     BLOCKS(rows, vectors, (rows > 6 || (height - m != 7 && height - m != 8))) \
     BLOCKS(4, vectors, height - m != 5) \
     BLOCKS(3, vectors, 1) \
+    BLOCKS(2, vectors, vectors == VECTORS) \
     BLOCKS(1, vectors, 1) \
   }
 COLUMN(one_vector, 1, MOST_ROWS)

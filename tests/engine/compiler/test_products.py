@@ -202,6 +202,19 @@ def test_what_follows_a_product_is_right(seed):
     assert_same(program, a, b, c)
 
 
+@pytest.mark.parametrize("rows", [2, 5, 150])
+@pytest.mark.parametrize(("heads", "width"), [(1, 70), (1, 256), (4, 32), (3, 64), (2, 200)])
+def test_sums_that_need_no_finishing_land_in_their_places(rows, heads, width):
+    rng = np.random.default_rng(0)
+    a, b, stack = whole(rng, (2, rows, 40)), whole(rng, (40, heads * width)), whole(rng, (2, 40, width))
+
+    def program(a, stack):
+        split = (a @ constant(b)).reshape((2, rows, heads, width)).moveaxis(2, 1)
+        return a @ constant(b), split, a @ stack, (a @ stack).moveaxis(0, 1)
+
+    assert_same(program, a, stack)
+
+
 def test_tiles_of_one_row_or_one_column_are_right():
     rng = np.random.default_rng(0)
     a, b = whole(rng, (145, 40)), whole(rng, (40, 257))
