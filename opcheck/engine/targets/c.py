@@ -13,8 +13,9 @@ from opcheck.engine.compiler.nodes import Primitive, tensor_of
 from opcheck.engine.target import Params, Shape
 from opcheck.engine.targets import c_toolchain, routines
 from opcheck.engine.targets.c_executable import CpuExecutable, launch_loop, share_of
-from opcheck.engine.targets.c_library import DIALECT, Library, Need, start_routines
+from opcheck.engine.targets.c_library import DIALECT, Library, Need
 from opcheck.engine.targets.c_memory import Pool, aligned_block
+from opcheck.engine.targets.c_products import start_routines
 from opcheck.engine.targets.device import Argument, Handles, Memory
 from opcheck.engine.targets.routines import convolutions
 from opcheck.engine.tensor import Tensor

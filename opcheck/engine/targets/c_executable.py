@@ -10,7 +10,7 @@ from time import perf_counter
 from opcheck.engine.compiler.cpu_writer import LINE
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.targets import c_toolchain
-from opcheck.engine.targets.c_library import Function, Library, Need, source_of
+from opcheck.engine.targets.c_library import Function, Library, Need
 from opcheck.engine.targets.device import Argument, Handles
 from opcheck.spec.dtypes import Array
 from opcheck.support.errors import UnavailableError
@@ -22,7 +22,7 @@ _HOT_RUNS = 8  # after which quickly built kernels are worth optimising
 @cache
 def launch_loop() -> Callable[..., None]:
     try:
-        run = c_toolchain.load(source_of("c_runtime.c"), c_toolchain.RUNTIME).opcheck_run
+        run = c_toolchain.load(c_toolchain.source_of("c_runtime.c"), c_toolchain.RUNTIME).opcheck_run
     except (OSError, RuntimeError) as error:
         raise UnavailableError(
             f"the c target cannot build and load code here: {' '.join(str(error).split())}. It needs a"

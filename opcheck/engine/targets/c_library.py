@@ -1,20 +1,16 @@
 """The kernels that one model has built for the CPU. Each is built once, whichever traces use it."""
 
-import ctypes
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
-from importlib.resources import files
 from typing import NamedTuple
 
-from opcheck.engine.compiler import cpu_matmul, cpu_tiles
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.compiler.module import KEPT_KERNELS, assemble
 from opcheck.engine.compiler.templates import Template
 from opcheck.engine.targets import c_toolchain
+from opcheck.engine.targets.c_products import start_routines
 from opcheck.engine.targets.c_toolchain import HASTY, QUICK, TUNED, Flags, Kernels
 
 DIALECT = """\
@@ -22,45 +18,10 @@ DIALECT = """\
 #define PREFETCH(address) __builtin_prefetch(address, 0, 2)
 #define LIBM(function) __builtin_##function
 #define BITCAST(From, To, x) (((union { From from; To to; }){x}).to)"""
-_MULTIPLY_TYPES = {
-    "f32": "float",
-    "f64": "double",
-    "u32": "unsigned",
-    "u64": "unsigned long long",
-    cpu_matmul.QUADS: "unsigned\n#define QUADS",
-}
 _SHARED_OUT_FROM = 1 << 13  # characters of source for each compiler, which must repay starting it
 _ALWAYS_OPTIMISED = 160_000  # characters for each model, which take about a second and a half
 _WORK_PER_CHARACTER = 20_000  # operations that take less time unoptimised than optimising would
 _UNOPTIMISED = (QUICK, HASTY)
-
-_loading: dict[str, Future[ctypes.CDLL]] = {}  # each routine, by its source
-os.register_at_fork(after_in_child=_loading.clear)  # a child has no thread to wait for
-
-
-@cache
-def source_of(name: str) -> str:
-    return files(__package__).joinpath(name).read_text()
-
-
-def _routines(kernels: str) -> Iterator[tuple[str, Flags]]:
-    """The source and flags of each shared routine that the kernels call."""
-    for name, c_type in _MULTIPLY_TYPES.items():
-        if (routine := cpu_tiles.MULTIPLY + name) in kernels:
-            names = f"#define MULTIPLY {routine}\n#define PACK {cpu_tiles.PACK}{name}"
-            source = f"#define T {c_type}\n{names}\n{source_of('c_multiply.c')}"
-            yield source, (*TUNED, "-ffp-contract=fast")
-
-
-def start_routines(kernels: str) -> list[Future[ctypes.CDLL]]:
-    """Has the routines built and loaded on another core, while this one goes on."""
-    routines = dict(_routines(kernels))
-    for source, flags in routines.items():
-        if source not in _loading or (_loading[source].done() and _loading[source].exception()):
-            builder = ThreadPoolExecutor(1)
-            _loading[source] = builder.submit(c_toolchain.load, source, flags, ctypes.RTLD_GLOBAL)
-            builder.shutdown(wait=False)
-    return [_loading[source] for source in routines]
 
 
 class Need(NamedTuple):

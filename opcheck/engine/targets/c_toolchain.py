@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from importlib.resources import files
 from itertools import count
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory, gettempdir
@@ -69,6 +70,12 @@ def find_compiler() -> Compiler:
     if "__clang__" in macros:
         return Compiler(tuple(command), version, probe.stdout)
     return Compiler((*command, *_GCC_ONLY), f"gcc {version}", probe.stdout)
+
+
+@cache
+def source_of(name: str) -> str:
+    """Of a C file below this package."""
+    return files(__package__).joinpath(name).read_text()
 
 
 def _temporary_folder() -> Path:

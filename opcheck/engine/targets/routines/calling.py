@@ -4,7 +4,6 @@ import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 
 from opcheck.engine.compiler.cpu_writer import LINE
 from opcheck.engine.compiler.kernel import Call, Pointer
@@ -23,9 +22,7 @@ class Work:
     sizes: tuple[int, ...]
     tasks: int
     scratch: int  # bytes
-    many_steps: bool = (
-        False  # whether the composed form takes so many launches that even a small tensor gains
-    )
+    many_steps: bool = False  # whether it saves so many launches that even a small tensor gains
     is_product: bool = False  # if so, it may fuse multiplications with additions
     shared: str = ""  # a function that kernels share, whose address follows the sizes
 
@@ -52,8 +49,8 @@ class _Routine:
 
 @cache
 def _load(op: str, element: str, is_product: bool) -> str:
-    name, folder = f"opcheck_{op}_{element}", files(__package__)
-    texts = [folder.joinpath(file).read_text() for file in ("common.h", f"{op}.c")]
+    name = f"opcheck_{op}_{element}"
+    texts = [c_toolchain.source_of(f"routines/{file}") for file in ("common.h", f"{op}.c")]
     source = "\n".join([f"#define T {element}", f"#define ROUTINE {name}", *texts])
     c_toolchain.load(source, c_toolchain.TUNED + ("-ffp-contract=fast",) * is_product, ctypes.RTLD_GLOBAL)
     return name
