@@ -38,9 +38,12 @@ def convolve(x: Tensor, w: Tensor, sliding: Sliding, multiplies_bytes: bool) -> 
 
 
 def bytes_under(x: Tensor, w: Tensor) -> tuple[Quantised | None, Quantised | None]:
+    """The image's zero point and scale come as scalars."""
     if prod(w.shape[1:]) > quantised.MOST_DEPTH:
         return None, None
-    return quantised.quantised(x, range(x.ndim)), quantised.quantised(w, range(1, w.ndim))
+    found = quantised.quantised(x, range(x.ndim))
+    image = found and found.each(lambda part: part if part is found.codes else part.reshape(()))
+    return image, quantised.quantised(w, range(1, w.ndim))
 
 
 def _lies_channels_last(x: Tensor) -> bool:
@@ -78,7 +81,6 @@ def _depthwise(windows: Tensor, w: Tensor) -> Tensor:
 def _depthwise_of_bytes(x: Quantised, w: Quantised, sliding: Sliding, dtype: DType) -> Tensor:
     """The image stays in bytes, and its zero point comes out of the sum."""
     image, along_channels = x.codes, (-1, *(1,) * (w.codes.ndim - 2))
-    x = x.each(lambda part: part if part is image else part.reshape(()))
     steps = w.codes.cast(INT32) - quantised.as_int32(w.zero)
     sums = _depthwise(_windows(image, steps, sliding, x.zero).cast(INT32), steps)
     offsets = steps.flatten(1).sum(1) * quantised.as_int32(x.zero)
@@ -122,7 +124,6 @@ def of_bytes(x: Quantised, w: Quantised, sliding: Sliding, dtype: DType, routine
     """The GPU's routine for bytes wants this layout too."""
     x = x.stored_as(routine.left_type)
     image, filters = x.codes, w.codes
-    x = x.each(lambda part: part if part is image else part.reshape(()))
     if sliding.group == 1:  # so that the channels come in fours
         widths = [(0, -image.shape[1] % 4)] + [(0, 0)] * (image.ndim - 2)
         image, filters = _channels_last(image).pad(widths, x.zero), filters.pad(widths)

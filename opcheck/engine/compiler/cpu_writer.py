@@ -171,10 +171,9 @@ class CpuWriter(Writer):
 
     def _byte_loop(self, var: Expr, effects: list[Expr]) -> None:
         """A compiler would take a whole vector of bytes at a step, so its loop sees them widened."""
-        exprs, lane = self.kernel.exprs, self.kernel.exprs.var(LANES)
-        at, step = exprs.index(lane), exprs.var(loops.ceil_div(var.extent, LANES))
-        start = exprs.clamp(exprs.linear([(step, LANES)]), var.extent - LANES + 1)
-        effects = exprs.replace(effects, {var: exprs.linear([(start, 1), (lane, 1)])})
+        exprs = self.kernel.exprs
+        step, lane, effects = loops.in_tiles(exprs, effects, var, LANES)
+        at = exprs.index(lane)
         with self.loop(step):
             widened, after_loop = {}, []
             for access in walk(effects):

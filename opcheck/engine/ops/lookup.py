@@ -80,7 +80,6 @@ def pick(values: Array, places: Tensor) -> Tensor:
     return constant(values).take(where(places < 0, len(values) - 1, places))
 
 
-def mapped(function: Callable[..., Any], texts: Array, dtype: DType, *arguments: Any) -> Array:
-    """The function of each string and the arguments. For a built-in one, no Python code runs in the loop."""
-    results = map(function, texts.flat, *map(repeat, arguments))
-    return np.fromiter(results, dtype.numpy, texts.size).reshape(texts.shape)
+def mapped(function: Callable[[str], Any], texts: Array, dtype: DType) -> Array:
+    """The function of each string. For a built-in one, no Python code runs in the loop."""
+    return np.fromiter(map(function, texts.flat), dtype.numpy, texts.size).reshape(texts.shape)
