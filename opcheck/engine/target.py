@@ -20,6 +20,7 @@ The tensor API has checked the operands, and has widened them to a type that has
     argsort             x                      axis, descending; the result may hold only the first places
     matmul              two stacks of matrices
     materialize         x
+    recur               see below              the times in order, and the `Slots` of each part of the state
 
 A shortcut is a primitive that a target may decline, and that its caller then composes from those above.
 
@@ -30,6 +31,10 @@ A shortcut is a primitive that a target may decline, and that its caller then co
     determinant         a stack of matrices
     grouped_product     rows, matrices, groups (as GroupedMatMul; each row has one or more groups)
     convolve            image, weights         a `Sliding`
+    blank               x                      (it stands for what each step of a `recur` has in place of x)
+
+Only a target that gives blanks gets a `recur`. Its operands are the state after a step, the blanks that this
+came from, the first state, and the sequences, a row for each time. Its result is flat, and holds the slots.
 """
 
 from abc import ABC, abstractmethod
@@ -60,6 +65,7 @@ ELEMENTWISE = (
     | {"not", "and", "or", "xor", "shl", "shr", "where", "cast", "bitcast", "real", "imag"}
 )
 VIEWS = frozenset({"reshape", "broadcast", "permute", "slice", "pad", "window"})
+OFFSET_PERIOD = 64  # elements; generated code may depend on an address only through its remainder by this
 
 
 class Sliding(NamedTuple):
@@ -71,6 +77,14 @@ class Sliding(NamedTuple):
     dilations: Shape
     counts: Shape  # the result's sizes
     transposed: bool = False
+
+
+class Slots(NamedTuple):
+    """Where a loop keeps one part of its state, in elements. Each time has the next slot, in a ring."""
+
+    start: int
+    pitch: int
+    length: int
 
 
 def identity_of(combiner: str, dtype: DType) -> float:

@@ -35,7 +35,7 @@ def multiply(a: Tensor, b: Tensor, batch: tuple[int, ...]) -> Tensor | None:
     right: Primitive = b.data
     right.products += 1
     (m, n), quads = (a.shape[-2], b.shape[-1]), a.dtype is not b.dtype
-    packs = not right.varies or right.products > 1
+    packs = not right.varies or right.products > 1 or (a.data.looped and not right.looped)
     is_thin = (n < (2 if m > _FEW_ROWS else _FEWEST_COLUMNS) and not a.data.windowed) or (
         m < _FEWEST_ROWS and not packs
     )

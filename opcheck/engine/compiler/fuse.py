@@ -13,7 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
-from opcheck.engine.compiler import gpu_matmul, layout
+from opcheck.engine.compiler import gpu_matmul, layout, recurrence
 from opcheck.engine.compiler.access import Index
 from opcheck.engine.compiler.expr import Builder, Expr
 from opcheck.engine.compiler.group import Group, Tuning
@@ -68,11 +68,14 @@ class _Fusion:
             else:
                 for asker, depth in askers.items():
                     self.ask_operands(node, asker, depth + 1)
-        calls = []
+        calls, step = list[Call](), list[Call]()
         for node, makers in reversed(placed):
-            for make in makers:
-                calls.append(make())
-                calls[-1].label = calls[-1].label or node.label
+            for call in (make() for make in makers):
+                call.label = call.label or node.label
+                (step if node.looped else calls).append(call)
+            if node.op == "recur":
+                calls += recurrence.repeated(node, step)
+                step = []
         for node, _ in placed:
             assert node.buffer
             node.settle(node.buffer)
@@ -157,12 +160,13 @@ class _Fusion:
             group = self.group_over(updates, flat=True)
             self.ask(indices, (group, group.index))
             yield partial(self.scatter, group, node, buffer)
-        elif node.op == "routine":
+        elif node.op in ("routine", "recur"):
             whole = [operand.under_reshapes() for operand in node.operands]
             for operand in whole:
                 operand.pinned = True
                 self.ask(operand, None)
-            yield lambda: node.params[0]([Pointer(x.buffer, 0) for x in (node, *whole) if x.buffer])
+            if node.op == "routine":
+                yield lambda: node.params[0]([Pointer(x.buffer, 0) for x in (node, *whole) if x.buffer])
         elif node.op == "scan":
             yield partial(self.scan, self.group_over(node.operands[0], flat=True), node, buffer)
         else:

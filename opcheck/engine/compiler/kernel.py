@@ -8,8 +8,6 @@ from opcheck.engine.compiler.expr import Builder, Expr
 from opcheck.engine.compiler.nodes import Buffer
 from opcheck.spec.dtypes import DType
 
-OFFSET_PERIOD = 64  # code may depend on a pointer's offset only through its remainder by this
-
 
 class Pointer(NamedTuple):
     """A kernel argument. Offsets travel here and not in the code, so all steps of a loop share a kernel."""

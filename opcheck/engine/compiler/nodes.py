@@ -13,7 +13,7 @@ from opcheck.spec.dtypes import Array, DType
 
 CHEAP = 4  # up to this weight, computing a value again beats a trip through memory
 _COSTLY = (FLOAT_FUNCTIONS | {"div", "floordiv", "mod", "fmod", "pow"}) - {"floor", "ceil", "rint", "trunc"}
-_NEVER_FUSED = frozenset({"scan", "scatter", "matmul", "transform", "routine"})
+_NEVER_FUSED = frozenset({"scan", "scatter", "matmul", "transform", "routine", "recur"})
 _NEVER_FOLDED = frozenset({"matmul", "product", "transform", "routine"})
 _HOISTED_FROM = 1024
 _FOLDABLE_SIZE = 4096
@@ -48,7 +48,7 @@ class Primitive:
     __slots__ = (
         *("__weakref__", "buffer", "dtype", "foldable", "folded", "label", "number", "op", "operands"),
         *("packed", "params", "pinned", "products", "serial", "shape", "size", "summarises", "varies"),
-        *("barrier", "finishes", "weight", "windowed"),
+        *("barrier", "finishes", "looped", "weight", "windowed"),
     )
 
     def __init__(
@@ -74,9 +74,9 @@ class Primitive:
         varies, foldable, weight = False, size <= _FOLDABLE_SIZE and op not in _NEVER_FOLDED, weight_of(op)
         windowed, summarises = op == "window", 0
         barrier = max([operand.barrier for operand in operands], default=-1)
-        finishes = False
+        finishes = looped = False
         for operand in operands:
-            varies = varies or operand.varies
+            varies, looped = varies or operand.varies, looped or operand.looped
             # Arithmetic on float inputs is tensor data, whatever it is used for.
             data = operand.varies and operand.dtype.is_float and op not in VIEWS
             foldable = foldable and operand.foldable and not data
@@ -90,6 +90,7 @@ class Primitive:
         if op == "reduce":
             weight, windowed, summarises = weight + 4 * CHEAP, False, operands[0].size // size
         self.varies: bool = varies  # whether it depends on the model's inputs
+        self.looped: bool = looped  # whether it is computed anew in each step of a loop over time
         self.foldable: bool = foldable  # whether it could be shape arithmetic
         self.weight: int = min(weight, 1000)  # of all that is fused into it
         self.windowed: bool = windowed

@@ -6,9 +6,10 @@ from typing import Any
 
 from opcheck.engine.compiler.expr import Builder, Expr, walk
 from opcheck.engine.compiler.fuse import Scheduler
-from opcheck.engine.compiler.kernel import OFFSET_PERIOD, Call, Kernel, Local, Phase, Pointer
+from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer
 from opcheck.engine.compiler.module import KEPT_KERNELS
 from opcheck.engine.compiler.nodes import Buffer, Primitive
+from opcheck.engine.target import OFFSET_PERIOD
 
 _PLAIN = frozenset({"linear", "var", "literal"})  # whose parameters hold only numbers
 

@@ -3,9 +3,10 @@
 from math import inf, sqrt
 
 from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, checked_indices, element_type, one_of
+from opcheck.engine.ops.over_time import State, over_time
 from opcheck.engine.ops.softmax import softmax
 from opcheck.engine.registry import Node, Subgraph, operator
-from opcheck.engine.tensor import Tensor, concat, full, iota, positions, stack, where
+from opcheck.engine.tensor import Tensor, concat, full, iota, positions, where
 from opcheck.spec.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from opcheck.support.errors import InvalidModelError
 
@@ -181,32 +182,28 @@ def linear_attention(
         q, k = (x.take(iota(heads) // (heads // kv_num_heads), 2) for x in (q, k))
     readers = q.shape[2] // heads  # the query heads that share each state
     q = q.reshape((batch, steps, heads, readers, key_size))
+    sequences = {"q": q, "k": k[:, :, :, None], "v": v[:, :, :, None]}
     if decay is not None:
         per_head = decay.shape[-1:] == (heads,)
         check_shape("decay", decay, (batch, steps, heads if per_head else heads * key_size))
-        decay = unpack_heads("decay", decay.to(FLOAT32), heads).exp()[..., None].materialize()
+        sequences["decay"] = unpack_heads("decay", decay.to(FLOAT32), heads).exp()[..., None]
     if beta is not None:
         check_shape("beta", beta, (batch, steps, 1 if beta.shape[-1:] == (1,) else heads))
-        beta = beta.to(FLOAT32)[..., None, None]
+        sequences["beta"] = beta.to(FLOAT32)[..., None, None]
+
+    def step(carried: State, *given: Tensor) -> State:
+        row, state = dict(zip(sequences, given, strict=True)), carried[-1]
+        state = state if decay is None else state * row["decay"]
+        update = row["v"] if beta is None else row["beta"] * (row["v"] - row["k"] @ state)
+        state = (state + row["k"].transposed() * update).materialize()
+        return (state,) if node.wants(2) else (row["q"] @ state, state)
 
     state = full(state_shape, 0, FLOAT32) if past_state is None else past_state.to(FLOAT32)
-    state = state.widened().materialize()
-    outputs, states = [], []
-    for time in range(steps):
-        key_row, update = k[:, time, :, None], v[:, time, :, None]
-        state = state if decay is None else state * decay[:, time]
-        update = update if beta is None else beta[:, time] * (update - key_row @ state)
-        state = (state + key_row.transposed() * update).materialize()
-        outputs.append((q[:, time] @ state).materialize())
-        if node.wants(2):
-            states.append(state)
-
-    def over_time(parts: list[Tensor], shape: tuple[int, ...]) -> Tensor:
-        return stack(parts, 1).reshape(shape) if steps else full(shape, 0, FLOAT32)
-
-    y = over_time(outputs, (batch, steps, heads * readers * value_size)) * (scale or 1 / sqrt(key_size or 1))
-    state_type = (query if past_state is None else past_state).dtype
-    trajectory = over_time(states, (batch, steps, *state_shape[1:])).to(state_type) if node.wants(2) else None
+    first = (state,) if node.wants(2) else (full((batch, heads, readers, value_size), 0, FLOAT32), state)
+    stacked, (*_, state) = over_time(step, first, [x.moveaxis(1, 0) for x in sequences.values()])
+    stacked, state_type = stacked.moveaxis(0, 1), (query if past_state is None else past_state).dtype
+    y, trajectory = (q @ stacked, stacked.to(state_type)) if node.wants(2) else (stacked, None)
+    y = y.reshape((batch, steps, heads * readers * value_size)) * (scale or 1 / sqrt(key_size or 1))
     return y.to(query.dtype), state.to(state_type), trajectory
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from opcheck.engine.ops import activations as functions
 from opcheck.engine.ops.arguments import check_shape, one_of, require
+from opcheck.engine.ops.over_time import State, over_time
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.tensor import Tensor, full, iota, stack, where
 from opcheck.support.errors import InvalidModelError
 
 Activation = Callable[[Tensor], Tensor]
-State = tuple[Tensor, ...]  # the hidden state comes first
 Product = Callable[[Tensor, Tensor], Tensor]  # of values and transposed weights
 Products = Callable[[int], tuple[Product, Product]]  # from a direction's index, those with W and with R
 
@@ -55,6 +55,7 @@ def _clipped(activation: Activation, clip: float | None) -> Activation:
 
 
 # In a step, `projected` is the input times the transposed W, plus the biases, and `r` is the transposed R.
+# The hidden state is the first part of the state.
 
 
 def rnn_step(
@@ -177,16 +178,18 @@ def _layer(
         biases = full((2 * rows,), 0, x.dtype) if b is None else b[index]
         bias, step = cell.bind(index, biases[:rows], biases[rows:])
         own = resolved[index * each : (index + 1) * each]
-        step = partial(step, r=_working(r[index].transposed()), activations=own, clip=clip)
+        recurring = r[index].transposed().widened().materialize()  # so that no step converts it
+        step = partial(_step_if_running, partial(step, r=recurring, activations=own, clip=clip))
         state = tuple(
-            _working(full((batch, size), 0, x.dtype) if value is None else value.along(layout, index))
+            full((batch, size), 0, x.dtype) if value is None else value.along(layout, index)
             for value in initial.values()
         )
-        projected = (cell.products(index)[0](x, w[index].transposed()) + bias).materialize()
-        hiddens, state = _over_time(step, projected, state, running, reverse)
+        projected = cell.products(index)[0](x, w[index].transposed()) + bias
+        sequences = [projected] if running is None else [projected, running]
+        hiddens, state = over_time(step, state, sequences, reverse)
         finals.append(state)
         if node.wants(0):
-            outputs.append(stack(hiddens, 0) if steps else full((0, batch, size), 0, x.dtype))
+            outputs.append(hiddens)
     y = stack(outputs, 1) if outputs else None
     if y is not None:
         y = y if running is None else where(running[:, None], y, 0)
@@ -194,24 +197,14 @@ def _layer(
     return y, *(stack(parts, layout) for parts in zip(*finals, strict=True))
 
 
-def _working(x: Tensor) -> Tensor:
-    """Stored once in the type of the arithmetic, so that no step converts it and all steps are alike."""
-    return x.widened().materialize()
-
-
-def _over_time(
-    step: Callable[..., State], projected: Tensor, state: State, running: Tensor | None, reverse: bool
-) -> tuple[list[Tensor], State]:
-    """The hidden state at each time, and the last state. A sequence that is not running keeps its state."""
-    order = slice(None, None, -1 if reverse else 1)
-    hiddens = []
-    for time in range(projected.shape[0])[order]:
-        updated = step(projected[time], state)
-        if running is not None:
-            updated = tuple(where(running[time], new, old) for new, old in zip(updated, state, strict=True))
-        state = tuple(part.materialize() for part in updated)
-        hiddens.append(state[0])
-    return hiddens[order], state
+def _step_if_running(
+    step: Callable[..., State], state: State, projected: Tensor, running: Tensor | None = None
+) -> State:
+    """A sequence that has ended keeps its state."""
+    updated = step(projected, state)
+    if running is None:
+        return updated
+    return tuple(where(running, new, old) for new, old in zip(updated, state, strict=True))
 
 
 @operator("RNN")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opcheck.engine import eager
+from opcheck.engine.compiler import recurrence
 from opcheck.engine.compiler.module import assemble
 from opcheck.engine.compiler.nodes import Buffer, Primitive
 from opcheck.engine.compiler.schedules import Schedules
@@ -79,6 +80,8 @@ class CompiledTarget(Target):
     def shortcut(
         self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
     ) -> Primitive | None:
+        if op == "blank":
+            return recurrence.blank(shape, dtype)
         return self.device.shortcut(op, operands, params, shape, dtype)
 
     def read(self, data: Primitive) -> Array:

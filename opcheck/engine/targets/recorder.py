@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
-from opcheck.engine.compiler import layout, rewrite, tables
+from opcheck.engine.compiler import layout, recurrence, rewrite, tables
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
 from opcheck.engine.target import Params, Shape, active_target, identity_of
 from opcheck.engine.targets.device import Device
@@ -67,6 +67,8 @@ def _record(
             return _rewritten(rewrite.scatter_by_last_writer, operands, params[0])
         case "argsort":
             return _rewritten(rewrite.argsort, operands, *params, shape[params[0]])
+        case "recur":
+            return recurrence.record(operands, params, shape, dtype, label)
         case "matmul":
             return _rewritten(_product, operands, device, shape)
     return Primitive(op, tuple(operands), params, shape, dtype, label)
