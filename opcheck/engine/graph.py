@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,7 @@ from opcheck.spec.dtypes import Array
 from opcheck.support.errors import InvalidModelError, UnsupportedError
 
 MAX_NESTING = 64  # of subgraphs and function calls
+_MANY_WEIGHTS = 1 << 24
 
 # onnxruntime runs these in any opset, so its optimiser writes them before the one that defines them.
 _USED_EARLY = {"LayerNormalization": 17, "ThresholdedRelu": 10}
@@ -121,7 +124,7 @@ def _refuse_captures(graph: Graph) -> None:
 def _load_graph(proto: GraphProto, context: _Context, nodes: Sequence[NodeProto] = ()) -> Graph:
     if context.depth > MAX_NESTING:
         raise InvalidModelError(f"subgraphs and functions nest more than {MAX_NESTING} deep")
-    initializers = {tensor.name: to_array(tensor) for tensor in proto.initializer}
+    initializers = dict(zip((x.name for x in proto.initializer), _arrays(proto.initializer), strict=True))
     initializers |= {sparse.values.name: densify(sparse) for sparse in proto.sparse_initializer}
     inputs = tuple(value.name for value in proto.input)
     outputs = tuple(value.name for value in proto.output)
@@ -282,6 +285,14 @@ def _attribute_value(attribute: AttributeProto) -> Any:
         case AttributeProto.SPARSE_TENSOR:
             return densify(value)
     return value
+
+
+def _arrays(tensors: Sequence[TensorProto]) -> list[Array]:
+    """Touching fresh memory is most of the time. NumPy asks for large pages, and lets threads share that."""
+    if sum(prod(tensor.dims) for tensor in tensors) < _MANY_WEIGHTS:
+        return list(map(to_array, tensors))
+    with ThreadPoolExecutor(2) as copiers:
+        return list(copiers.map(lambda tensor: to_array(tensor).copy(), tensors))
 
 
 def to_array(tensor: TensorProto) -> Array:

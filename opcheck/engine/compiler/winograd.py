@@ -24,7 +24,7 @@ _LARGEST_TILE = {1: 8, 2: 6}  # by the number of axes; the error grows with each
 _REACH = 5  # how far beyond a window the pixels may lie whose rounding it feels
 
 # In cycles, roughly: a multiplication, an element through a transform, and a weight from memory.
-_MULTIPLYING, _TRANSFORMING, _FETCHING = 1 / 32, 1 / 2.5, 1 / 2
+_MULTIPLYING, _TRANSFORMING, _FETCHING = 1 / 32, 1 / 2.5, 3 / 4
 _LEAST_GAIN = 1.15
 
 _DATA, _FILTER, _SUMS = range(3)  # what a transform is of

@@ -13,7 +13,8 @@ from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from opcheck.support.errors import InvalidModelError
 
 _QUANTIZED = {d.code: d for d in dtypes.ALL if d.is_narrow or (d.is_integer and d.bits <= 16)}
-_LONG_ROW = 4096
+_LONG_ROW = 512
+_MANY = 1 << 15  # elements, from which rows are worth sharing out
 _FAR_BEYOND = 2.0**64
 
 
@@ -99,14 +100,13 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def dynamic_grid(x: Tensor) -> tuple[Tensor, Tensor]:
     """The scale and the zero point with which uint8 spans the values, and 0."""
-    lows = highs = x
-    if long_rows := [axis for axis in range(1, x.ndim) if prod(x.shape[axis:]) >= _LONG_ROW]:
-        rows = x.flatten(long_rows[-1])
-        lows, highs = stack([rows.min(1), rows.max(1)], 0).split([1, 1], 0)  # joined, they take one pass
-    lowest = lows.min().minimum(0)
-    span = (highs.max().maximum(0) - lowest).rounded()
+    long_rows = [axis for axis in range(1, x.ndim) if prod(x.shape[axis:]) >= _LONG_ROW]
+    axes = range(long_rows[-1] if long_rows and x.size >= _MANY else 0, x.ndim)
+    extremes = stack([(-x).max(axes), x.max(axes)], 0)  # joined, they take one pass
+    below, above = extremes.flatten(1).max(1).maximum(0).materialize().split([1, 1], 0)
+    span = (above + below).rounded().reshape(())
     scale = where(span.eq(0), 1, span / UINT8.max).rounded()
-    return scale, onto_grid((-lowest / scale).rounded(), None, UINT8)
+    return scale, onto_grid((below.reshape(()) / scale).rounded(), None, UINT8)
 
 
 # The products below are taken in float64, where sums of 8-bit products are exact and BLAS does the work.

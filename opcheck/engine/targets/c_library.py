@@ -30,10 +30,11 @@ class Need(NamedTuple):
     source: str
     label: str
     work: float
+    once: bool  # whether it makes a constant
 
     @classmethod
     def of(cls, call: Call) -> "Need":
-        return cls(call.source, call.label, call.work)
+        return cls(call.source, call.label, call.work, call.pointers[0].buffer.fixed)
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,8 @@ class Library:
                 kept.clear()
 
     def _is_templated(self, need: Need, flags: Flags) -> bool:
-        return flags in _UNOPTIMISED or need.source not in self._first_sources.get(need.label, [need.source])
+        is_first = need.source in self._first_sources.get(need.label, [need.source])
+        return flags in _UNOPTIMISED or need.once or not is_first
 
     def _find(self, need: Need, flags: Flags) -> Function | None:
         key = need.source, flags
