@@ -132,11 +132,11 @@ def _load_graph(proto: GraphProto, context: _Context, nodes: Sequence[NodeProto]
 
     wiring = [((*step.inputs, *step.captures), step.outputs) for step in steps]
     captures = graphs.captures(wiring, (*inputs, *initializers), outputs)
-    mark_last_uses(steps, outputs)
+    _mark_last_uses(steps, outputs)
     return Graph(proto, inputs, outputs, initializers, steps, frozenset(captures))
 
 
-def mark_last_uses(steps: list[Step], outputs: Iterable[str]) -> None:
+def _mark_last_uses(steps: list[Step], outputs: Iterable[str]) -> None:
     last_user = {name: step for step in steps for name in (*step.inputs, *step.captures, *step.outputs)}
     if all(step.op != "Gradient" for step in steps):  # which may go back to any value
         for name in last_user.keys() - {"", *outputs}:

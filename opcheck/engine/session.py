@@ -2,7 +2,6 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import islice
 from operator import call
@@ -12,11 +11,10 @@ import numpy as np
 from onnx import ModelProto
 
 from opcheck.engine.feeds import reader
-from opcheck.engine.graph import Graph, Step, load_model
+from opcheck.engine.graph import Step, load_model
 from opcheck.engine.interpreter import Observer, evaluate, rounded, tensors_in
-from opcheck.engine.parts import Part, Watch, can_split
 from opcheck.engine.registry import Map, Value
-from opcheck.engine.target import Target
+from opcheck.engine.target import Shape, Target
 from opcheck.engine.tensor import Tensor
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array
@@ -44,9 +42,6 @@ class Session:
         self._usual_readers = [self._readers[name] for name in self.input_names]
         types = [value.type for value in model.graph.input]
         self._takes_tensors = all(declared.WhichOneof("value") not in _CONTAINERS for declared in types)
-        self._parts: list[Part] = []
-        splits = not self._observer and target.runs_in_parts and can_split(self.graph)
-        self._watch = Watch(self.graph) if splits else None
 
     def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
         """`inputs` has a value for each input that has no initializer. By name, it may override those too."""
@@ -61,29 +56,12 @@ class Session:
         else:
             values = [self._readers[name](value) for name, value in zip(names, given, strict=True)]
         self.first_non_finite = None
-        if self._parts and len(names) == len(self._usual_names):
-            # Parts that are alike share their labels, so the whole graph must name the node that fails.
-            with suppress(InvalidModelError):
-                return self._run_parts(self._parts, dict(zip(names, values, strict=True)))
         if self._takes_tensors:
-            return self._run(self.graph, names, len(values), values)
-        arrays: list[Array] = []
-        return self._run(self.graph, names, _outline(values, arrays), arrays)
-
-    def _run_parts(self, parts: list[Part], values: dict[str, Any]) -> list[Any]:
-        with self.target.one_run():
-            for part in parts:
-                arrays: list[Array] = []
-                outline = _outline([values[name] for name in part.inputs], arrays)
-                outputs = self._run(part.graph, part.graph.inputs, outline, arrays)
-                values.update(zip(part.outputs, outputs, strict=True))
-                for name in part.spent:
-                    del values[name]
-        return [values[name] for name in self.graph.outputs]
-
-    def _run(self, graph: Graph, names: tuple[str, ...], outline: Any, arrays: list[Array]) -> list[Any]:
-        key = None if self._observer else (id(graph), names, outline)
-        results, shape = self.target.run(partial(self._program, graph, names, outline, arrays), arrays, key)
+            arrays, outline = values, len(values)
+        else:
+            outline = _outline(values, arrays := [])
+        key = None if self._observer else (names, outline)
+        results, shape = self.target.run(partial(self._program, names, outline, arrays), arrays, key)
         return results if type(shape) is int else self._unboxed(_fill(shape, iter(results)))
 
     def _unboxed(self, value: Any) -> Any:
@@ -92,14 +70,11 @@ class Session:
         return self.target.array_of(value.box).item() if isinstance(value, Map) else value
 
     def _program(
-        self, graph: Graph, names: tuple[str, ...], outline: Any, arrays: list[Array], data: list[Any]
+        self, names: tuple[str, ...], outline: Any, arrays: list[Array], data: list[Any], shapes: list[Shape]
     ) -> tuple[list[Any], Any]:
         types = [dtypes.from_numpy(array.dtype) for array in arrays]
-        tensors = map(Tensor, (array.shape for array in arrays), types, types, data)
-        feeds = dict(zip(names, _fill(outline, tensors), strict=True))
-        results = evaluate(graph, feeds, ChainMap(), self._observer or self._watch)
-        if self._watch and (parts := self._watch.parts(self.target.host_ops)):
-            self._parts, self._watch = parts, None
+        feeds = dict(zip(names, _fill(outline, map(Tensor, shapes, types, types, data)), strict=True))
+        results = evaluate(self.graph, feeds, ChainMap(), self._observer)
         outputs: list[Tensor] = []
         shape = _outline(rounded(results) if self.target.rounds_node_outputs else results, outputs)
         return [output.data for output in outputs], shape

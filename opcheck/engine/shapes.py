@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from math import prod
 
+from opcheck.engine.sizes import larger, same_shape, smaller, whole
 from opcheck.engine.target import Shape
 from opcheck.support.errors import InvalidModelError
 
@@ -24,13 +25,17 @@ def normalize_axes(axes: int | Iterable[int] | None, rank: int) -> tuple[int, ..
     return tuple(sorted(distinct))
 
 
+def has_negative(sizes: Iterable[int]) -> bool:
+    return any(size < 0 for size in sizes)
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result = max(shapes, key=len)
     for shape in shapes:
-        if shape and shape != result:
+        if shape and not same_shape(shape, result):
             lead = len(result) - len(shape)
             pairs = list(zip(result[lead:], shape, strict=True))
-            if any(a != b and a != 1 and b != 1 for a, b in pairs):
+            if any(a != 1 and b != 1 and a != b for a, b in pairs):
                 raise InvalidModelError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
             result = result[:lead] + tuple(b if a == 1 else a for a, b in pairs)
     return result
@@ -38,12 +43,26 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def resolve_reshape(old: Shape, new: Iterable[int]) -> Shape:
     """The new shape, with a size of -1 worked out."""
-    asked = sizes = tuple(map(int, new))
+    asked = sizes = tuple(map(whole, new))
     if sizes.count(-1) == 1 and 0 not in sizes:
         sizes = tuple(prod(old) // -prod(asked) if size == -1 else size for size in asked)
-    if prod(sizes) != prod(old) or min(sizes, default=0) < 0:
+    if prod(sizes) != prod(old) or has_negative(sizes):
         raise InvalidModelError(f"cannot reshape {old} to {asked}")
     return sizes
+
+
+def span_of(subscript: slice, size: int) -> tuple[int, int, int]:
+    """The start, step and length of a slice of an axis, by Python's rules."""
+    step = 1 if subscript.step is None else int(subscript.step)
+    first, last = (0, size) if step > 0 else (-1, size - 1)
+
+    def placed(end: int | None, default: int) -> int:
+        if end is None:
+            return default
+        return larger(whole(end), first - size) + size if end < 0 else smaller(whole(end), last)
+
+    start = placed(subscript.start, first if step > 0 else last)
+    return start, step, larger(-((start - placed(subscript.stop, last if step > 0 else first)) // step), 0)
 
 
 def strides_of(shape: Shape) -> Shape:

@@ -20,7 +20,7 @@ The tensor API has checked the operands, and has widened them to a type that has
     argsort             x                      axis, descending; the result may hold only the first places
     matmul              two stacks of matrices
     materialize         x
-    recur               see below              the times in order, and the `Slots` of each part of the state
+    recur               see below              the steps, whether in reverse, and each part's `Slots`
 
 A shortcut is a primitive that a target may decline, and that its caller then composes from those above.
 
@@ -48,8 +48,8 @@ from opcheck.spec.dtypes import Array, DType
 
 Shape = tuple[int, ...]
 Params = tuple[Any, ...]
-# From the data of the input tensors to that of the outputs, and an outline of how the outputs nest.
-Program = Callable[[list[Any]], tuple[list[Any], Any]]
+# From the input tensors' data and shapes to the outputs' data, and an outline of how the outputs nest.
+Program = Callable[[list[Any], list[Shape]], tuple[list[Any], Any]]
 HostFunction = Callable[..., list[Array]]
 
 FLOAT_FUNCTIONS = frozenset(
@@ -101,7 +101,6 @@ class Target(ABC):
 
     name: str
     rounds_node_outputs = True
-    runs_in_parts = False  # whether splitting a graph saves tracing, and passing arrays between parts is free
 
     def __init__(self, profile: bool = False) -> None:
         self.op = ""  # the operator being evaluated
@@ -129,11 +128,6 @@ class Target(ABC):
             yield
         finally:
             _active.reset(token)
-
-    @contextmanager
-    def one_run(self) -> Iterator[None]:
-        """Counts the calls of `run` inside it as the parts of one run."""
-        yield
 
     def evaluate_node(self, evaluate: Callable[[], Any]) -> Any:
         """Surrounds each node's evaluation, for a target that times or tracks nodes."""

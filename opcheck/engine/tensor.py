@@ -8,13 +8,22 @@ is called, which the session does for each node's outputs. So an operator needs 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from math import prod
 from types import EllipsisType
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from opcheck.engine.shapes import broadcast_shapes, normalize_axes, normalize_axis, resolve_reshape
+from opcheck.engine.shapes import (
+    broadcast_shapes,
+    has_negative,
+    normalize_axes,
+    normalize_axis,
+    resolve_reshape,
+    span_of,
+)
+from opcheck.engine.sizes import highest, is_open, larger, same, same_shape, whole
 from opcheck.engine.target import COMPARISONS, FLOAT_FUNCTIONS, Params, Shape, active_target
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import BOOL, INT64, Array, DType
@@ -23,6 +32,8 @@ from opcheck.support.errors import InvalidModelError
 Operand: TypeAlias = "Tensor | float | str"  # a Python scalar takes the type of the tensor beside it
 Axes: TypeAlias = int | Iterable[int] | None
 Subscript: TypeAlias = int | slice | EllipsisType | None
+
+_ALL = slice(None)
 
 
 def _unary(op: str) -> Callable[[Tensor], Tensor]:
@@ -174,7 +185,7 @@ class Tensor:
     def reshape(self, shape: Iterable[int]) -> Tensor:
         """One size may be -1."""
         resolved = resolve_reshape(self.shape, shape)
-        return self if resolved == self.shape else self._view("reshape", (), resolved)
+        return self if same_shape(resolved, self.shape) else self._view("reshape", (), resolved)
 
     def flatten(self, axis: int) -> Tensor:
         """A matrix whose rows hold every axis from `axis` on."""
@@ -210,10 +221,10 @@ class Tensor:
         return self.moveaxis(-1, -2)
 
     def broadcast_to(self, shape: Iterable[int]) -> Tensor:
-        wanted = tuple(map(int, shape))
-        if wanted == self.shape:
+        wanted = tuple(map(whole, shape))
+        if same_shape(wanted, self.shape):
             return self
-        if broadcast_shapes(self.shape, wanted) != wanted or min(wanted) < 0:
+        if broadcast_shapes(self.shape, wanted) != wanted or has_negative(wanted):
             raise InvalidModelError(f"shape {self.shape} does not broadcast to {wanted}")
         return self._view("broadcast", (), wanted)
 
@@ -225,24 +236,27 @@ class Tensor:
             raise InvalidModelError(f"a tensor of shape {self.shape} has too few axes")
         gap = items.index(...) if ... in items else len(items)
         items[gap : gap + 1] = [slice(None)] * unnamed
-        spans: list[range] = []
+        spans: list[tuple[int, int, int]] = []
         shape = []
         for item in items:
             if item is None or item is ...:
                 shape.append(1)
                 continue
-            whole = range(self.shape[len(spans)])
+            size = self.shape[len(spans)]
             if isinstance(item, slice):
-                spans.append(whole[item])
-                shape.append(len(spans[-1]))
-            elif -len(whole) <= item < len(whole):
-                spans.append(range(whole[item], whole[item] + 1))
+                spans.append((0, 1, size) if item == _ALL else span_of(item, size))
+                shape.append(spans[-1][2])
+            elif -size <= item < size:
+                spans.append((whole(item + size if item < 0 else item), 1, 1))
             else:
-                raise InvalidModelError(f"index {item} is out of range for an axis of size {len(whole)}")
-        if spans == [range(size) for size in self.shape]:
+                raise InvalidModelError(f"index {item} is out of range for an axis of size {size}")
+        params = tuple(
+            (start if count else 0, step if highest(count) > 1 else 1) for start, step, count in spans
+        )
+        counts = tuple(count for _, _, count in spans)
+        if same_shape(counts, self.shape) and all(step == 1 for _, step in params):
             return self.reshape(shape)
-        params = tuple((span.start if span else 0, span.step if len(span) > 1 else 1) for span in spans)
-        return self._view("slice", params, tuple(map(len, spans))).reshape(shape)
+        return self._view("slice", params, counts).reshape(shape)
 
     def along(self, axis: int, subscript: int | slice) -> Tensor:
         """Indexes one axis."""
@@ -252,17 +266,17 @@ class Tensor:
         return self.along(axis, slice(None, None, -1))
 
     def split(self, sizes: Sequence[int], axis: int) -> list[Tensor]:
-        if sum(sizes) != self.shape[self.axis(axis)] or min(sizes, default=0) < 0:
+        if sum(sizes) != self.shape[self.axis(axis)] or has_negative(sizes):
             raise InvalidModelError(f"cannot split an axis of size {self.shape[axis]} into {list(sizes)}")
-        ends = np.cumsum(sizes).tolist()
+        ends = accumulate(sizes)
         return [self.along(axis, slice(end - size, end)) for size, end in zip(sizes, ends, strict=True)]
 
     def pad(self, widths: Sequence[tuple[int, int]], fill: Operand = 0) -> Tensor:
         """Adds `(before, after)` elements to each of the last `len(widths)` axes."""
-        pairs = ((0, 0),) * (self.ndim - len(widths)) + tuple((int(a), int(b)) for a, b in widths)
-        if len(pairs) != self.ndim or any(min(pair) < 0 for pair in pairs):
+        pairs = ((0, 0),) * (self.ndim - len(widths)) + tuple((whole(a), whole(b)) for a, b in widths)
+        if len(pairs) != self.ndim or any(map(has_negative, pairs)):
             raise InvalidModelError(f"cannot pad shape {self.shape} by {list(widths)}")
-        if not any(map(any, pairs)):
+        if same(sum(map(sum, pairs)), 0):
             return self
         x, filler = _alike([self, fill])
         shape = tuple(size + sum(pair) for size, pair in zip(self.shape, pairs, strict=True))
@@ -276,7 +290,7 @@ class Tensor:
         if min((*sizes, *steps, *dilations), default=1) < 1:
             raise InvalidModelError("window sizes, strides and dilations must be positive")
         params = tuple(zip(range(first, self.ndim), sizes, steps, dilations, strict=True))
-        counts = [max(0, (self.shape[a] - (k - 1) * d - 1) // step + 1) for a, k, step, d in params]
+        counts = [larger(0, (self.shape[a] - (k - 1) * d - 1) // step + 1) for a, k, step, d in params]
         return self._view("window", params, (*self.shape[:first], *counts, *sizes))
 
     # Indexing by tensors. Indices are clamped to the axis, so no access is ever out of bounds. Pass a
@@ -426,14 +440,16 @@ def _alike(operands: Sequence[Operand], widen: bool = False) -> list[Tensor]:
 
 
 def _fits(value: Any, dtype: DType) -> bool:
-    return float(np.array(float(value)).astype(dtype.numpy)) == value
+    return not is_open(value) and float(np.array(float(value)).astype(dtype.numpy)) == value
 
 
 def _filled(shape: Shape, value: Any, dtype: DType, stored: DType) -> Tensor:
+    if is_open(value) and stored.is_float:
+        return apply("cast", [_filled(shape, value, INT64, INT64)], (), shape, dtype, stored)
     if stored.is_integer:
-        if value != int(value) or not stored.min <= value <= stored.max:
+        if value != whole(value) or not stored.min <= value <= stored.max:
             raise InvalidModelError(f"{value} is not a value of {dtype}")
-        value = int(value)
+        value = whole(value)
     elif stored.is_float:
         value = float(value)
     elif stored is dtypes.STRING:
@@ -482,8 +498,8 @@ def stack(pieces: Sequence[Tensor], axis: int) -> Tensor:
 
 def full(shape: Iterable[int], value: float | str, dtype: DType) -> Tensor:
     """A float keeps the working precision. On strings, 0 is the empty string."""
-    sizes = tuple(map(int, shape))
-    if min(sizes, default=0) < 0:
+    sizes = tuple(map(whole, shape))
+    if has_negative(sizes):
         raise InvalidModelError(f"shape {sizes} has a negative size")
     exact = not dtype.is_float or _fits(value, dtype)
     return _filled(sizes, value, dtype, dtype if exact else active_target().working_type(dtype))
@@ -491,7 +507,7 @@ def full(shape: Iterable[int], value: float | str, dtype: DType) -> Tensor:
 
 def iota(count: int, dtype: DType = INT64) -> Tensor:
     """0, 1, ..., count - 1."""
-    return apply("iota", [], (), (max(int(count), 0),), INT64, INT64).to(dtype)
+    return apply("iota", [], (), (larger(whole(count), 0),), INT64, INT64).to(dtype)
 
 
 def positions(shape: Shape, axis: int) -> Tensor:
@@ -505,6 +521,13 @@ def constant(values: Any, dtype: DType | None = None) -> Tensor:
     array = np.asarray(values, dtype.numpy if dtype else None)
     dtype = dtypes.from_numpy(array.dtype)
     return Tensor(array.shape, dtype, dtype, active_target().constant(array.astype(dtype.numpy, copy=False)))
+
+
+def size_vector(sizes: Sequence[int]) -> Tensor:
+    """As a constant of int64, but open sizes stay open."""
+    if any(map(is_open, sizes)):
+        return concat([full((1,), size, INT64) for size in sizes], 0)
+    return constant(sizes, INT64)
 
 
 def from_host(values: Any, dtype: DType | None = None) -> Tensor:

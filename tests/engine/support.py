@@ -21,9 +21,9 @@ def run_op(op, *inputs, opset=None, outputs=1, domain="", target="numpy", **attr
 def run_tensors(function, *arrays, target="numpy", replay_key=None):
     """`target` is a name or an open target."""
 
-    def program(data):
+    def program(data, shapes):
         types = [dtypes.from_numpy(array.dtype) for array in arrays]
-        result = function(*map(Tensor, (array.shape for array in arrays), types, types, data))
+        result = function(*map(Tensor, shapes, types, types, data))
         many = isinstance(result, tuple | list)
         return [tensor.rounded().data for tensor in (result if many else [result])], many
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from opcheck.engine.compiler.expr import Builder, Expr
 from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.shapes import strides_of
+from opcheck.engine.sizes import same, typical
 from opcheck.engine.target import Shape
 
 Index = tuple[Expr, ...]
@@ -24,17 +25,17 @@ def reshape_index(exprs: Builder, index: Index, shape: Shape, source: Shape) -> 
     while len(result) < len(source):
         first, start, wanted, covered = len(result), axis, source[len(result)], 1
         last = first + 1
-        while covered != wanted:
-            if covered < wanted:
+        while not same(covered, wanted):
+            if typical(covered) < typical(wanted):
                 covered *= shape[axis]
                 axis += 1
             else:
                 wanted *= source[last]
                 last += 1
-        if wanted == 1:
+        if same(wanted, 1):
             result.append(exprs.zero)
         else:
-            whole = shape[axis - 1] == wanted
+            whole = same(shape[axis - 1], wanted)
             flat = index[axis - 1] if whole else exprs.flatten(index[start:axis], shape[start:axis])
             result += exprs.unflatten(flat, source[first:last])
     return tuple(result)
@@ -53,7 +54,10 @@ def view_index(exprs: Builder, view: Primitive, index: Index) -> Index:
         case "slice":
             spans = zip(index, view.params, strict=True)
             return tuple(
-                [i if span == (0, 1) else exprs.linear([(i, span[1])], span[0]) for i, span in spans]
+                [
+                    i if same(span[0], 0) and span[1] == 1 else exprs.linear([(i, span[1])], span[0])
+                    for i, span in spans
+                ]
             )
         case "pad":
             sides = zip(index, view.params, source, strict=True)

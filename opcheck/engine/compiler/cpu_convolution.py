@@ -8,6 +8,7 @@ from opcheck.engine.compiler import quantised, winograd
 from opcheck.engine.compiler.layout import is_pending
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.quantised import ByteRoutine, Quantised
+from opcheck.engine.sizes import larger, same_shape, typical
 from opcheck.engine.target import Shape, Sliding
 from opcheck.engine.tensor import Operand, Tensor
 from opcheck.spec.dtypes import FLOAT32, INT32, DType
@@ -28,7 +29,7 @@ def convolve(x: Tensor, w: Tensor, sliding: Sliding, multiplies_bytes: bool) -> 
             return None
         if a and b:
             return _depthwise_of_bytes(a, b, sliding, x.dtype)
-        is_narrow = x.shape[-1] < _NARROWEST_PLANE <= x.shape[1]
+        is_narrow = typical(x.shape[-1]) < _NARROWEST_PLANE <= x.shape[1]
         return _depthwise(_windows(x, w, sliding), w) if is_narrow or _lies_channels_last(x) else None
     if a and b and multiplies_bytes:
         return of_bytes(a, b, sliding, x.dtype, quantised.ON_CPU)
@@ -52,7 +53,7 @@ def _lies_channels_last(x: Tensor) -> bool:
 
 def _is_plain_product(x: Tensor, kernel: Sequence[int], counts: Shape) -> bool:
     """Whether the filters times the image, as it lies, is all there is to do."""
-    return max(kernel) == 1 and counts == x.shape[2:] and not _lies_channels_last(x)
+    return max(kernel) == 1 and same_shape(counts, x.shape[2:]) and not _lies_channels_last(x)
 
 
 def _channels_last(x: Tensor) -> Tensor:
@@ -66,7 +67,8 @@ def _windows(x: Tensor, w: Tensor, sliding: Sliding, fill: Operand = 0) -> Tenso
         x.shape[2:], kernel, sliding.befores, sliding.strides, sliding.dilations, sliding.counts, strict=True
     )
     widths = [
-        (before, max((n - 1) * s + (k - 1) * d + 1 - size - before, 0)) for size, k, before, s, d, n in axes
+        (before, larger((n - 1) * s + (k - 1) * d + 1 - size - before, 0))
+        for size, k, before, s, d, n in axes
     ]
     windows = x.pad(widths, fill).window(kernel, sliding.strides, sliding.dilations)
     return windows[(slice(None), slice(None), *map(slice, sliding.counts))]

@@ -6,6 +6,7 @@ from opcheck.engine.compiler.cpu_writer import LINE
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
 from opcheck.engine.compiler.walks import Walks, dense_walks, walks_of
+from opcheck.engine.sizes import highest, lowest, typical
 from opcheck.engine.tensor import Tensor, apply
 from opcheck.spec.dtypes import DType
 
@@ -34,7 +35,8 @@ def multiply(a: Tensor, b: Tensor, batch: tuple[int, ...]) -> Tensor | None:
     """None where sums of products are quicker. `a` may be uint8, with four int8 in each element of `b`."""
     right: Primitive = b.data
     right.products += 1
-    (m, n), quads = (a.shape[-2], b.shape[-1]), a.dtype is not b.dtype
+    shape = (*batch, a.shape[-2], b.shape[-1])
+    (m, n), quads = map(typical, shape[-2:]), a.dtype is not b.dtype
     packs = not right.varies or right.products > 1 or (a.data.looped and not right.looped)
     is_thin = (n < (2 if m > _FEW_ROWS else _FEWEST_COLUMNS) and not a.data.windowed) or (
         m < _FEWEST_ROWS and not packs
@@ -48,8 +50,8 @@ def multiply(a: Tensor, b: Tensor, batch: tuple[int, ...]) -> Tensor | None:
     base, walks = walks_of(b.data, stacked)
     if len(walks.axes[-2]) > 1 or [stride for _, stride in walks.axes[-1]] not in ([], [1]):
         if m <= _FEW_ROWS and n > _FEW_ROWS and not quads:  # turning `a` round costs less than turning `b`
-            turned = a.transposed().pad([(0, max(_FEWEST_COLUMNS - m, 0))]).materialize()
-            return (b.transposed() @ turned)[..., :m].transposed()
+            turned = a.transposed().pad([(0, max(_FEWEST_COLUMNS - lowest(a.shape[-2]), 0))]).materialize()
+            return (b.transposed() @ turned)[..., : a.shape[-2]].transposed()
         base, walks = dense_walks(b.data, stacked)
     left_base, left, step = _left(a, batch, 4 if quads else 1)
     kind = "f" if a.dtype.is_float else "u"  # signed types wrap alike
@@ -57,12 +59,12 @@ def multiply(a: Tensor, b: Tensor, batch: tuple[int, ...]) -> Tensor | None:
     described = Product(routine, left, a.shape[-1] // (4 if quads else 1), step, walks, packs)
     base.pinned = left_base.pinned = True
     operands = [tensor_of(left_base), tensor_of(base)]
-    return apply("product", operands, (described,), (*batch, m, n), b.dtype, b.dtype)
+    return apply("product", operands, (described,), shape, b.dtype, b.dtype)
 
 
 def strip_width(columns: int, dtype: DType) -> int:
     lanes = LINE // dtype.numpy.itemsize
-    return min(STRIP_BYTES // dtype.numpy.itemsize, ceil_div(columns, lanes) * lanes)
+    return min(STRIP_BYTES // dtype.numpy.itemsize, ceil_div(highest(columns), lanes) * lanes)
 
 
 def pack(b: Tensor) -> Tensor:

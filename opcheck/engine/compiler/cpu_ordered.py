@@ -3,6 +3,7 @@
 from opcheck.engine.compiler import loops
 from opcheck.engine.compiler.cpu_writer import LANES, MAX_UNROLLED
 from opcheck.engine.compiler.kernel import Kernel, Local, extent_of, load, store
+from opcheck.engine.sizes import larger, typical
 
 _COLUMNS = 4096
 
@@ -13,10 +14,11 @@ def side_by_side(kernel: Kernel, threads: int) -> bool:
     exprs, (phase,) = kernel.exprs, kernel.phases
     index, combiner = phase.effects[-1].args[0], phase.effects[-1].param[1]
     var = next((var for var in kernel.outer if (var, 1) in index.terms), None)
-    if var is None or var.extent < MAX_UNROLLED:
+    if var is None or typical(var.extent) < MAX_UNROLLED:
         return False
-    shares = max(loops.ceil_div(threads, extent_of(kernel.outer) // var.extent), var.extent // _COLUMNS)
-    width = loops.even_width(var.extent, max(2 * LANES, loops.ceil_div(var.extent, shares)), LANES)
+    others = typical(extent_of(kernel.outer) // var.extent)
+    shares = max(loops.ceil_div(threads, others), typical(var.extent) // _COLUMNS)
+    width = loops.even_width(var.extent, larger(2 * LANES, loops.ceil_div(var.extent, shares)), LANES)
     if combiner and var.extent % width:  # tiles that overlap would combine an update twice
         width = next(
             var.extent // count

@@ -1,9 +1,10 @@
 """CPU schedules for kernels that reduce: along rows, or down columns."""
 
 from opcheck.engine.compiler import loops
-from opcheck.engine.compiler.cpu_writer import LANES, STREAMED_FROM
+from opcheck.engine.compiler.cpu_writer import LANES, STREAMED_FROM, lanes_within
 from opcheck.engine.compiler.expr import Builder, Expr, mask_of, stride_of, walk
 from opcheck.engine.compiler.kernel import Kernel, Local, Phase, extent_of, load, store
+from opcheck.engine.sizes import is_open, larger, lowest, same, smaller, typical
 from opcheck.engine.target import identity_of
 from opcheck.spec.dtypes import BOOL
 
@@ -14,10 +15,14 @@ _CACHED_ROW = 1 << 16
 
 def reduce_columns(kernel: Kernel, var: Expr, threads: int) -> None:
     """Many neighbouring reductions run side by side, so that memory is read in order."""
-    shares = loops.ceil_div(threads, extent_of(kernel.outer) // var.extent)
-    cached = 4 * _CACHED_ROW // extent_of(kernel.phases[0].loops)  # for later passes to find in the cache
-    most = min(cached if cached >= 16 * LANES else _COLUMNS, _COLUMNS, loops.ceil_div(var.extent, shares))
-    column = loops.tile(kernel, var, loops.even_width(var.extent, max(LANES, most), LANES))
+    shares = loops.ceil_div(threads, typical(extent_of(kernel.outer) // var.extent))
+    cached = (
+        4 * _CACHED_ROW // typical(extent_of(kernel.phases[0].loops))
+    )  # for later passes to find in the cache
+    most = smaller(
+        min(cached, _COLUMNS) if cached >= 16 * LANES else _COLUMNS, loops.ceil_div(var.extent, shares)
+    )
+    column = loops.tile(kernel, var, loops.even_width(var.extent, larger(LANES, most), LANES))
     loops.widen_accumulators(kernel, column)
     passes, kernel.phases = kernel.phases, []
     for phase in passes:
@@ -31,12 +36,15 @@ def reduce_rows(kernel: Kernel) -> None:
     Short rows go in batches, whose partial results are combined, and statistics computed, as vectors.
     """
     exprs, row = kernel.exprs, kernel.phases[0].loops
-    batch = LANES if extent_of(row) < _SHORT_ROW else LANES // 2
-    batched = kernel.outer and extent_of(row) <= 2 * _SHORT_ROW
-    which = loops.tile(kernel, kernel.outer[-1], batch) if batched else exprs.var(1)
+    length = typical(extent_of(row))
+    batch = LANES if length < _SHORT_ROW else LANES // 2
+    if kernel.outer and length <= 2 * _SHORT_ROW:
+        which = loops.tile(kernel, kernel.outer[-1], min(batch, lowest(kernel.outer[-1].extent)))
+    else:
+        which = exprs.var(1)
     loops.widen_accumulators(kernel, which)
     upcoming, nest = _next_task(kernel), [which, *row]
-    if extent_of(row) <= _CACHED_ROW:
+    if length <= _CACHED_ROW:
         at = exprs.flatten(nest, [var.extent for var in nest])
         loops.keep_between_phases(exprs, kernel.phases, at, extent_of(nest), least_weight=8)
     (*passes, last), kernel.phases = kernel.phases, []
@@ -56,7 +64,7 @@ def _statistics(exprs: Builder, phase: Phase, which: Expr) -> list[Phase]:
         if expr.vars & exprs.anchors and not expr.vars & row
         if expr.op not in ("load", "var", "linear", "store")
     }
-    if not kept or not which.high:
+    if not kept or not which.moves:
         return []
     phase.effects = exprs.replace(phase.effects, {e: load(exprs, local, at) for e, local in kept.items()})
     return [Phase([which], [store(exprs, local, at, expr) for expr, local in kept.items()])]
@@ -64,8 +72,8 @@ def _statistics(exprs: Builder, phase: Phase, which: Expr) -> list[Phase]:
 
 def _in_vectors(exprs: Builder, phase: Phase, which: Expr, upcoming: list[Expr]) -> list[Phase]:
     *outer, var = phase.loops
-    narrow = min(LANES, 1 << (var.extent.bit_length() - 1))
-    wide = 4 * LANES if var.extent >= _SHORT_ROW else narrow
+    narrow = LANES if is_open(var.extent) else lanes_within(var.extent)
+    wide = 4 * LANES if typical(var.extent) >= _SHORT_ROW else narrow
     totals: list[Local] = [effect.param[0] for effect in phase.effects if effect.param[1]]
     partials = {t: Local(t.dtype, which.extent * wide, exprs.anchor(), t.combiner) for t in totals}
 
@@ -75,21 +83,23 @@ def _in_vectors(exprs: Builder, phase: Phase, which: Expr, upcoming: list[Expr])
         for position, effect in enumerate(effects):
             if combiner := effect.param[1]:
                 value = effect.args[1]
-                if repeated and combiner not in ("max", "min"):
+                if not same(repeated, 0) and combiner not in ("max", "min"):
                     counted = exprs.make("first_lanes", (exprs.index(lane),), repeated, BOOL)
                     nothing = exprs.literal(identity_of(combiner, value.dtype), value.dtype)
                     value = exprs.compute("where", (counted, nothing, value), value.dtype)
                 at = exprs.linear([(which, wide), (lane, 1)])
                 effects[position] = store(exprs, partials[effect.param[0]], at, value, combiner)
         fetched = exprs.replace(upcoming, {var: exprs.linear([(step, lanes), (lane, 1)])})
-        return Phase([which, *outer, step, lane], effects, [] if start else fetched)
+        return Phase([which, *outer, step, lane], effects, fetched if same(start, 0) else [])
 
-    phases, done = [], 0
+    phases, done, spared = [], 0, int(is_open(var.extent % narrow))  # so that the last stretch is never empty
     for lanes in (wide, narrow):
-        if count := (var.extent - done) // lanes:
+        if not same(count := (var.extent - spared - done) // lanes, 0):
             phases.append(stretch(done, count, lanes))
             done += count * lanes
-    if done < var.extent:
+    if lowest(var.extent) < narrow:
+        phases.append(stretch(done, 1, var.extent - done))
+    elif not same(done, var.extent):
         phases.append(stretch(var.extent - narrow, 1, narrow, done + narrow - var.extent))
     for total, partial in partials.items():
         phases += _combine_lanes(exprs, partial, total)
@@ -120,7 +130,7 @@ def _combine_lanes(exprs: Builder, partial: Local, total: Local) -> list[Phase]:
 def _next_task(kernel: Kernel) -> list[Expr]:
     """Its loads, and the lines that this task will write. A pass over a cached row leaves memory free."""
     first = kernel.phases[0]
-    if len(kernel.phases) < 3 or not kernel.outer or extent_of(first.loops) > _CACHED_ROW:
+    if len(kernel.phases) < 3 or not kernel.outer or typical(extent_of(first.loops)) > _CACHED_ROW:
         return []
     task = kernel.outer[-1]
     streaming = [
@@ -132,6 +142,7 @@ def _next_task(kernel: Kernel) -> list[Expr]:
     results = [
         load(kernel.exprs, effect.param[0], effect.args[0])
         for effect in kernel.phases[-1].effects
-        if stride_of(effect.args[0], first.loops[-1]) == 1 and effect.param[0].buffer.nbytes < STREAMED_FROM
+        if stride_of(effect.args[0], first.loops[-1]) == 1
+        and typical(effect.param[0].buffer.nbytes) < STREAMED_FROM
     ]
     return kernel.exprs.replace(streaming, {task: kernel.exprs.index(task, 1)}) + results

@@ -11,6 +11,7 @@ from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, 
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.compiler.walks import Walk
+from opcheck.engine.sizes import is_open, same, smaller, typical
 
 MULTIPLY, PACK = "opcheck_multiply_", "opcheck_pack_"  # and then the routine's name
 
@@ -37,12 +38,14 @@ def _runs(described: Product, itemsize: int) -> list[tuple[int, int]]:
     """The offset in bytes and the length of each."""
     *outer, _ = described.left.axes[1] or ((1, 1),)
     length = described.depth // prod(extent for extent, _ in outer)
-    piece = loops.even_width(length, _LONGEST_RUN, 1)
+    count = ceil_div(typical(length), _LONGEST_RUN)
+    piece = ceil_div(length, count)
     starts = map(sum, combinations(*([k * stride for k in range(extent)] for extent, stride in outer)))
     return [
-        ((start + done * described.step) * itemsize, min(piece, length - done))
+        ((start + done * described.step) * itemsize, smaller(piece, length - done))
         for start in starts
-        for done in range(0, length, piece)
+        for done in (k * piece for k in range(count))
+        if done < length
     ]
 
 
@@ -55,19 +58,21 @@ def _tile(node: Primitive, threads: int) -> tuple[int, int]:
     """The height and width of a task's part of the result."""
     (*batch, m, n), (described,) = node.shape, node.params
     strip = strip_width(n, node.dtype)
-    strips, chunks = ceil_div(n, strip), ceil_div(m, _ROWS if described.depth <= _SHALLOW else _MOST_ROWS)
-    most = min(4, max(1, _PANEL_BYTES // (STRIP_BYTES * described.depth)))
+    rows, depth, matrices = typical(m), typical(described.depth), typical(prod(batch))
+    most_rows = _ROWS if depth <= _SHALLOW else _MOST_ROWS
+    strips, chunks = ceil_div(typical(n), strip), ceil_div(rows, most_rows)
+    most = min(4, max(1, _PANEL_BYTES // (STRIP_BYTES * depth)))
     wide = next(
         count
         for count in range(most, 0, -1)
-        if count == 1 or (strips % count == 0 and prod(batch) * chunks * strips >= 4 * threads * count)
+        if count == 1 or (strips % count == 0 and matrices * chunks * strips >= 4 * threads * count)
     )
-    others = prod(batch) * strips // wide
-    while others * chunks % threads and others * chunks < 8 * threads and m >= 12 * (chunks + 1):
+    others = matrices * strips // wide
+    while others * chunks % threads and others * chunks < 8 * threads and rows >= 12 * (chunks + 1):
         chunks += 1
-    height = ceil_div(m, chunks)
+    height = ceil_div(m, ceil_div(m, most_rows) + chunks - ceil_div(rows, most_rows))
     multiple = _ROWS if chunks > 8 else 6 if strip * node.dtype.numpy.itemsize == STRIP_BYTES else 8
-    return min(m, ceil_div(height, multiple) * multiple), wide * strip
+    return smaller(m, ceil_div(height, multiple) * multiple), wide * strip
 
 
 class _Tiles:
@@ -94,7 +99,7 @@ class _Tiles:
         for local in (self.sums, self.offsets, *[self.panel] * (not self.product.packed)):
             self.writer.declare(local)
         *lead, m, n = self.node.shape
-        work = prod(lead) * max(m, 4) * n * self.product.depth
+        work = max(typical(m), 4) * typical(prod(lead) * n * self.product.depth)
         return self.writer.call(self._task, threaded=work >= _THREADED_FROM)
 
     def _task(self) -> None:
@@ -112,19 +117,20 @@ class _Tiles:
         sums, corner = writer.array(self.sums), self._corner_in_result(top, start)
         if not corner:
             multiply(sums, width)
-        if n >= width:
-            whole = exprs.var(n // width)
-            with writer.block(f"if (width == {width})"):
+        rest = (n - 1) % width + 1 if is_open(n % width) else n % width
+        if not same(n, rest):
+            whole = exprs.var((n - rest) // width)
+            with writer.block(f"if (n0 < {n - rest})"):
                 if corner:
                     multiply(*corner)
                 else:
                     writer.bind(whole, writer.value(exprs.index(self.tile)))
                     self._each_row(self._finishing(exprs.linear([(whole, width)]), width))
-        if n % width:
-            with writer.block(f"if (width < {width})"):
+        if not same(rest, 0):
+            with writer.block(f"if (n0 == {n - rest})"):
                 if corner:
                     multiply(sums, width)
-                self._each_row(self._finishing(exprs.linear((), n - n % width), n % width))
+                self._each_row(self._finishing(exprs.linear((), n - rest), rest))
 
     def _corner_in_result(self, top: Expr, start: Expr) -> tuple[str, int] | None:
         """The address and pitch of a whole tile, if finishing would only copy it there."""
@@ -133,7 +139,7 @@ class _Tiles:
         (index, value), place = effect.args, effect.param[0]
         is_copy = not others and value.op == "load" and value.param is self.sums
         is_dense = all(atom.op == "var" for atom in index.args) and stride_of(index, column) == 1
-        if not (is_copy and is_dense and place.buffer.nbytes < STREAMED_FROM):
+        if not (is_copy and is_dense and typical(place.buffer.nbytes) < STREAMED_FROM):
             return None
         (first,) = self.exprs.replace([index], {self.row: top, column: self.exprs.zero})
         return f"{self.writer.array(place)} + {self.writer.value(first)}", stride_of(index, self.row) or 0
@@ -174,9 +180,9 @@ class _Tiles:
         for access in (*phase.effects, *loops.global_loads(phase.effects)):
             index, is_load = access.args[0], access.op == "load"
             place, itemsize = access.param if is_load else access.param[0], access.dtype.numpy.itemsize
-            pitch, nbytes = stride_of(index, self.row), place.buffer.nbytes
+            pitch, nbytes = stride_of(index, self.row), typical(place.buffer.nbytes)
             is_cold = nbytes >= _FETCHED_FROM and (is_load or nbytes < STREAMED_FROM)
-            is_cold = is_cold and self.product.depth > _SHALLOW
+            is_cold = is_cold and typical(self.product.depth) > _SHALLOW
             if is_cold and pitch and stride_of(index, column) == 1 and not loops.global_loads([index]):
                 (first,) = self.exprs.replace([index], {self.row: top, column: self.exprs.zero})
                 address = f"(i64)({self.writer.array(place)} + {self.writer.value(first)})"
@@ -188,7 +194,7 @@ class _Tiles:
         exprs, column = self.exprs, self.exprs.var(count)
         (element,) = (expr for expr in walk(self.effects) if expr.op == "product")
         total = load(exprs, self.sums, exprs.linear([(self.line, self.width), (column, 1)]), self.line)
-        nest = [var for var, _ in sorted(element.args[0].terms, key=lambda term: -term[1])]
+        nest = [var for var, _ in sorted(element.args[0].terms, key=lambda term: -typical(term[1]))]
         place = exprs.linear([(self.rows, self.node.shape[-1]), (start, 1), (column, 1)])
         indices = dict(zip(nest, exprs.unflatten(place, [var.extent for var in nest]), strict=True))
         return Phase([column], exprs.replace(exprs.replace(self.effects, {element: total}), indices))

@@ -9,6 +9,7 @@ from opcheck.engine.compiler.expr import Expr, stride_of, walk
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, extent_of, load, store
 from opcheck.engine.compiler.scalars import operation, type_name
 from opcheck.engine.compiler.writer import Writer, is_rounding_to_half
+from opcheck.engine.sizes import divides, highest, is_open, lowest, typical
 from opcheck.spec.dtypes import FLOAT16, FLOAT32, INT8, INT32, INT64, UINT8, DType
 
 LINE = 64  # bytes, of a cache line and of the widest vector
@@ -25,6 +26,11 @@ _MAX_ON_STACK = 1 << 14  # bytes
 STREAMED_FROM = 1 << 24  # bytes of a result that would not stay in the cache anyway
 
 
+def lanes_within(extent: int) -> int:
+    """The widest vector that a loop fills."""
+    return min(LANES, 1 << (lowest(extent).bit_length() - 1))
+
+
 def _exact_stride(index: Expr, var: Expr) -> int | None:
     moving = [(atom, factor) for atom, factor in index.terms if atom.vars & var.vars]
     return moving[0][1] if len(moving) == 1 and moving[0][0] is var else None
@@ -39,7 +45,7 @@ def _most_unrolled(effects: list[Expr], var: Expr) -> int:
 
 def _waits_on_itself(effects: list[Expr], var: Expr) -> bool:
     """Whether a loop is one long polynomial, whose every step needs the one before."""
-    if var.extent % (_TOGETHER * LANES):
+    if not divides(_TOGETHER * LANES, var.extent):
         return False
     return [e.dtype for e in walk(effects) if e.op in _POLYNOMIALS and e.vars & var.vars] == [FLOAT32]
 
@@ -72,9 +78,9 @@ class CpuWriter(Writer):
         self._holds_bytes_wide = False
 
     def declaration(self, local: Local, name: str) -> str:
-        c_type, nbytes = type_name(local.dtype), local.size * local.dtype.numpy.itemsize
-        if nbytes <= _MAX_ON_STACK:
-            return f"{c_type} {name}[{local.size}]{f' __attribute__((aligned({LINE})))' * (local.size > 1)};"
+        c_type, size = type_name(local.dtype), highest(local.size)
+        if (nbytes := size * local.dtype.numpy.itemsize) <= _MAX_ON_STACK:
+            return f"{c_type} {name}[{size}]{f' __attribute__((aligned({LINE})))' * (size > 1)};"
         start, self._scratch = self._scratch, self._scratch + loops.ceil_div(nbytes, LINE) * LINE
         return f"{c_type} *restrict {name} = ({c_type} *)(scratch + {start});"
 
@@ -115,17 +121,17 @@ class CpuWriter(Writer):
 
     def vector_phase(self, phase: Phase) -> None:
         """The steps of the innermost loop must be independent."""
-        exprs, nest = self.kernel.exprs, [var for var in phase.loops if var.high]
-        effects = exprs.replace(phase.effects, {var: exprs.zero for var in phase.loops if not var.high})
+        exprs, nest = self.kernel.exprs, [var for var in phase.loops if var.moves]
+        effects = exprs.replace(phase.effects, {var: exprs.zero for var in phase.loops if not var.moves})
         combines = any(effect.param[1] for effect in effects)
-        if len(nest) > 1 and not combines and nest[-1].extent <= _most_unrolled(effects, nest[-1]):
+        if len(nest) > 1 and not combines and highest(nest[-1].extent) <= _most_unrolled(effects, nest[-1]):
             effects = loops.unroll(exprs, effects, nest.pop())
         if not nest:
             self.effects(effects)
             return
         cuts = loops.borders(effects, nest[-1])
         if len(cuts) > 6:  # only the longest stretch is worth its own code
-            longest = max(pairwise(cuts), key=lambda span: span[1] - span[0])
+            longest = max(pairwise(cuts), key=lambda span: typical(span[1] - span[0]))
             cuts = sorted({0, *longest, nest[-1].extent})
         with self.loops(nest[:-1]):
             self._prefetch(phase.upcoming, nest[-1])
@@ -137,13 +143,16 @@ class CpuWriter(Writer):
         exprs = self.kernel.exprs
         for access in loads:
             (first,) = exprs.replace(access.args, {var: exprs.zero})
-            span = var.extent * (stride_of(access.args[0], var) or 0)
+            span = typical(var.extent * (stride_of(access.args[0], var) or 0))
             for step in range(0, span, LINE // access.dtype.numpy.itemsize):
                 address = f"{self.array(access.param)} + {self.value(first)} + {step}"
                 self.line(f"PREFETCH({address});")
 
     def _vector_loop(self, var: Expr, effects: list[Expr], repeatable: bool) -> None:
-        exprs, lanes = self.kernel.exprs, min(LANES, 1 << (var.extent.bit_length() - 1))
+        if is_open(var.extent):
+            self._open_loop(var, effects, repeatable)
+            return
+        exprs, lanes = self.kernel.exprs, lanes_within(var.extent)
         if repeatable and (streamed := self._streamed_store(effects, var)):
             self._streaming_loop(var, effects, streamed)
             return
@@ -168,6 +177,19 @@ class CpuWriter(Writer):
         if spare:
             width = lanes if steps_back else spare
             self._vectors(var, effects, exprs.linear((), var.extent - width), 1, width)
+
+    def _open_loop(self, var: Expr, effects: list[Expr], repeatable: bool) -> None:
+        """Whole vectors, of which the last steps back, if it is always long enough for that."""
+        least = lowest(var.extent)
+        if not repeatable or least < LANES // 2:
+            self.simd(var, effects)
+        elif least >= LANES and _mixes_widths(effects, var):
+            self._byte_loop(var, effects)
+        else:
+            width = _TOGETHER * LANES if least >= 2 * _TOGETHER * LANES else lanes_within(least)
+            step, lane, effects = loops.in_tiles(self.kernel.exprs, effects, var, width)
+            with self.loop(step):
+                self._one_step(lane, effects, streams=False)
 
     def _byte_loop(self, var: Expr, effects: list[Expr]) -> None:
         """A compiler would take a whole vector of bytes at a step, so its loop sees them widened."""
@@ -197,11 +219,11 @@ class CpuWriter(Writer):
     def _streamed_store(self, effects: list[Expr], var: Expr) -> Expr | None:
         """The store, if it is worth writing past the cache."""
         store, place = effects[0], effects[0].param[0]
-        if len(effects) > 1 or not isinstance(place, Pointer) or place.buffer.nbytes < STREAMED_FROM:
+        if len(effects) > 1 or not isinstance(place, Pointer) or typical(place.buffer.nbytes) < STREAMED_FROM:
             return None
         if store.dtype.bits < 16 or _exact_stride(store.args[0], var) != 1:
             return None
-        aligned = not self._to_alignment(store, var).high and var.extent % LANES == 0
+        aligned = not self._to_alignment(store, var).moves and var.extent % LANES == 0
         return store if aligned or var.extent >= _REALIGNED_FROM else None
 
     def _to_alignment(self, store: Expr, var: Expr) -> Expr:
@@ -213,7 +235,7 @@ class CpuWriter(Writer):
     def _streaming_loop(self, var: Expr, effects: list[Expr], store: Expr) -> None:
         exprs, skipped = self.kernel.exprs, self._to_alignment(store, var)
         count = (var.extent - skipped.high) // LANES
-        if skipped.high:
+        if skipped.moves:
             self._vectors(var, effects, exprs.zero, 1, LANES)
         self._vectors(var, effects, skipped, count, LANES, streams=True)
         if rest := loops.ceil_div(var.extent - skipped.low - count * LANES, LANES):
@@ -234,7 +256,7 @@ class CpuWriter(Writer):
                 start = exprs.index(start, steps * width)
 
     def simd(self, var: Expr, effects: list[Expr]) -> None:
-        with self.loop(var, "omp simd" if var.high else ""):
+        with self.loop(var, "omp simd" if var.moves else ""):
             self.effects(effects)
 
     def _interleaved(self, lane: Expr, effects: list[Expr]) -> None:

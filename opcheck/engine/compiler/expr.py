@@ -7,10 +7,10 @@ An index is always a `linear` expression: a constant plus multiples of atoms (`v
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from math import gcd
 from operator import attrgetter
 from typing import Any
 
+from opcheck.engine.sizes import below, common_divisor, divides, is_open, larger, same, smaller, typical
 from opcheck.spec.dtypes import BOOL, FLOAT64, INT64, DType
 
 _MOST_INDEX = 1 << 30  # that arithmetic on data is rewritten up to, so that no kernel needs wider indices
@@ -34,6 +34,11 @@ class Expr:
     @property
     def extent(self) -> int:
         return self.high + 1
+
+    @property
+    def moves(self) -> bool:
+        """Of a variable: whether it may have other than one value."""
+        return not same(self.high, 0)
 
     @property
     def terms(self) -> Iterator[tuple[Expr, int]]:
@@ -78,6 +83,16 @@ def stride_of(index: Expr, var: Expr) -> int | None:
                 return None
             total += inner * factor
     return total
+
+
+def _is_inside(index: Expr, size: int) -> bool:
+    return below(-1, index.low) and below(index.high, size)
+
+
+def _common_divisors(factors: Iterable[int], n: int) -> list[int]:
+    """The largest first. An open one counts only if it is a whole factor, and not a chance part of one."""
+    found = {d: None for k in factors if not is_open(d := common_divisor(k, n)) or same(d, k)}
+    return sorted((d for d in found if not same(d, 1)), key=typical, reverse=True)
 
 
 def _is_whole(value: Expr, depth: int = 3) -> bool:
@@ -146,14 +161,14 @@ class Builder:
                 offset += expr.param[1] * factor
                 for atom, inner in zip(expr.args, expr.param[0], strict=True):
                     factors[atom] = factors.get(atom, 0) + inner * factor
-            elif expr.low == expr.high:
+            elif same(expr.low, expr.high):
                 offset += expr.low * factor
             else:
                 factors[expr] = factors.get(expr, 0) + factor
         low = high = offset
         atoms = []
         for atom, factor in factors.items():
-            if factor:
+            if is_open(factor) or factor:
                 if (
                     atom.op == "remainder"
                     and len(factors) > 1
@@ -172,7 +187,7 @@ class Builder:
         """Applies n * (x // n) + x % n = x, which undoes a reshape."""
         x, n, factor = remainder.args[0], remainder.param, factors[remainder]
         quotient = self.divide(x, n)[0]
-        if not quotient.args or any(factors.get(atom) != k * n * factor for atom, k in quotient.terms):
+        if not quotient.args or not all(same(factors.get(x, 0), k * n * factor) for x, k in quotient.terms):
             return None
         changes = [(remainder, -factor), (quotient, -n * factor), (x, factor)]
         return self.linear([*factors.items(), *changes], offset)
@@ -197,19 +212,19 @@ class Builder:
         for size in reversed(sizes[1:]):
             flat, index = self.divide(flat, size)
             indices.append(index)
-        return [flat if sizes[0] > 1 else self.zero, *reversed(indices)] if sizes else []
+        return [self.zero if same(sizes[0], 1) else flat, *reversed(indices)] if sizes else []
 
     def divide(self, x: Expr, n: int) -> tuple[Expr, Expr]:
         """The floor quotient and the remainder."""
-        if n == 1:
+        if same(n, 1):
             return x, self.zero
-        whole = [(atom, k // n) for atom, k in x.terms if k % n == 0]
-        rest = self.linear([(atom, k) for atom, k in x.terms if k % n], x.offset) if whole else x
+        whole = [(atom, k // n) for atom, k in x.terms if divides(n, k)]
+        rest = self.linear([(atom, k) for atom, k in x.terms if not divides(n, k)], x.offset) if whole else x
         carried = rest.low // n
-        rest = self.index(rest, -carried * n) if carried else rest
-        if rest.high < n:
+        rest = rest if same(carried, 0) else self.index(rest, -carried * n)
+        if below(rest.high, n):
             return self.linear(whole, carried), rest
-        for common in sorted({gcd(k, n) for k in rest.param[0]} - {1}, reverse=True):
+        for common in _common_divisors(rest.param[0], n):
             coarse, fine = self.divide(rest, common)
             if all(atom in rest.args for atom in fine.args):  # the fine part never carries into the coarse
                 quotient, remainder = self.divide(coarse, n // common)
@@ -223,9 +238,9 @@ class Builder:
         return self.linear([*whole, (quotient, 1)], carried), alone
 
     def clamp(self, x: Expr, size: int) -> Expr:
-        if x.low >= 0 and x.high < size:
+        if _is_inside(x, size):
             return x
-        low, high = (min(max(end, 0), size - 1) for end in (x.low, x.high))
+        low, high = (smaller(larger(end, 0), size - 1) for end in (x.low, x.high))
         return self.index(self.make("clamp", (x,), size, INT64, low, high))
 
     def pick(self, value: Expr, size: int) -> Expr:
@@ -258,8 +273,8 @@ class Builder:
         return index if index.magnitude < _MOST_INDEX else None
 
     def within(self, x: Expr, size: int) -> Expr:
-        if x.high < 0 or x.low >= size or (x.low >= 0 and x.high < size):
-            return self.literal(0 <= x.low < size, BOOL)
+        if (inside := _is_inside(x, size)) or below(x.high, 0) or below(size - 1, x.low):
+            return self.literal(inside, BOOL)
         return self.make("within", (x,), size, BOOL)
 
     # Values

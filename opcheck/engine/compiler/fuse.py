@@ -20,6 +20,7 @@ from opcheck.engine.compiler.group import Group, Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Pointer, load, store
 from opcheck.engine.compiler.nodes import CHEAP, Buffer, Primitive
 from opcheck.engine.shapes import strides_of
+from opcheck.engine.sizes import typical
 from opcheck.engine.target import VIEWS
 from opcheck.spec.dtypes import Array
 
@@ -60,7 +61,7 @@ class _Fusion:
         while self.queue:
             node = heappop(self.queue)[1]
             askers = self.askers.pop(node)
-            if self.scheduler.tuning.keeps_layouts and node.size >= self.scheduler.tuning.tuned_from:
+            if self.scheduler.tuning.keeps_layouts and node.bulk >= self.scheduler.tuning.tuned_from:
                 layout.pin_if_turned(node)
             if node.pinned or not self.fuses(node, askers):
                 node.pinned, node.buffer = True, Buffer(node)
@@ -123,7 +124,7 @@ class _Fusion:
     def copies_pieces(self, concat: Primitive) -> bool:
         """Selecting among pieces computes all of them for each element, which only small tensors afford."""
         is_large = (
-            len(concat.operands) > _MAX_SELECTED_PIECES or concat.size >= self.scheduler.tuning.tuned_from
+            len(concat.operands) > _MAX_SELECTED_PIECES or concat.bulk >= self.scheduler.tuning.tuned_from
         )
         return is_large or _joins_statistics(concat)
 
@@ -246,7 +247,11 @@ def _widens_bytes(node: Primitive) -> bool:
 def _joins_statistics(concat: Primitive) -> bool:
     """Whether its pieces are a few reductions of alike rows, which one pass can then compute."""
     kinds = {(x.shape, x.summarises * (not x.pinned)) for x in concat.operands}
-    return len(concat.operands) <= _MAX_SELECTED_PIECES and len(kinds) == 1 and kinds.pop()[1] >= _LONG_ROW
+    return (
+        len(concat.operands) <= _MAX_SELECTED_PIECES
+        and len(kinds) == 1
+        and typical(kinds.pop()[1]) >= _LONG_ROW
+    )
 
 
 def _mixed(exprs: Builder, matrix: tuple[tuple[float, ...], ...], values: Array) -> Array:

@@ -10,6 +10,7 @@ from opcheck.engine.compiler.kernel import Kernel, Local, Phase, Pointer, extent
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.nodes import Buffer, Primitive
 from opcheck.engine.shapes import strides_of
+from opcheck.engine.sizes import highest, same, same_shape, typical
 from opcheck.engine.target import ELEMENTWISE, Shape
 from opcheck.spec.dtypes import INT64
 
@@ -53,9 +54,9 @@ class Group:
         self.exprs = exprs = Builder()
         self.axes = [exprs.var(size) for size in shape]
         self.index: Index = tuple(map(exprs.index, self.axes))
-        self.loops = [var for var in self.axes if var.high]
+        self.loops = [var for var in self.axes if var.moves]
         self.size = prod(shape)
-        self.work = max(work, self.size)
+        self.work = max(typical(work), typical(self.size))
         self.tuning = tuning
         self.flat = flat  # takes in neither
         self.product: Primitive | None = None  # whose elements it finishes
@@ -77,13 +78,13 @@ class Group:
 
     def repeats(self, node: Primitive, index: Index) -> bool:
         """Whether each of the node's elements would be computed several times."""
-        return max(self.size, self.exprs.iterations(mask_of(index))) >= 2 * node.size
+        return max(typical(self.size), typical(self.exprs.iterations(mask_of(index)))) >= 2 * node.bulk
 
     def is_short(self, reduction: Primitive, index: Index) -> bool:
         terms = reduction.operands[0]
         limit = min(_MAX_TAPS, _MAX_UNROLLED_WEIGHT // max(terms.weight, 1)) if terms.windowed else 0
         limit = max(limit, _SHORT_REDUCTION)
-        return reduction.summarises <= limit and not self.repeats(reduction, index)
+        return highest(reduction.summarises) <= limit and not self.repeats(reduction, index)
 
     def fits_row(self, node: Primitive, index: Index) -> bool:
         """Whether a reduction, or a statistic made from one, can be computed once for each row."""
@@ -93,20 +94,25 @@ class Group:
         if self.exprs.iterations(mask) > node.size:
             return False
         if self._outer is not None:
-            return mask == self._outer and extent_of(self._row) == node.summarises
-        return self.size // self.exprs.iterations(mask) in (1, node.summarises)
+            return mask == self._outer and same(extent_of(self._row), node.summarises)
+        row = self.size // self.exprs.iterations(mask)
+        return same(row, 1) or same(row, node.summarises)
 
     def finishes(self, node: Primitive, index: Index) -> bool:
         """Takes in a product, or what follows from one, if each element is asked for once, row by row."""
         if self._finishing != node.barrier and (self.flat or self._outer is not None):
             return False
         strides = dict(self.exprs.flatten(index, node.shape).terms)
-        if node.size != self.size or strides.keys() != set(self.loops):
+        if not same(node.size, self.size) or strides.keys() != set(self.loops):
             return False
-        stored = sorted(self.loops, key=lambda var: -strides[var])
-        if [strides[var] for var in stored] != list(strides_of(tuple(var.extent for var in stored))):
+        stored = sorted(self.loops, key=lambda var: -typical(strides[var]))
+        if not same_shape(
+            tuple(map(strides.__getitem__, stored)), strides_of(tuple(x.extent for x in stored))
+        ):
             return False
-        if stored != self.loops and (stored[-1] is not self.loops[-1] or stored[-1].extent != node.shape[-1]):
+        if stored != self.loops and (
+            stored[-1] is not self.loops[-1] or not same(stored[-1].extent, node.shape[-1])
+        ):
             return False
         self._finishing, self.flat = node.barrier, True
         if node.op == "product":
@@ -125,7 +131,7 @@ class Group:
         exprs, op = self.exprs, node.op
         if op in ELEMENTWISE or not node.operands:
             return [
-                (x, index if x.shape == node.shape else broadcast_index(exprs, index, x.shape))
+                (x, index if same_shape(x.shape, node.shape) else broadcast_index(exprs, index, x.shape))
                 for x in node.operands
             ]
         source = node.operands[0]
@@ -162,7 +168,7 @@ class Group:
     def _reduced_index(self, node: Primitive, index: Index) -> Index:
         exprs, axes = self.exprs, node.params[1]
         sizes = tuple(node.operands[0].shape[axis] for axis in axes)
-        self.work = max(self.work, node.operands[0].size // (4 if node.operands[0].windowed else 1))
+        self.work = max(self.work, node.operands[0].bulk // (4 if node.operands[0].windowed else 1))
         if self.is_short(node, index):
             taps = self._taps[node, index] = [exprs.var(size) for size in sizes]
             inner = tuple(map(exprs.index, taps))
@@ -171,7 +177,7 @@ class Group:
                 self._outer = mask_of(index)
                 # Reusing the result's own variables makes `x - mean` one expression in every phase.
                 spare = [var for var in self.loops if not var.vars & self._outer]
-                self._row = spare or [exprs.var(size) for size in sizes if size > 1]
+                self._row = spare or [exprs.var(size) for size in sizes if not same(size, 1)]
             row = tuple(map(exprs.index, self._row))
             inner = reshape_index(exprs, row, tuple(var.extent for var in self._row), sizes)
         replaced = dict(zip(axes, inner, strict=True))
@@ -191,7 +197,7 @@ class Group:
             and bool(planes and positions & ~own)
             and not planes & (positions | ~own)
             and self._outer in (None, planes)
-            and prod(source.shape[first:]) <= _MAX_PLANE
+            and typical(prod(source.shape[first:])) <= _MAX_PLANE
         )
 
     def _stage(self, window: Primitive, index: Index, inner: Index) -> Index:
@@ -203,7 +209,7 @@ class Group:
         read_column, read_parity = exprs.divide(inner[-1], step)
         self._outer = mask_of(inner[:first])
         self._planes[window, index] = _Plane(
-            [var for var in (*rows, column, parity) if var.high],
+            [var for var in (*rows, column, parity) if var.moves],
             Local(source.dtype, prod(sizes), exprs.anchor()),
             exprs.flatten([*rows, parity, column], sizes),
             exprs.flatten([*inner[first:-1], read_parity, read_column], sizes),
@@ -215,7 +221,7 @@ class Group:
 
     def address(self, buffer: Buffer, flat: Expr) -> tuple[Pointer, Expr]:
         offset = flat.offset
-        return Pointer(buffer, offset), self.exprs.index(flat, -offset) if offset else flat
+        return Pointer(buffer, offset), flat if same(offset, 0) else self.exprs.index(flat, -offset)
 
     def value(self, node: Primitive, index: Index) -> Expr:
         """The element as this kernel gets it: loaded if the node has a buffer, else computed."""
@@ -269,7 +275,7 @@ class Group:
         exprs, combiner = self.exprs, node.params[0]
         if (node, index) in self._taps:
             for tap in reversed(self._taps[node, index]):
-                body = exprs.fold(combiner, tap, body) if tap.high else body
+                body = exprs.fold(combiner, tap, body) if tap.moves else body
             return body
         # It joins the first pass over the row that comes after every reduction it uses.
         level = len(self._phases)

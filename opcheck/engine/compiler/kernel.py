@@ -1,5 +1,6 @@
 """A fused computation as loops over effects, and the call that it becomes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf, prod
 from typing import Any, NamedTuple
@@ -95,4 +96,5 @@ class Call:
     tuned: bool = False
     settings: dict[str, Any] = field(default_factory=dict)  # what the device needs to launch it
     label: str = ""
+    sizes: Sequence[int] = ()  # the open ones, which its source takes as arguments
     work: float = inf  # roughly, the operations in its own source, if known

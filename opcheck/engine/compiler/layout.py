@@ -8,6 +8,7 @@ from functools import partial
 from itertools import pairwise
 
 from opcheck.engine.compiler.nodes import Primitive
+from opcheck.engine.sizes import divides, highest, same
 from opcheck.engine.target import ELEMENTWISE, Params, Shape
 from opcheck.spec.dtypes import DType
 
@@ -33,7 +34,7 @@ def put_off(
         if not x.shape:
             return x
         full_rank = (1,) * (len(order) - len(x.shape)) + x.shape
-        ranked = x if x.shape == full_rank else put_off(record, "reshape", [x], (), full_rank, x.dtype)
+        ranked = x if len(x.shape) == len(order) else put_off(record, "reshape", [x], (), full_rank, x.dtype)
         return permuted(ranked, stored(range(len(order))))
 
     if op == "permute":
@@ -62,7 +63,7 @@ def put_off(
 
 def keeps_order(source: Shape, axes: Sequence[int]) -> bool:
     """Whether a permutation moves only axes of size 1."""
-    return all(a < b for a, b in pairwise(axis for axis in axes if source[axis] > 1))
+    return all(a < b for a, b in pairwise(axis for axis in axes if highest(source[axis]) > 1))
 
 
 def is_pending(node: Primitive) -> bool:
@@ -80,11 +81,13 @@ def _leading(op: str, operands: Sequence[Primitive]) -> Primitive:
     """The operand whose layout the result takes: the largest, and of those the one that was computed last."""
     if op not in ELEMENTWISE or len(operands) == 1:
         return operands[0]
-    return max(operands, key=lambda x: (x.op != "broadcast", x.size, x.varies, x.barrier, is_pending(x)))
+    return max(operands, key=lambda x: (x.op != "broadcast", x.bulk, x.varies, x.barrier, is_pending(x)))
 
 
 def _moved_axes(permutation: Primitive) -> list[int]:
-    return [axis for axis, size in zip(permutation.params, permutation.shape, strict=True) if size > 1]
+    return [
+        axis for axis, size in zip(permutation.params, permutation.shape, strict=True) if highest(size) > 1
+    ]
 
 
 def _reshaped_order(permutation: Primitive, shape: Shape) -> Params | None:
@@ -93,10 +96,10 @@ def _reshaped_order(permutation: Primitive, shape: Shape) -> Params | None:
     old = [(sorted(moved).index(axis), permutation.operands[0].shape[axis]) for axis in moved]
     places, place, left = [], -1, 1
     for size in shape:
-        if left == 1 and size > 1:
+        if same(left, 1) and highest(size) > 1:
             place, left = old.pop(0)
         places.append(place)
-        while left % size:
+        while not divides(size, left):
             following, extent = old.pop(0)
             if following != place + 1:
                 return None

@@ -6,6 +6,7 @@ from itertools import pairwise
 from opcheck.engine.compiler.expr import Builder, Expr, mask_of, stride_of, walk
 from opcheck.engine.compiler.kernel import Kernel, Local, Phase, Pointer, load, store
 from opcheck.engine.compiler.nodes import weight_of
+from opcheck.engine.sizes import below, divides, larger, same, smaller, typical
 
 _MAX_TILES = 2  # as many as fit in the shared memory of a GPU block
 _INDEX_OPS = frozenset({"var", "linear", "quotient", "remainder", "clamp", "pick", "within", "literal"})
@@ -49,8 +50,9 @@ def _split_one(kernel: Kernel) -> bool:
     for expr in walk(kernel.effects):
         if expr.op in ("quotient", "remainder"):
             for var, factor in expr.args[0].terms:
-                size = expr.param // factor if factor > 0 and expr.param % factor == 0 else 0
-                if var.op == "var" and var.vars & loops and 1 < size < var.extent and var.extent % size == 0:
+                size = expr.param // factor if factor > 0 and divides(factor, expr.param) else 0
+                is_part = below(1, size) and below(size, var.extent) and divides(size, var.extent)
+                if var.op == "var" and var.vars & loops and is_part:
                     coarse, fine = exprs.var(var.extent // size), exprs.var(size)
                     kernel.substitute({var: exprs.linear([(coarse, size), (fine, 1)])})
                     _replace_loops(kernel, {var: [coarse, fine]})
@@ -62,7 +64,7 @@ def _join_one(kernel: Kernel) -> bool:
     indices = [dict(expr.terms) for expr in walk(kernel.effects) if expr.op == "linear"]
     for nest in _nests(kernel):
         for slow, fast in pairwise(nest):
-            if all(index.get(slow, 0) == index.get(fast, 0) * fast.extent for index in indices):
+            if all(same(index.get(slow, 0), index.get(fast, 0) * fast.extent) for index in indices):
                 joined = kernel.exprs.var(slow.extent * fast.extent)
                 kernel.substitute({slow: kernel.exprs.zero, fast: joined})
                 _replace_loops(kernel, {slow: [], fast: [joined]})
@@ -89,7 +91,7 @@ def in_tiles(exprs: Builder, roots: list[Expr], var: Expr, width: int) -> tuple[
 
     The last tile steps back to end at the edge. It repeats a little work, and no loop needs a tail.
     """
-    width = min(width, var.extent)
+    width = smaller(width, var.extent)
     tiles, inside = exprs.var(ceil_div(var.extent, width)), exprs.var(width)
     start = exprs.clamp(exprs.linear([(tiles, width)]), var.extent - width + 1)
     return tiles, inside, exprs.replace(roots, {var: exprs.linear([(start, 1), (inside, 1)])})
@@ -100,13 +102,13 @@ def tile(kernel: Kernel, var: Expr, width: int) -> Expr:
     tiles, inside, effects = in_tiles(kernel.exprs, kernel.effects, var, width)
     for phase in kernel.phases:
         phase.effects, effects = effects[: len(phase.effects)], effects[len(phase.effects) :]
-    _replace_loops(kernel, {var: [tiles] if tiles.high else []})
+    _replace_loops(kernel, {var: [tiles] if tiles.moves else []})
     return inside
 
 
 def even_width(extent: int, most: int, multiple: int) -> int:
     """A tile width of about `most` at the most, with which the last tile repeats little."""
-    return min(extent, ceil_div(ceil_div(extent, ceil_div(extent, most)), multiple) * multiple)
+    return smaller(extent, ceil_div(ceil_div(extent, ceil_div(extent, most)), multiple) * multiple)
 
 
 def global_loads(effects: list[Expr]) -> list[Expr]:
@@ -115,7 +117,7 @@ def global_loads(effects: list[Expr]) -> list[Expr]:
 
 def fastest_var(access: Expr, loops: list[Expr]) -> Expr | None:
     """The loop that moves the access least far."""
-    strides = [(abs(stride), var) for var in loops if (stride := stride_of(access.args[0], var))]
+    strides = [(abs(typical(stride)), var) for var in loops if (stride := stride_of(access.args[0], var))]
     return min(strides, key=lambda pair: pair[0])[1] if strides else None
 
 
@@ -124,7 +126,10 @@ def column_var(kernel: Kernel) -> Expr | None:
     loads = global_loads(kernel.phases[0].effects)
     if not loads:
         return None
-    largest, row = max(loads, key=lambda access: kernel.exprs.iterations(access.vars)), kernel.phases[0].loops
+    largest, row = (
+        max(loads, key=lambda access: typical(kernel.exprs.iterations(access.vars))),
+        kernel.phases[0].loops,
+    )
 
     def jumps(var: Expr) -> int:
         return sum(stride_of(access.args[0], var) not in (0, 1) for access in loads)
@@ -151,7 +156,7 @@ def transposed_var(kernel: Kernel) -> Expr | None:
     """An outer variable that some large load runs along while the stores run along the last."""
     for access in global_loads(kernel.effects):
         var, last = fastest_var(access, kernel.outer), kernel.outer[-1]
-        if var and var is not last and abs(stride_of(access.args[0], last) or 0) >= 8:
+        if var and var is not last and abs(typical(stride_of(access.args[0], last) or 0)) >= 8:
             return var
     return None
 
@@ -205,12 +210,16 @@ def keep_between_phases(exprs: Builder, phases: list[Phase], at: Expr, size: int
 
 def borders(effects: list[Expr], var: Expr) -> list[int]:
     """The values of a variable, with 0 and its extent, between which no bounds check on it changes."""
-    cuts = {0, var.extent}
+    found = []
     for expr in walk(effects):
         if expr.op in ("within", "clamp") and expr.args[0].args == (var,):
             index = expr.args[0]
             (factor,), offset = index.param
             for edge in (0, expr.param):
                 cut = ceil_div(edge - offset, factor) if factor > 0 else (edge - offset) // factor + 1
-                cuts.add(min(max(cut, 0), var.extent))
-    return sorted(cuts)
+                if not below(cut, 1) and not below(var.extent - 1, cut):
+                    found.append(smaller(larger(cut, 1), var.extent - 1))
+    cuts = [0]
+    for cut in sorted(found, key=typical):  # with open sizes, only those that leave no stretch empty
+        cuts += [cut] * below(cuts[-1], cut)
+    return [*cuts, var.extent]

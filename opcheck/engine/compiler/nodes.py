@@ -7,8 +7,10 @@ from itertools import count
 from math import prod
 from typing import Any
 
+from opcheck.engine.sizes import is_open, same, typical
 from opcheck.engine.target import ELEMENTWISE, FLOAT_FUNCTIONS, VIEWS, Params, Shape
 from opcheck.engine.tensor import Tensor
+from opcheck.spec import dtypes
 from opcheck.spec.dtypes import Array, DType
 
 CHEAP = 4  # up to this weight, computing a value again beats a trip through memory
@@ -48,7 +50,7 @@ class Primitive:
     __slots__ = (
         *("__weakref__", "buffer", "dtype", "foldable", "folded", "label", "number", "op", "operands"),
         *("packed", "params", "pinned", "products", "serial", "shape", "size", "summarises", "varies"),
-        *("barrier", "finishes", "looped", "weight", "windowed"),
+        *("barrier", "bulk", "finishes", "looped", "weight", "windowed"),
     )
 
     def __init__(
@@ -62,6 +64,7 @@ class Primitive:
     ) -> None:
         self.op, self.operands, self.params, self.shape, self.dtype = op, operands, params, shape, dtype
         self.size = size = prod(shape)
+        self.bulk = bulk = typical(size)  # the size, for a choice that only makes it quicker
         self.label = label
         self.serial = next(_serials)
         self.buffer: Buffer | None = None
@@ -71,7 +74,8 @@ class Primitive:
         self.products = 0  # how many matrix products have it on their right
         self.packed: Primitive | None = None
 
-        varies, foldable, weight = False, size <= _FOLDABLE_SIZE and op not in _NEVER_FOLDED, weight_of(op)
+        varies, weight = is_open(size), weight_of(op)
+        foldable = not varies and size <= _FOLDABLE_SIZE and op not in _NEVER_FOLDED
         windowed, summarises = op == "window", 0
         barrier = max([operand.barrier for operand in operands], default=-1)
         finishes = looped = False
@@ -82,9 +86,9 @@ class Primitive:
             foldable = foldable and operand.foldable and not data
             if not operand.pinned:
                 # A much smaller operand is hoisted or gets a buffer by itself, so it adds no work here.
-                weight += operand.weight if operand.size * _HOISTED_FROM > size else 0
+                weight += operand.weight if operand.bulk * _HOISTED_FROM > bulk else 0
                 windowed = windowed or operand.windowed
-                if operand.size == size and (op in ELEMENTWISE or op == "reshape"):
+                if (op in ELEMENTWISE or op == "reshape") and same(operand.size, size):
                     summarises = operand.summarises or summarises
                     finishes = finishes or (operand.finishes and operand.barrier == barrier)
         if op == "reduce":
@@ -101,8 +105,8 @@ class Primitive:
         self.finishes: bool = finishes or (op == "product" and varies)
 
     @classmethod
-    def from_host(cls, array: Array, dtype: DType) -> Primitive:
-        node = cls("host", (), (), array.shape, dtype)
+    def from_host(cls, array: Array, shape: Shape) -> Primitive:
+        node = cls("host", (), (), shape, dtypes.from_numpy(array.dtype))
         node.pinned, node.folded = True, array
         node.buffer = Buffer(node, array)
         return node

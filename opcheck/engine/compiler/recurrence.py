@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from opcheck.engine.compiler.kernel import Call, Pointer
 from opcheck.engine.compiler.nodes import Buffer, Primitive
+from opcheck.engine.sizes import highest, is_open, larger, smaller
 from opcheck.engine.target import Params, Shape
 from opcheck.spec.dtypes import DType
 
@@ -21,7 +22,7 @@ def record(
     operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType, label: str
 ) -> Primitive:
     results: list[Primitive] = []
-    for x in (x.under_reshapes() for x in operands[: len(params[1])]):
+    for x in (x.under_reshapes() for x in operands[: len(params[-1])]):
         if x.buffer or not x.looped or x in results:  # each needs a kernel of its own in every step
             x = Primitive("broadcast", (x,), (), x.shape, x.dtype, label)
             x.varies = x.looped = True
@@ -33,14 +34,17 @@ def record(
 
 
 def repeated(node: Primitive, step: list[Call]) -> Iterator[Call]:
-    times, slots = node.params
+    """If the number of steps is open, those beyond it have no tasks."""
+    steps, reverse, slots = node.params
     whole, *buffers = (x.buffer for x in (node, *node.operands) if x.buffer)
     parts, inputs = len(slots), (len(buffers) - len(slots)) // 2
     results_and_blanks, sequences = buffers[: parts + inputs], buffers[2 * parts + inputs :]
     before = [Pointer(buffer, 0) for buffer in buffers[parts + inputs :][:parts]]
-    for time in times:
+    for done in range(highest(steps)):
+        time = larger(steps - 1 - done, 0) if reverse else smaller(done, steps - 1)
+        runs = smaller(larger(steps - done, 0), 1)
         after = [Pointer(whole, start + time % count * pitch) for start, pitch, count in slots]
-        rows = [Pointer(buffer, time * buffer.size // len(times)) for buffer in sequences]
+        rows = [Pointer(buffer, buffer.size // steps * time) for buffer in sequences]
         places = dict(zip(results_and_blanks, [*after, *before, *rows], strict=True))
         for call in step:
             pointers = [
@@ -49,5 +53,6 @@ def repeated(node: Primitive, step: list[Call]) -> Iterator[Call]:
                 else pointer
                 for pointer in call.pointers
             ]
-            yield replace(call, pointers=pointers)
+            skipping = {"tasks": call.settings["tasks"] * runs} if is_open(runs) else {}
+            yield replace(call, pointers=pointers, settings=call.settings | skipping)
         before = after

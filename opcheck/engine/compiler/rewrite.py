@@ -2,6 +2,7 @@
 
 from math import isqrt, prod
 
+from opcheck.engine.sizes import divides, same, typical
 from opcheck.engine.target import identity_of
 from opcheck.engine.tensor import Tensor, constant, elementwise, full, iota, positions, shortcut, where
 from opcheck.spec.dtypes import INT32, INT64
@@ -24,18 +25,20 @@ def reduce_in_parts(x: Tensor, combiner: str, axes: tuple[int, ...], parts: int,
         joined = x.reshape((*x.shape[:first], -1, *x.shape[first + 2 :]))
         fewer = tuple(axis - (axis > first) for axis in axes if axis != first + 1)
         return reduce_in_parts(joined, combiner, fewer, parts, pads).reshape(shape)
-    axis = max(axes, key=lambda axis: min(x.shape[axis], 4 * parts))  # the outermost that is long enough
+    axis = max(
+        axes, key=lambda axis: min(typical(x.shape[axis]), 4 * parts)
+    )  # the outermost that is long enough
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    length = max(size // parts, 1)
+    length = max(typical(size) // parts, 1)
     length -= length % 64 if length > 64 else 0  # so that vectors stay aligned
     if pads and prod(after) > 1:
         x = x.pad([(0, -size % length)] + [(0, 0)] * len(after), identity_of(combiner, x.dtype))
         size = x.shape[axis]
-    whole = size - size % length
+    whole = size if divides(length, size) else size - 1 - (size - 1) % length  # an open rest is never empty
     split = x.along(axis, slice(whole)).reshape((*before, whole // length, length, *after))
     partial = split.reduce(combiner, [a + (a >= axis) for a in axes], keepdims=True).materialize()
     total = partial.reduce(combiner, axis)
-    if whole == size:
+    if same(whole, size):
         return total
     rest = x.along(axis, slice(whole, None)).reduce(combiner, axes, keepdims=True).materialize()
     return elementwise(combiner, total, rest)
@@ -43,13 +46,13 @@ def reduce_in_parts(x: Tensor, combiner: str, axes: tuple[int, ...], parts: int,
 
 def scan_in_blocks(x: Tensor, combiner: str, axis: int) -> Tensor:
     size, columns = x.shape[axis], prod(x.shape[axis + 1 :])
-    identity, length = identity_of(combiner, x.dtype), min(SCAN_BLOCK, isqrt(size))
+    identity, length = identity_of(combiner, x.dtype), min(SCAN_BLOCK, isqrt(typical(size)))
     rows = x.reshape((-1, size, columns)).pad([(0, -size % length), (0, 0)], identity)
     blocks = rows.reshape((rows.shape[0], -1, length, columns)).scan(combiner, 2)
     carried = blocks[:, :-1, -1].scan(combiner, 1).pad([(1, 0), (0, 0)], identity)
     # Without a buffer, the kernel that drops the padding would divide to find each element's block.
     joined = elementwise(combiner, carried[:, :, None], blocks)
-    joined = joined.materialize() if size % length else joined
+    joined = joined if divides(length, size) else joined.materialize()
     return joined.reshape(rows.shape)[:, :size].reshape(x.shape)
 
 

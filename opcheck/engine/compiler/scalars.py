@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opcheck.engine.sizes import whole
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 
@@ -41,7 +42,7 @@ def literal(value: float, dtype: DType) -> str:
         return str(int(bool(value)))
     if dtype.is_integer and not dtype.is_narrow:
         small = abs(value) < 1 << 31
-        return f"({name}){int(value)}" if small else f"({name}){int(value) % (1 << 64)}ULL"
+        return f"({name}){whole(value)}" if small else f"({name}){int(value) % (1 << 64)}ULL"
     number = np.array(value).astype(dtype.numpy)
     if name[0] == "f" and np.isfinite(number):
         return f"({number[()]!s}{'f' if dtype is FLOAT32 else ''})"

@@ -11,13 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.engine import sizes
+
 # The first choices pass over what must stay a constant.
 _NUMBER = re.compile(
     r"""#.*|".*"|'.*'|args\[\d+\]|aligned\(\d+\)"""
     r"|(?<![\w.])(?<![eEpP][-+])(?:(?P<int>0|[1-9]\d{0,8})|(?P<f32>\d+\.\d+)f|(?P<f64>\d+\.\d+))(?![\w.])"
 )
+_OPEN_SIZE = re.compile(rf"\b{sizes.NAME}\d+")
 _FLOATS: dict[str, Any] = {"f32": np.float32, "f64": np.float64}
-_FROM_ARGUMENT = {"int": "(i64){}", "f32": "BITCAST(u32, f32, (u64){})", "f64": "BITCAST(u64, f64, (u64){})"}
+_FROM_ARGUMENT = {"f32": "BITCAST(u32, f32, (u64){})", "f64": "BITCAST(u64, f64, (u64){})"}
 _LARGEST_KEPT = 64  # vector widths and short strides shape the machine code
 
 
@@ -65,17 +68,28 @@ class Template:
         return Template(self.skeleton, tuple([x if x and x.bits < 2 else None for x in self.numbers]))
 
     def source(self) -> str:
-        """Its arguments lie before the pointers, the first nearest."""
-        pieces, declarations = [], list[str]()
+        pieces, types = [], list[str]()
         for text, kind, number in zip(self.skeleton[::2], self.skeleton[1::2], self.numbers, strict=False):
-            name = f"size{len(declarations)}"
-            pieces += [text, number.text if number else name]
-            if not number:
-                value = _FROM_ARGUMENT[kind].format(f"args[{-1 - len(declarations)}]")
-                declarations.append(f"\n  const {kind} {name} = {value};")
-        source = "".join([*pieces, self.skeleton[-1]])
-        start = _start_of_body(source)
-        return "".join([source[:start], *declarations, source[start:].replace("static const", "const")])
+            pieces += [text, number.text if number else f"size{len(types)}"]
+            types += [] if number else [kind]
+        return _with_arguments("".join([*pieces, self.skeleton[-1]]), types)
+
+
+def with_open_sizes(source: str) -> tuple[str, list[str]]:
+    """A kernel that takes the open sizes in the source as arguments, and their names."""
+    places: dict[str, int] = {}
+    source = _OPEN_SIZE.sub(lambda found: f"size{places.setdefault(found[0], len(places))}", source)
+    return _with_arguments(source, ["i64"] * len(places)) if places else source, list(places)
+
+
+def _with_arguments(source: str, types: list[str]) -> str:
+    """They lie before the pointers, the first nearest."""
+    declarations = [
+        f"\n  const {kind} size{k} = {_FROM_ARGUMENT.get(kind, '(i64){}').format(f'args[{-1 - k}]')};"
+        for k, kind in enumerate(types)
+    ]
+    start = _start_of_body(source)
+    return "".join([source[:start], *declarations, source[start:].replace("static const", "const")])
 
 
 @lru_cache(maxsize=4096)

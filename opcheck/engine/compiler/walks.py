@@ -29,7 +29,7 @@ def walks_of(node: Primitive, shape: Shape) -> tuple[Primitive, Walks]:
     base, index = node, broadcast_index(exprs, tuple(map(exprs.index, axes)), node.shape)
     while base.op in VIEWS and base.op != "pad" and not base.pinned:
         base, index = base.operands[0], view_index(exprs, base, index)
-    phases = [Phase([var] if var.high else [], []) for var in axes]
+    phases = [Phase([var] if var.moves else [], []) for var in axes]
     kernel = Kernel(exprs, [], [*phases, Phase([], [exprs.flatten(index, base.shape)])], 0, True)
     loops.simplify(kernel)
     (flat,) = kernel.effects

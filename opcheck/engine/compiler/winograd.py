@@ -9,6 +9,7 @@ from math import ceil, log2, prod
 import numpy as np
 
 from opcheck.engine.compiler.loops import ceil_div
+from opcheck.engine.sizes import larger, typical
 from opcheck.engine.tensor import Tensor, apply
 from opcheck.spec.dtypes import Array
 
@@ -61,7 +62,7 @@ def _schemes(taps: int, dilation: int, count: int, largest: int) -> Iterator[Sch
 
 def best_schemes(x: Tensor, w: Tensor, dilations: Sequence[int], counts: Sequence[int]) -> list[Scheme]:
     """One for each axis, or none if the direct product is about as quick."""
-    (filters, channels, *kernel), batch = w.shape, x.shape[0]
+    (filters, channels, *kernel), batch = w.shape, typical(x.shape[0])
     if len(kernel) not in _LARGEST_TILE:
         return []
 
@@ -69,7 +70,10 @@ def best_schemes(x: Tensor, w: Tensor, dilations: Sequence[int], counts: Sequenc
         return weights * channels * filters * max(rows * _MULTIPLYING, _FETCHING)
 
     def cost(schemes: Sequence[Scheme]) -> float:
-        rows, points = batch * prod(s.tiles * s.dilation for s in schemes), prod(s.size for s in schemes)
+        rows, points = (
+            batch * typical(prod(s.tiles * s.dilation for s in schemes)),
+            prod(s.size for s in schemes),
+        )
         weights = points * prod(s.pieces for s in schemes)
         moved = rows * points * (channels + filters) + 4 * weights * channels * filters * w.data.varies
         return multiplying(rows, weights) + moved * _TRANSFORMING
@@ -77,7 +81,11 @@ def best_schemes(x: Tensor, w: Tensor, dilations: Sequence[int], counts: Sequenc
     largest = _LARGEST_TILE[max(1, sum(taps > 1 for taps in kernel))]
     choices = product(*(_schemes(*axis, largest) for axis in zip(kernel, dilations, counts, strict=True)))
     best = min(choices, key=cost)
-    return list(best) if cost(best) * _LEAST_GAIN < multiplying(batch * prod(counts), prod(kernel)) else []
+    return (
+        list(best)
+        if cost(best) * _LEAST_GAIN < multiplying(batch * typical(prod(counts)), prod(kernel))
+        else []
+    )
 
 
 def _powers(points: Sequence[float | None], count: int) -> Array:
@@ -138,7 +146,7 @@ def convolve(x: Tensor, w: Tensor, befores: Sequence[int], schemes: Sequence[Sch
     steps = [(s.tiles + s.pieces - 1) * s.outputs + s.taps - 1 for s in schemes]
     lengths = [count * s.dilation for count, s in zip(steps, schemes, strict=True)]
     sides = zip(befores, lengths, x.shape[2:], strict=True)
-    x = x.pad([(before, max(length - before - size, 0)) for before, length, size in sides])
+    x = x.pad([(before, larger(length - before - size, 0)) for before, length, size in sides])
     x = x[(..., *map(slice, lengths))]
     x = x.reshape(
         (batch, channels, *(n for count, s in zip(steps, schemes, strict=True) for n in (count, s.dilation)))

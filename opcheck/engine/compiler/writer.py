@@ -10,6 +10,7 @@ from opcheck.engine.compiler import scalars
 from opcheck.engine.compiler.expr import Expr
 from opcheck.engine.compiler.kernel import Kernel, Local, Phase, Pointer, extent_of
 from opcheck.engine.compiler.scalars import type_name
+from opcheck.engine.sizes import below, same
 from opcheck.engine.target import identity_of
 from opcheck.spec.dtypes import FLOAT16, FLOAT32
 from opcheck.support.errors import UnsupportedError
@@ -66,8 +67,8 @@ class Writer:
         """Gives the variables the values that they have at a row-major position."""
         stride = total = extent_of(loops)
         for var in loops:
-            wraps, stride = stride < total, stride // var.extent
-            self.bind(var, flat + f" / {stride}" * (stride > 1) + f" % {var.extent}" * wraps)
+            wraps, stride = not same(stride, total), stride // var.extent
+            self.bind(var, flat + f" / {stride}" * (not same(stride, 1)) + f" % {var.extent}" * wraps)
 
     @contextmanager
     def loop(self, var: Expr, pragma: str = "") -> Iterator[None]:
@@ -95,7 +96,9 @@ class Writer:
         self.line(self.declaration(local, name))
         if local.combiner:
             identity = scalars.literal(identity_of(local.combiner, local.dtype), local.dtype)
-            every = f"for (int k = 0; k < {local.size}; k++) {name}[k]" if local.size > 1 else f"{name}[0]"
+            every = (
+                f"{name}[0]" if same(local.size, 1) else f"for (int k = 0; k < {local.size}; k++) {name}[k]"
+            )
             self.line(f"{every} = {identity};")
 
     def declaration(self, local: Local, name: str) -> str:
@@ -155,10 +158,10 @@ class Writer:
     def compute(self, expr: Expr) -> str:
         op, c_type = expr.op, type_name(expr.dtype)
         if op == "linear":
-            if max(-expr.low, expr.high) >= 1 << 63:
+            if expr.low <= -(1 << 63) or expr.high >= 1 << 63:
                 raise UnsupportedError("a tensor has more elements than a 64-bit index can count")
-            terms = [self.value(atom) + f" * {factor}" * (factor != 1) for atom, factor in expr.terms]
-            text = " + ".join([*terms, str(expr.offset)] if expr.offset or not terms else terms)
+            terms = [self.value(atom) + f" * {factor}" * (not same(factor, 1)) for atom, factor in expr.terms]
+            text = " + ".join(terms if terms and same(expr.offset, 0) else [*terms, str(expr.offset)])
             return text if text.isalnum() else f"({text})"
         if op == "load":
             return self.define(c_type, f"{self.array(expr.param)}[{self.value(expr.args[0])}]")
@@ -180,7 +183,7 @@ class Writer:
             return self._bounded(expr, args[0])
         if op == "first_lanes":  # unlike `within`, it never makes a loop split
             return self.define(c_type, f"(i32){args[0]} < {expr.param}")
-        if op in ("max", "min") and expr.args[1].op == "literal" and not isnan(expr.args[1].param[0]):
+        if op in ("max", "min") and expr.args[1].op == "literal" and not _is_nan(expr.args[1]):
             bound = f"{args[0]} {'<=' if op == 'max' else '>='} {args[1]}"  # which lets a NaN through
             return self.define(c_type, f"{bound} ? {args[1]} : {args[0]}")
         if op == "value":
@@ -189,11 +192,18 @@ class Writer:
 
     def _bounded(self, expr: Expr, x: str) -> str:
         size, unknown = expr.param, expr.op == "pick"
-        below, above = unknown or expr.args[0].low < 0, unknown or expr.args[0].high >= size
+        under, above = (
+            unknown or not below(-1, expr.args[0].low),
+            unknown or not below(expr.args[0].high, size),
+        )
         if expr.op == "within":
-            return self.define("u8", " & ".join([f"({x} >= 0)"] * below + [f"({x} < {size})"] * above))
-        text = f"{x} < 0 ? 0 : " * below + f"{x} > {size - 1} ? {size - 1} : " * above + x
+            return self.define("u8", " & ".join([f"({x} >= 0)"] * under + [f"({x} < {size})"] * above))
+        text = f"{x} < 0 ? 0 : " * under + f"{x} > {size - 1} ? {size - 1} : " * above + x
         return self.define(self.index_type, text, "j")
+
+
+def _is_nan(literal: Expr) -> bool:
+    return literal.dtype.is_float and isnan(literal.param[0])
 
 
 def is_rounding_to_half(expr: Expr) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
+from opcheck.engine.sizes import whole
 from opcheck.engine.target import active_target
 from opcheck.engine.tensor import Tensor, where
 from opcheck.spec import dtypes
@@ -18,7 +19,7 @@ def ints(values: Tensor | Iterable[int]) -> list[int]:
     """Sizes or axes, whether a version gives them as an input or as an attribute."""
     if isinstance(values, Tensor):
         values = values.reshape((values.size,)).tolist()
-    return [int(value) for value in values]
+    return [whole(value) for value in values]
 
 
 def require(condition: Tensor, message: str) -> None:

@@ -5,6 +5,7 @@ from functools import reduce
 
 from opcheck.engine.ops.arguments import one_of, scalar
 from opcheck.engine.registry import operator
+from opcheck.engine.sizes import highest
 from opcheck.engine.tensor import Tensor, where
 from opcheck.spec.dtypes import FLOAT64, INT64, UINT64
 from opcheck.support.errors import InvalidModelError
@@ -152,7 +153,7 @@ def total(first: Tensor, *others: Tensor) -> Tensor:
 
 def headroom(count: int) -> float:
     """A power of two that scales `count` floats, exactly, so that their sum cannot overflow."""
-    return 0.5 ** max(count - 1, 0).bit_length()
+    return 0.5 ** max(highest(count) - 1, 0).bit_length()
 
 
 @operator("Mean")

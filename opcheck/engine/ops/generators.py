@@ -7,6 +7,8 @@ import numpy as np
 
 from opcheck.engine.ops.arguments import element_type, ints, scalar
 from opcheck.engine.registry import operator
+from opcheck.engine.shapes import has_negative
+from opcheck.engine.sizes import is_open, larger, whole
 from opcheck.engine.tensor import Tensor, constant, full, iota, positions
 from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT64, STRING
 from opcheck.support.errors import InvalidModelError
@@ -25,7 +27,7 @@ def constant_value(**forms: Any) -> Tensor:
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Tensor, *, value: Tensor | None) -> Tensor:
     sizes = ints(shape)
-    if min(sizes, default=0) < 0:
+    if has_negative(sizes):
         raise InvalidModelError(f"shape {sizes} has a negative size")
     return full(sizes, 0, FLOAT32) if value is None else scalar("value", value).broadcast_to(sizes)
 
@@ -34,8 +36,8 @@ def _range_length(start: Tensor, limit: Tensor, delta: Tensor) -> int:
     first, end, step = start.item(), limit.item(), delta.item()
     if step == 0:
         raise InvalidModelError("delta cannot be 0")
-    if start.dtype.is_integer:
-        return len(range(first, end, step))
+    if start.dtype.is_integer or (is_open(end) and first == 0 and step == 1):
+        return larger(-((whole(first) - end) // whole(step)), 0)
     # In the inputs' precision on every target, or the oracle could find one more element.
     real = np.float64 if start.dtype is FLOAT64 else np.float32
     steps = (real(end) - real(first)) / real(step)

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from opcheck.engine.ops.arguments import ints, one_of, require, scalar
+from opcheck.engine.ops.tables import tables
 from opcheck.engine.registry import Node, operator
-from opcheck.engine.shapes import broadcast_shapes, normalize_axes
+from opcheck.engine.shapes import broadcast_shapes, has_negative, normalize_axes
+from opcheck.engine.sizes import is_open, larger, smaller
 from opcheck.engine.tensor import Operand, Tensor, concat, constant, positions, where
-from opcheck.spec.dtypes import FLOAT8E8M0, INT64
+from opcheck.spec.dtypes import FLOAT8E8M0, INT64, Array
 from opcheck.support.errors import InvalidModelError
 
 Ints = Tensor | list[int]  # an input, or the attribute that it once was
@@ -24,7 +26,7 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
 @operator("Tile", since=6)
 def tile(x: Tensor, repeats: Ints) -> Tensor:
     counts = ints(repeats)
-    if len(counts) != x.ndim or min(counts, default=0) < 0:
+    if len(counts) != x.ndim or has_negative(counts):
         raise InvalidModelError(f"repeats is {counts}, but must hold a count for each axis of {x.shape}")
     pairs = list(zip(counts, x.shape, strict=True))
     spread = x.unsqueeze(range(0, 2 * x.ndim, 2)).broadcast_to(size for pair in pairs for size in pair)
@@ -90,13 +92,13 @@ def slice_tensor(
     subscripts = [slice(None)] * x.ndim
     for axis, start, end, step in zip(named, firsts, lasts, strides, strict=True):
         # Python clamps alike, but for a start before the axis, from which it steps back over nothing.
-        subscripts[axis] = slice(max(start, -x.shape[axis]), end, step)
+        subscripts[axis] = slice(larger(start, -x.shape[axis]), end, step)
     return x[tuple(subscripts)]
 
 
 def _crop(x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
     """Removes what the negative widths stand for."""
-    spans = [(max(-a, 0), size + min(b, 0)) for size, (a, b) in zip(x.shape, widths, strict=True)]
+    spans = [(larger(-a, 0), size + smaller(b, 0)) for size, (a, b) in zip(x.shape, widths, strict=True)]
     if any(start > end for start, end in spans):
         raise InvalidModelError("negative pads remove more elements than an axis has")
     return x[tuple(slice(*span) for span in spans)]
@@ -106,7 +108,7 @@ def pad_or_crop(
     x: Tensor, widths: list[tuple[int, int]], mode: str = "constant", fill: Operand = 0
 ) -> Tensor:
     """`widths` is (before, after) for each axis, and a negative one crops."""
-    added = [(max(before, 0), max(after, 0)) for before, after in widths]
+    added = [(larger(before, 0), larger(after, 0)) for before, after in widths]
     if mode == "constant":
         return _crop(x.pad(added, fill), widths)
     x = _crop(x, widths)
@@ -119,11 +121,15 @@ def pad_or_crop(
 
 
 def _pad_with_own(x: Tensor, axis: int, before: int, after: int, mode: Any) -> Tensor:
-    sources = np.pad(np.arange(x.shape[axis]), (before, after), mode)
-    if x.shape[axis] < _LONG_AXIS:
-        return x.take(constant(sources, INT64), axis)
-    margins = sources[:before], sources[len(sources) - after :]
-    front, back = (x.take(constant(margin, INT64), axis) for margin in margins)
+    size = x.shape[axis]
+    if not is_open(size) and size < _LONG_AXIS:
+        return x.take(constant(np.pad(np.arange(size), (before, after), mode), INT64), axis)
+
+    def margins(size: int, before: int, after: int) -> list[Array]:
+        return [np.delete(np.pad(np.arange(size), (before, after), mode), slice(before, before + size))]
+
+    (sources,) = tables(margins, (size, before, after), before + after, INT64)
+    front, back = (x.take(margin, axis) for margin in sources.split([before, after], 0))
     return concat([front, x, back], axis)
 
 

@@ -18,9 +18,9 @@ def over_time(
     The parts have one type, and keep their shapes. The step may not read values, check them or call the host.
     """
     state = tuple(part.widened().materialize() for part in state)
-    times = range(sequences[0].shape[0])[:: -1 if reverse else 1]
-    if len(times) > 1 and (traced := _traced_once(step, state, sequences, times)):
+    if sequences[0].shape[0] > 1 and (traced := _traced_once(step, state, sequences, reverse)):
         return traced
+    times = range(sequences[0].shape[0])[:: -1 if reverse else 1]
     sequences, firsts = [x.materialize() for x in sequences], []
     for time in times:
         state = tuple(part.materialize() for part in step(state, *(x[time] for x in sequences)))
@@ -29,7 +29,7 @@ def over_time(
 
 
 def _traced_once(
-    step: Step, state: State, sequences: Sequence[Tensor], times: range
+    step: Step, state: State, sequences: Sequence[Tensor], reverse: bool
 ) -> tuple[Tensor, State] | None:
     given = [*state, *(x[0] for x in sequences)]
     blanks = [blank for x in given if (blank := shortcut("blank", [x], (), x.shape, x.dtype)) is not None]
@@ -37,16 +37,19 @@ def _traced_once(
         return None
     updated = step(tuple(blanks[: len(state)]), *blanks[len(state) :])
     rows = [x.widened().flatten(1).pad([(0, _pitch(x[0]) - x[0].size)]) for x in sequences]
-    counts = [len(times), *[2] * (len(state) - 1)]  # a step reads one slot, and writes another
+    counts = [
+        steps := sequences[0].shape[0],
+        *[2] * (len(state) - 1),
+    ]  # a step reads one slot, and writes another
     *starts, size = accumulate((n * _pitch(x) for n, x in zip(counts, state, strict=True)), initial=0)
     slots = tuple(map(Slots, starts, map(_pitch, state), counts))
     operands = [*(part.widened() for part in updated), *blanks, *state, *rows]
-    whole = apply("recur", operands, (times, slots), (size,), state[0].dtype, state[0].stored)
+    whole = apply("recur", operands, (steps, reverse, slots), (size,), state[0].dtype, state[0].stored)
     histories = [
         whole[start:][: count * pitch].reshape((count, pitch))[:, : part.size].reshape((count, *part.shape))
         for part, (start, pitch, count) in zip(state, slots, strict=True)
     ]
-    return histories[0], tuple(x[times[-1] % x.shape[0]] for x in histories)
+    return histories[0], tuple(x[0 if reverse else (steps - 1) % x.shape[0]] for x in histories)
 
 
 def _pitch(row: Tensor) -> int:

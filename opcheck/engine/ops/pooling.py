@@ -14,10 +14,11 @@ from opcheck.engine.ops.sliding import (
     tap_count,
     windows,
 )
+from opcheck.engine.ops.tables import tables
 from opcheck.engine.registry import Node, operator
 from opcheck.engine.target import identity_of
-from opcheck.engine.tensor import Tensor, constant, full, iota, where
-from opcheck.spec.dtypes import FLOAT32
+from opcheck.engine.tensor import Tensor, full, iota, where
+from opcheck.spec.dtypes import FLOAT32, Array
 from opcheck.support.errors import InvalidModelError
 
 
@@ -87,14 +88,22 @@ def average_pool(
     slides = slides_over(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     divisor: Tensor | int = 1
     for axis, slide in enumerate(slides):
-        places = slide.coordinates()
-        counted = ((places >= 0) & (places < slide.size)).sum(axis=0)
-        if count_include_pad or (counted == slide.taps).all():
+        if count_include_pad or (not slide.before and slide.reach <= slide.size):
             divisor = divisor * slide.taps
         else:
-            table = counted.reshape((-1,) + (1,) * (len(slides) - axis - 1))
-            divisor = divisor * constant(table, FLOAT32).to(x.dtype)
+            counted = _taps_inside(slide).reshape((-1,) + (1,) * (len(slides) - axis - 1))
+            divisor = divisor * counted.to(x.dtype)
     return windows(x, slides).sum(_tap_axes(x)) / divisor
+
+
+def _taps_inside(slide: Slide) -> Tensor:
+    """How many of each window's taps are not in the padding."""
+
+    def counted(*geometry: int) -> list[Array]:
+        places = (sized := Slide(*geometry)).coordinates()
+        return [((places >= 0) & (places < sized.size)).sum(axis=0)]
+
+    return tables(counted, list(vars(slide).values()), slide.count, FLOAT32)[0]
 
 
 @operator("LpPool")

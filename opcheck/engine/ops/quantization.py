@@ -7,6 +7,7 @@ from opcheck.engine import narrow
 from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, element_type, one_of
 from opcheck.engine.ops.convolution import biased, conv
 from opcheck.engine.registry import operator
+from opcheck.engine.sizes import typical
 from opcheck.engine.tensor import Tensor, stack, where
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
@@ -100,8 +101,8 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def dynamic_grid(x: Tensor) -> tuple[Tensor, Tensor]:
     """The scale and the zero point with which uint8 spans the values, and 0."""
-    long_rows = [axis for axis in range(1, x.ndim) if prod(x.shape[axis:]) >= _LONG_ROW]
-    axes = range(long_rows[-1] if long_rows and x.size >= _MANY else 0, x.ndim)
+    long_rows = [axis for axis in range(1, x.ndim) if typical(prod(x.shape[axis:])) >= _LONG_ROW]
+    axes = range(long_rows[-1] if long_rows and typical(x.size) >= _MANY else 0, x.ndim)
     extremes = stack([(-x).max(axes), x.max(axes)], 0)  # joined, they take one pass
     below, above = extremes.flatten(1).max(1).maximum(0).materialize().split([1, 1], 0)
     span = (above + below).rounded().reshape(())

@@ -10,6 +10,7 @@ import numpy as np
 from opcheck.engine.ops.arguments import WIDE_FLOATS, check_shape, element_type, one_of, require
 from opcheck.engine.ops.lookup import last_not_above
 from opcheck.engine.registry import Node, operator
+from opcheck.engine.shapes import has_negative
 from opcheck.engine.tensor import Tensor, full, iota, on_host
 from opcheck.spec import dtypes
 from opcheck.spec.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
@@ -33,7 +34,7 @@ def _mixed(bits: Tensor) -> Tensor:
 
 def _unit_draws(shape: Sequence[int], seed: float | None) -> Tensor:
     """In float64, from 0 up to but without 1."""
-    if min(shape, default=0) < 0:
+    if has_negative(shape):
         raise InvalidModelError(f"shape {list(shape)} has a negative size")
     (key,) = on_host(partial(_key, seed), [], UINT64)
     bits = _mixed(_mixed(key + _GOLDEN) + iota(prod(shape), UINT64) * _GOLDEN)

@@ -9,6 +9,7 @@ from opcheck.engine.ops.elementwise import as_float, headroom
 from opcheck.engine.ops.softmax import log_sum_exp_near_zero
 from opcheck.engine.registry import operator
 from opcheck.engine.shapes import normalize_axes
+from opcheck.engine.sizes import is_open
 from opcheck.engine.target import identity_of
 from opcheck.engine.tensor import Tensor, full, where
 from opcheck.spec.dtypes import FLOAT64, INT64, UINT64
@@ -31,7 +32,9 @@ def _reduction(name: str, function: Reduction) -> None:
 def _mean(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     count = prod(x.shape[axis] for axis in axes)
     if x.dtype.is_float:
-        return (x * headroom(count)).sum(axes, keepdims=True) / (count * headroom(count))
+        scale = headroom(count)
+        divisor = full((), count, x.dtype) * scale if is_open(count) else count * scale
+        return (x * scale).sum(axes, keepdims=True) / divisor
     if x.dtype.bits <= 32 and count < 1 << 31:
         return x.to(INT64).sum(axes, keepdims=True) / count
     # Quotients and remainders are summed apart, so the mean is exact even where the sum would overflow.

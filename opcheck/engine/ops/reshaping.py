@@ -2,8 +2,7 @@
 
 from opcheck.engine.ops.arguments import ints, one_of
 from opcheck.engine.registry import Value, operator
-from opcheck.engine.tensor import Tensor, constant
-from opcheck.spec.dtypes import INT64
+from opcheck.engine.tensor import Tensor, size_vector
 from opcheck.support.errors import InvalidModelError
 
 
@@ -14,12 +13,12 @@ def identity(x: Value) -> Value:
 
 @operator("Shape")
 def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return constant(x.shape[start:end], INT64)
+    return size_vector(x.shape[start:end])
 
 
 @operator("Size")
 def size_of(x: Tensor) -> Tensor:
-    return constant(x.size, INT64)
+    return size_vector([x.size]).reshape(())
 
 
 @operator("Reshape")

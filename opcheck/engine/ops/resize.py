@@ -1,7 +1,7 @@
 """Resize and Upsample. Each axis is resampled on its own, from tables of indices and weights."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import ceil, floor, isfinite
 
@@ -9,11 +9,15 @@ import numpy as np
 
 from opcheck.engine.ops.arguments import ints, one_of
 from opcheck.engine.ops.sampling import cubic_lobes, interpolation_type
+from opcheck.engine.ops.tables import tables
 from opcheck.engine.registry import Node, operator
-from opcheck.engine.shapes import normalize_axes
+from opcheck.engine.shapes import has_negative, normalize_axes
+from opcheck.engine.sizes import same, scaled_down, typical
 from opcheck.engine.tensor import Tensor, constant, full, where
-from opcheck.spec.dtypes import FLOAT64, Array
+from opcheck.spec.dtypes import FLOAT64, INT64, Array, DType
 from opcheck.support.errors import InvalidModelError
+
+_Sizes = tuple[list[int], list[Fraction | None]]  # the new ones, and the scale of each
 
 _FEW_TAPS = 8
 _TURNED_FROM = 1 << 17  # elements
@@ -24,9 +28,14 @@ class _Axis:
     index: int
     old: int
     new: int
-    scale: Fraction  # exact, so that a coordinate that falls on a tie is seen to
+    given: Fraction | None  # the scale, unless it is that of the sizes
     start: float = 0
     end: float = 1
+
+    @property
+    def scale(self) -> Fraction:
+        """Exact, so that a coordinate that falls on a tie is seen to."""
+        return Fraction(self.new, self.old) if self.given is None else self.given
 
     def unscaled(self, shift: float) -> Array:
         return (np.arange(self.new) + shift) * float(self.scale.denominator) / float(self.scale.numerator)
@@ -85,19 +94,43 @@ def _filter(places: Array, axis: _Axis, method: _Method) -> tuple[Array, Array]:
     return pixels[used], weights[used] / weights.sum(axis=0)
 
 
-def _blend(x: Tensor, axis: int, pixels: Array, weights: Array) -> Tensor:
-    if axis == x.ndim - 1 and len(pixels) > _FEW_TAPS and x.size >= _TURNED_FROM and x.size > x.shape[axis]:
+def _nearest(places: Array, axis: _Axis, method: _Method) -> tuple[Array]:
+    return (_ROUNDINGS[method.rounding or ("ceil" if axis.scale < 1 else "floor")](places),)
+
+
+def _tables(
+    make: Callable[..., Sequence[Array]], axis: _Axis, method: _Method, *types: DType
+) -> list[Tensor]:
+    unsized = replace(axis, old=0, new=0)
+
+    def of_sizes(old: int, new: int) -> Sequence[Array]:
+        sized = replace(unsized, old=old, new=new)
+        return make(_COORDINATES[method.coordinates](sized), sized, method)
+
+    return tables(of_sizes, (axis.old, axis.new), axis.new, *types)
+
+
+def _is_unchanged(axis: _Axis, method: _Method) -> bool:
+    if not same(axis.new, axis.old):
+        return False
+    if axis.given in (None, 1) and not method.coordinates.startswith("tf_"):
+        return True
+    return axis.scale >= 1 and np.array_equal(_COORDINATES[method.coordinates](axis), np.arange(axis.old))
+
+
+def _blend(x: Tensor, axis: int, pixels: Tensor, weights: Tensor) -> Tensor:
+    is_large = typical(x.size) >= _TURNED_FROM and x.size > x.shape[axis]
+    if axis == x.ndim - 1 and pixels.shape[0] > _FEW_TAPS and is_large:
         # Transposed, each tap reads a whole row and not one element.
         columns = x.flatten(axis).transposed().materialize()
         return _blend(columns, 0, pixels, weights).materialize().transposed().reshape((*x.shape[:-1], -1))
-    table = weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))
-    factors = constant(table).to(x.dtype) if x.dtype.is_float else constant(table, x.dtype)
-    return (x.take(constant(pixels.astype(np.int64)), axis) * factors).sum(axis)
+    factors = weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis)).to(x.dtype)
+    return (x.take(pixels, axis) * factors).sum(axis)
 
 
 def _turn(axis: _Axis) -> tuple[bool, int]:
     """What shrinks goes first. The innermost axis costs most, so it goes where the tensor is smallest."""
-    grows = axis.new > axis.old
+    grows = typical(axis.new) > typical(axis.old)
     return grows, -axis.index if grows else axis.index
 
 
@@ -110,17 +143,20 @@ def _resample(x: Tensor, axes: Sequence[_Axis], method: _Method) -> Tensor:
         raise InvalidModelError(f"cannot resize an empty tensor of shape {x.shape} to {tuple(shape)}")
     y, outside = x, np.zeros((), bool)
     for axis in sorted(axes, key=_turn):
-        places = _COORDINATES[method.coordinates](axis)
-        if axis.new == axis.old and np.array_equal(places, np.arange(axis.old)) and axis.scale >= 1:
+        if _is_unchanged(axis, method):
             continue
-        column = (axis.new,) + (1,) * (x.ndim - 1 - axis.index)
         if method.coordinates == "tf_crop_and_resize":
+            places, column = axis.cropped(), (axis.new,) + (1,) * (x.ndim - 1 - axis.index)
             outside = outside | ((places < 0) | (places > axis.old - 1)).reshape(column)
         if method.mode == "nearest":
-            pixels = _ROUNDINGS[method.rounding or ("ceil" if axis.scale < 1 else "floor")](places)
-            y = y.take(constant(pixels.astype(np.int64)), axis.index)
+            y = y.take(_tables(_nearest, axis, method, INT64)[0], axis.index)
         else:
-            y = _blend(y.to(interpolation_type(x.dtype)), axis.index, *_filter(places, axis, method))
+            y = y.to(interpolation_type(x.dtype))
+            y = _blend(
+                y,
+                axis.index,
+                *_tables(_filter, axis, method, INT64, FLOAT64 if y.dtype.is_float else y.dtype),
+            )
     if y.dtype is not x.dtype:
         y = y.rint().cast(x.dtype)
     if not outside.any():
@@ -137,23 +173,21 @@ def _listed(name: str, values: Tensor | Sequence[float], count: int) -> list[flo
     return listed
 
 
-def _by_scales(old: Sequence[int], scales: Tensor | Sequence[float]) -> tuple[list[int], list[Fraction]]:
+def _by_scales(old: Sequence[int], scales: Tensor | Sequence[float]) -> _Sizes:
     factors = _listed("scales", scales, len(old))
     if min(factors, default=1) <= 0:
         raise InvalidModelError(f"scales is {factors}, but each must be positive")
-    return [floor(size * factor) for size, factor in zip(old, factors, strict=True)], [
-        *map(Fraction, factors)
-    ]
+    return list(map(scaled_down, old, factors)), list(map(Fraction, factors))
 
 
-def _by_sizes(old: Sequence[int], sizes: Tensor, policy: str) -> tuple[list[int], list[Fraction]]:
+def _by_sizes(old: Sequence[int], sizes: Tensor, policy: str) -> _Sizes:
     one_of("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
     new = ints(sizes)
-    if len(new) != len(old) or min(new) < 0:
+    if len(new) != len(old) or has_negative(new):
         raise InvalidModelError(f"sizes is {new}, but needs {len(old)} values of at least 0")
-    ratios = [Fraction(after, before or 1) for before, after in zip(old, new, strict=True)]
     if policy == "stretch":
-        return new, ratios
+        return new, [None] * len(old)
+    ratios = [Fraction(after, before or 1) for before, after in zip(old, new, strict=True)]
     scale = min(ratios) if policy == "not_larger" else max(ratios)
     return [floor(scale * size + Fraction(1, 2)) for size in old], [scale] * len(old)
 

@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from opcheck.engine.ops.arguments import one_of
+from opcheck.engine.sizes import larger, same, typical
 from opcheck.engine.target import Shape
 from opcheck.engine.tensor import Tensor, constant
 from opcheck.spec.dtypes import BOOL, STRING, Array
@@ -57,7 +58,7 @@ def per_axis(name: str, values: Ints, count: int, least: int) -> list[int]:
 
 
 def _leading_pad(total: int, auto_pad: str) -> int:
-    total = max(total, 0)
+    total = larger(total, 0)
     return total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
 
 
@@ -139,7 +140,7 @@ def slides_from(
 
 def windows(x: Tensor, slides: Sequence[Slide], fill: float = 0) -> Tensor:
     """`(..., *image)` as `(..., *counts, *taps)`."""
-    padded = x.pad([(s.before, max(s.reach - s.size - s.before, 0)) for s in slides], fill)
+    padded = x.pad([(s.before, larger(s.reach - s.size - s.before, 0)) for s in slides], fill)
     return padded.window([s.taps for s in slides], [s.stride for s in slides], [s.dilation for s in slides])
 
 
@@ -150,7 +151,12 @@ def fold(columns: Tensor, slides: Sequence[Slide]) -> Tensor:
     image = columns.permute([0, 1, *order]).reshape([*columns.shape[:2], *(s.taps * s.count for s in slides)])
     for axis, slide in enumerate(slides, 2):
         regular = 1 in (slide.stride, slide.dilation) and slide.taps <= _MOST_SHIFTS * slide.stride
-        if regular and columns.size >= _SHIFTED_FROM and slide.size and columns.dtype not in (STRING, BOOL):
+        if (
+            regular
+            and typical(columns.size) >= _SHIFTED_FROM
+            and slide.size
+            and columns.dtype not in (STRING, BOOL)
+        ):
             image = _fold_by_shifts(image, axis, slide)
             continue
         sources = _sources(slide)
@@ -168,7 +174,7 @@ def fold(columns: Tensor, slides: Sequence[Slide]) -> Tensor:
 def _fold_by_shifts(image: Tensor, axis: int, slide: Slide) -> Tensor:
     """Needs no gather. The taps of one stride tile the axis, and those of the next tile it one window on."""
     lead, trail, stride = image.shape[:axis], image.shape[axis + 1 :], slide.stride
-    shifts, tiles = -(-slide.taps // stride), max(slide.count, -(-(slide.before + slide.size) // stride))
+    shifts, tiles = -(-slide.taps // stride), larger(slide.count, -(-(slide.before + slide.size) // stride))
     step, rest = slide.dilation if stride == 1 else 1, prod(trail)
     margin, length = (shifts - 1) * step, shifts * step + tiles
     pairs = image.reshape((prod(lead), slide.taps, slide.count, rest))
@@ -178,7 +184,7 @@ def _fold_by_shifts(image: Tensor, axis: int, slide: Slide) -> Tensor:
     flat = tilings.reshape((-1, stride, shifts * length, rest))[:, :, margin : shifts * length - step]
     terms = flat.reshape((-1, stride, shifts, length - step, rest))[:, :, :, :tiles]
     image = terms.sum(2).moveaxis(1, 2).reshape((*lead, tiles * stride, *trail))
-    if shifts > 3 or (stride > 1 and tiles * stride != slide.size):
+    if shifts > 3 or (stride > 1 and not same(tiles * stride, slide.size)):
         image = image.materialize()  # or the next axis would multiply the borders, and cropping would divide
     return image.along(axis, slice(slide.before, slide.before + slide.size))
 

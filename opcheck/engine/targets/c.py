@@ -10,6 +10,7 @@ from opcheck.engine.compiler import compressed, cpu, cpu_convolution, cpu_matmul
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
+from opcheck.engine.sizes import highest, typical
 from opcheck.engine.target import Params, Shape
 from opcheck.engine.targets import c_toolchain, routines
 from opcheck.engine.targets.c_executable import CpuExecutable, launch_loop, share_of
@@ -76,7 +77,7 @@ class CpuDevice:
         if op != "convolve":
             return routines.shortcut(op, operands, params, shape, dtype, self.tuning.tuned_from)
         x, w = map(tensor_of, operands)
-        if prod(shape) * prod(w.shape[1:]) <= self.tuning.tuned_from << 5:
+        if typical(prod(shape) * prod(w.shape[1:])) <= self.tuning.tuned_from << 5:
             return None
         if (direct := convolutions.convolve(x, w, params[0])) is not None:
             return direct.data
@@ -106,7 +107,9 @@ class CpuDevice:
     def link(
         self, calls: list[Call], tuned: bool, arguments: list[list[Argument]], handles: Handles
     ) -> CpuExecutable:
-        needed = max(threads * scratch for _, threads, scratch in (share_of(c, self.threads) for c in calls))
+        needed = max(
+            highest(threads) * scratch for _, threads, scratch in (share_of(c, self.threads) for c in calls)
+        )
         if needed > self._scratch.size:
             self._scratch = aligned_block(max(needed, 2 * self._scratch.size))
             self._scratch.fill(0)

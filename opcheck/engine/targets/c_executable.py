@@ -1,7 +1,6 @@
 """A plan's launches on the CPU, encoded for the launch loop of c_runtime.c."""
 
 import ctypes
-from array import array as packed_array
 from collections.abc import Callable
 from functools import cache
 from itertools import chain
@@ -9,6 +8,7 @@ from time import perf_counter
 
 from opcheck.engine.compiler.cpu_writer import LINE
 from opcheck.engine.compiler.kernel import Call
+from opcheck.engine.sizes import Numbers, highest, smaller
 from opcheck.engine.targets import c_toolchain
 from opcheck.engine.targets.c_library import Function, Library, Need
 from opcheck.engine.targets.device import Argument, Handles
@@ -35,7 +35,11 @@ def launch_loop() -> Callable[..., None]:
 def share_of(call: Call, threads: int) -> tuple[int, int, int]:
     """The call's tasks, the threads that take them, and the bytes of scratch for each thread."""
     tasks = call.settings["tasks"]
-    return tasks, min(tasks, threads) if call.settings["threaded"] else 1, call.settings["scratch"] + LINE
+    return (
+        tasks,
+        smaller(tasks, threads) if call.settings["threaded"] else 1,
+        highest(call.settings["scratch"]) + LINE,
+    )
 
 
 class CpuExecutable:
@@ -53,29 +57,29 @@ class CpuExecutable:
         self._kept = handles, scratch
         self._header = handles.buffer_info()[0], _DATA_FIELD, scratch.ctypes.data
         self._needs, self._arguments = list(map(Need.of, calls)), arguments
-        self._shares = [share_of(call, threads) for call in calls]
+        self._calls = [(share_of(call, threads), call.sizes) for call in calls]
         self._encode(library.best(self._needs, tuned))
         self._best_flags = c_toolchain.TUNED if tuned else c_toolchain.HOT
         hasty = any(function.flags is c_toolchain.HASTY for function in self._functions)
         self._runs_to_optimise = 2 if hasty else 0 if tuned else _HOT_RUNS
 
     def _encode(self, functions: list[Function]) -> None:
-        encoded, starts = packed_array("q"), packed_array("q")
-        for function, share, pointers in zip(functions, self._shares, self._arguments, strict=True):
-            starts.append(len(encoded))
-            encoded.extend([function.address, *share, len(pointers), len(function.sizes)])
-            encoded.extend([*chain.from_iterable(pointers), *function.sizes])
-        launches = self._launches(encoded, 0, len(functions))
-        self._functions, self._encoded, self._starts, self._all = functions, encoded, starts, launches
+        numbers, starts = list[int](), list[int]()
+        for function, (share, sizes), pointers in zip(functions, self._calls, self._arguments, strict=True):
+            starts.append(len(numbers))
+            sizes = sizes or function.sizes
+            numbers += [function.address, *share, len(pointers), len(sizes), *chain(*pointers), *sizes]
+        self._functions, self._encoded, self._starts = functions, Numbers(numbers), starts
+        self._all = self._launches(0, len(functions))
 
-    def _launches(
-        self, encoded: "packed_array[int]", start: int, count: int
-    ) -> "ctypes.Array[ctypes.c_int64]":
-        return (ctypes.c_int64 * 5)(encoded.buffer_info()[0] + start * encoded.itemsize, count, *self._header)
+    def _launches(self, start: int, count: int) -> "ctypes.Array[ctypes.c_int64]":
+        return (ctypes.c_int64 * 5)(self._encoded.array[start:].ctypes.data, count, *self._header)
 
     def run(self) -> None:
         if self._runs_to_optimise:
             self._count_run()
+        if self._encoded.is_open:
+            self._encoded.updated()
         self._run(self._all)
 
     def _count_run(self) -> None:
@@ -91,7 +95,7 @@ class CpuExecutable:
         self._count_run()
         seconds = []
         for start in self._starts:
-            launch, began = self._launches(self._encoded, start, 1), perf_counter()
+            launch, began = self._launches(start, 1), perf_counter()
             self._run(launch)
             seconds.append(perf_counter() - began)
         return seconds

@@ -30,11 +30,12 @@ class Need(NamedTuple):
     source: str
     label: str
     work: float
-    once: bool  # whether it makes a constant
+    once: bool = False  # whether it makes a constant
+    is_open: bool = False  # whether it takes its sizes as arguments already
 
     @classmethod
     def of(cls, call: Call) -> "Need":
-        return cls(call.source, call.label, call.work, call.pointers[0].buffer.fixed)
+        return cls(call.source, call.label, call.work, call.pointers[0].buffer.fixed, bool(call.sizes))
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ class Library:
 
     def _is_templated(self, need: Need, flags: Flags) -> bool:
         is_first = need.source in self._first_sources.get(need.label, [need.source])
-        return flags in _UNOPTIMISED or need.once or not is_first
+        return not need.is_open and (flags in _UNOPTIMISED or need.once or not is_first)
 
     def _find(self, need: Need, flags: Flags) -> Function | None:
         key = need.source, flags

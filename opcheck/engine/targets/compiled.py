@@ -10,23 +10,26 @@ from typing import Any
 import numpy as np
 
 from opcheck.engine import eager
-from opcheck.engine.compiler import recurrence
 from opcheck.engine.compiler.module import assemble
 from opcheck.engine.compiler.nodes import Buffer, Primitive
 from opcheck.engine.compiler.schedules import Schedules
+from opcheck.engine.sizes import Diverged
 from opcheck.engine.target import HostFunction, Params, Program, Shape, Target
 from opcheck.engine.targets.constants import Constants
 from opcheck.engine.targets.device import Device, Memory
+from opcheck.engine.targets.families import Families, kind_of
+from opcheck.engine.targets.family_trace import FamilyTrace
 from opcheck.engine.targets.folding import fold_constant
 from opcheck.engine.targets.plan import Arena
-from opcheck.engine.targets.recorder import record
 from opcheck.engine.targets.segments import End, Segment, Tree
-from opcheck.engine.targets.trace import Diverged, Progress, Trace, Workshop
-from opcheck.spec import dtypes
+from opcheck.engine.targets.trace import Progress, Trace, Workshop, could_be_sizes
 from opcheck.spec.dtypes import STRING, Array, DType
 from opcheck.support.errors import InvalidModelError, NodeError
 
 _STEADY_RUNS = 6
+_KEPT_KINDS = 16
+# An open size is not quite an int, so any error may come from that. If not, a plain trace raises it again.
+_NEEDS_PLAIN_SIZES = (Diverged, Exception)
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
@@ -37,14 +40,14 @@ class CompiledTarget(Target):
         super().__init__(profile)
         self.name = name
         self.device = device
-        self.runs_in_parts = not device.prefers_fixed_addresses and not profile
         self.arena = Arena(device)
         self.tree = Tree()
         self._shop = Workshop(device, Schedules(device), self.arena, Constants(device), self.timings)
         self._latest: End | None = None
         self._latest_constants: list[Memory] = []
         self._runs = 0
-        self._ends: list[End] | None = None  # of the parts so far, in a run that has several
+        self._kinds: dict[Hashable, Families] = {}  # the latest to be used is last
+        self._draws: dict[Hashable, list[Array]] = {}  # of this run, which may have to begin again
         self._last_op = ""
         self._lock = RLock()
 
@@ -68,21 +71,19 @@ class CompiledTarget(Target):
         self._trace.stop_recording()
 
     def constant(self, array: Array) -> Primitive:
-        return Primitive.from_host(array, dtypes.from_numpy(array.dtype))
+        return Primitive.from_host(array, array.shape)
 
     def apply(
         self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
     ) -> Primitive:
         if dtype is STRING or (operands and operands[0].dtype is STRING):
-            return self.call_host(lambda *x: [eager.evaluate(op, x, params, shape, dtype)], operands)[0][1]
-        return record(self.device, op, operands, params, shape, dtype)
+            return self._host_step(lambda *x: [eager.evaluate(op, x, params, shape, dtype)], operands)[0]
+        return self._trace.record(op, operands, params, shape, dtype)
 
     def shortcut(
         self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
     ) -> Primitive | None:
-        if op == "blank":
-            return recurrence.blank(shape, dtype)
-        return self.device.shortcut(op, operands, params, shape, dtype)
+        return self._trace.shortcut(op, operands, params, shape, dtype)
 
     def read(self, data: Primitive) -> Array:
         return self._trace.read(data)
@@ -92,9 +93,14 @@ class CompiledTarget(Target):
         return self._trace.fetch(data)
 
     def call_host(self, function: HostFunction, operands: Sequence[Primitive]) -> list[tuple[Array, Any]]:
+        if not operands:
+            self._trace.draws[self.node] += 1
+            function = partial(_once, self._draws, (self.node, self._trace.draws[self.node]), function)
+        return [(np.asarray(node.folded), node) for node in self._host_step(function, operands)]
+
+    def _host_step(self, function: HostFunction, operands: Sequence[Primitive]) -> list[Primitive]:
         self.host_ops.add(self.op)
-        nodes = self._trace.call(partial(_call_as, self.node, function), operands)
-        return [(np.asarray(node.folded), node) for node in nodes]
+        return self._trace.call(partial(_call_as, self.node, function), operands)
 
     def require(self, condition: Primitive, message: str) -> None:
         holds = fold_constant(condition)
@@ -103,26 +109,15 @@ class CompiledTarget(Target):
         elif not holds:
             raise InvalidModelError(message)
 
-    @contextmanager
-    def one_run(self) -> Iterator[None]:
-        with self._lock:
-            self._runs, self._ends = self._runs + 1, []
-            try:
-                yield
-                self._latest = end = End.of_parts(self._ends)
-                self.launches, self.host_ops = end.launches, end.host_ops
-            finally:
-                self._ends = None
-            self.tree.prune()
-
     def run(
         self, program: Program, inputs: list[Array], replay_key: Hashable | None
     ) -> tuple[list[Array], Any]:
         with self._lock:
-            device, timings, ends = self.device, self.timings, self._ends
+            device, timings = self.device, self.timings
             if timings:
                 timings.clear()
-            self._runs = number = self._runs + (ends is None)
+            self._draws.clear()
+            self._runs = number = self._runs + 1
             root = replay_key, *[(array.shape, array.dtype) for array in inputs]
             guard: Hashable = root
             branches, values = self.tree.roots, inputs.copy()
@@ -130,8 +125,14 @@ class CompiledTarget(Target):
             passed: list[tuple[Segment, list[Array]]] = []
             while segment := branches.get(guard):
                 since, segment.used = number - segment.used, number
+                if segment.yields and (
+                    served := self._served(segment, self._families(replay_key, inputs), inputs)
+                ):
+                    arrays, end = served
+                    break
                 arrays = segment.run(device, values, memory, timings)
-                if end := segment.end:
+                if segment.end:
+                    end = segment.end
                     if since and segment.repeats < _STEADY_RUNS:
                         _count_repeat(segment, since, passed)
                     break
@@ -142,24 +143,78 @@ class CompiledTarget(Target):
                 progress = Progress(
                     number, values, memory, passed, None if replay_key is None else branches, guard
                 )
+                families = self._families(replay_key, inputs) if self._opens_sizes(progress) else None
                 try:
-                    arrays, end = self._traced(program, inputs, progress)
+                    arrays, end = self._anew(program, inputs, progress, families)
                 except Diverged:
                     self.tree.roots.pop(root, None)
-                    arrays, end = self._traced(
-                        program, inputs, Progress(number, inputs.copy(), {}, [], None, None)
-                    )
-            if ends is not None:
-                ends.append(end)
+                    arrays, end = self._traced(program, inputs, Trace(self._shop, self._start(inputs)))
             self._latest, self.launches, self.host_ops = end, end.launches, end.host_ops
             return arrays, end.outline
 
-    def _traced(self, program: Program, inputs: list[Array], progress: Progress) -> tuple[list[Array], End]:
-        self._trace = trace = Trace(self._shop, progress)
+    def _opens_sizes(self, progress: Progress) -> bool:
+        """Whether it may be a new size that has ended the replay, on a device that can leave sizes open."""
+        if self.device.prefers_fixed_addresses or self.timings is not None or progress.branches is None:
+            return False
+        return not progress.passed or could_be_sizes(progress.passed[-1][1][-1])
+
+    def _families(self, replay_key: Hashable, inputs: list[Array]) -> Families:
+        kinds, key = self._kinds, (replay_key, kind_of(inputs))
+        families = kinds[key] = kinds.pop(key) if key in kinds else Families()
+        if len(kinds) > _KEPT_KINDS:
+            del kinds[next(iter(kinds))]
+        return families
+
+    def _start(self, inputs: list[Array]) -> Progress:
+        """Of a run that begins again, and adds nothing to the tree."""
+        return Progress(self._runs, inputs.copy(), {}, [], None, None)
+
+    def _anew(
+        self, program: Program, inputs: list[Array], progress: Progress, families: Families | None
+    ) -> tuple[list[Array], End]:
+        root = progress.passed[0][0] if progress.passed else None
+        if families and families.repeats >= _STEADY_RUNS:
+            families.repeats = 0
+        elif families:
+            served = None if root and root.yields else self._served(root, families, inputs)
+            if served := served or self._new_family(program, inputs, families):
+                return served
+        result = self._traced(program, inputs, trace := Trace(self._shop, progress))
+        if families:
+            families.note_trace(trace)
+        return result
+
+    def _served(
+        self, root: Segment | None, families: Families, inputs: list[Array]
+    ) -> tuple[list[Array], End] | None:
+        """Sizes that come steadily go back to the tree, whose kernels are quicker."""
+        if (served := families.run(self.device, inputs)) and root:
+            root.yields = families.repeats < _STEADY_RUNS
+        return served
+
+    def _new_family(
+        self, program: Program, inputs: list[Array], families: Families
+    ) -> tuple[list[Array], End] | None:
+        if not families.takes_a_try():
+            return None
+        trace = FamilyTrace(self._shop, self._start(inputs), families.traces)
+        try:
+            result = self._traced(program, inputs, trace)
+        except _NEEDS_PLAIN_SIZES:
+            return None
+        finally:
+            trace.candidates.close()
+        families.note_trace(trace)
+        families.add(trace.family)
+        return result
+
+    def _traced(self, program: Program, inputs: list[Array], trace: Trace) -> tuple[list[Array], End]:
+        self._trace = trace
         self._latest, self.launches, self.host_ops = None, 0, set()
         try:
             with self.active(), np.errstate(all="ignore"), _collecting_seldom():
-                results, outline = program(trace.leaves(inputs))
+                leaves = trace.inputs(inputs)
+                results, outline = program(leaves, [leaf.shape for leaf in leaves])
                 if any(node.dtype is STRING for node in results):
                     self.host_ops.add(self._last_op)
                 return trace.finish(results, outline, self.host_ops)
@@ -167,8 +222,7 @@ class CompiledTarget(Target):
             del self._trace
             self._latest_constants = trace.constants
             self.tree.note_growth(trace.added_bytes)
-            if self._ends is None:
-                self.tree.prune()
+            self.tree.prune()
 
 
 def _count_repeat(last: Segment, runs_since: int, passed: list[tuple[Segment, list[Array]]]) -> None:
@@ -190,6 +244,13 @@ def _collecting_seldom() -> Iterator[None]:
     finally:
         if raises:
             gc.set_threshold(*usual)
+
+
+def _once(draws: dict[Hashable, list[Array]], key: Hashable, function: HostFunction) -> list[Array]:
+    """Drawing again after a miss would favour the results that lead to known sizes."""
+    if key not in draws:
+        draws[key] = function()
+    return draws[key]
 
 
 def _call_as(node: str, function: HostFunction, *arrays: Array) -> list[Array]:

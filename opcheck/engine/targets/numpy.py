@@ -46,6 +46,6 @@ class NumpyTarget(Target):
         if self.timings:
             self.timings.clear()
         with self.active(), np.errstate(all="ignore"):
-            outputs, outline = program([self.constant(array) for array in inputs])
+            outputs, outline = program(list(map(self.constant, inputs)), [array.shape for array in inputs])
         # An output may be a view of an input, an initializer or another output.
         return [np.array(self.read(data), order="C") for data in outputs], outline

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.nodes import Buffer
+from opcheck.engine.sizes import highest
 from opcheck.engine.targets.device import Device, Memory
 
 _ALIGNMENT = 256
@@ -84,19 +85,20 @@ def _place_temporaries(calls: list[Call], placed: Collection[Buffer]) -> tuple[d
     """First fit, with each buffer freed after its last use. Returns the offsets and the arena's size."""
     last_use = {p.buffer: call for call in calls for p in call.pointers if p.buffer not in placed}
     offsets: dict[Buffer, int] = {}
+    ends: dict[Buffer, int] = {}
     live: list[tuple[int, int]] = []
     size = 0
     for call in calls:
         written = call.pointers[0].buffer
         if written in last_use and written not in offsets:
-            needed = aligned(written.nbytes)
+            needed = aligned(highest(written.nbytes))
             start = _first_gap(live, needed)
-            offsets[written], size = start, max(size, start + needed)
+            offsets[written], ends[written], size = start, start + needed, max(size, start + needed)
             insort(live, (start, start + needed))
         for buffer, _ in call.pointers:
             if last_use.get(buffer) is call:
                 del last_use[buffer]
-                live.remove((offsets[buffer], offsets[buffer] + aligned(buffer.nbytes)))
+                live.remove((offsets[buffer], ends[buffer]))
     return offsets, size
 
 

@@ -6,6 +6,7 @@ from math import prod
 
 from opcheck.engine.compiler import layout, recurrence, rewrite, tables
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
+from opcheck.engine.sizes import same, same_shape, typical
 from opcheck.engine.target import Params, Shape, active_target, identity_of
 from opcheck.engine.targets.device import Device
 from opcheck.engine.targets.folding import fold_constant
@@ -20,7 +21,11 @@ _LONGEST_SUM = 1 << 18
 def record(
     device: Device, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
 ) -> Primitive:
-    is_large = operands and 0 not in shape and max(operands[0].size, prod(shape)) >= device.tuning.tuned_from
+    is_large = (
+        operands
+        and 0 not in shape
+        and max(operands[0].bulk, typical(prod(shape))) >= device.tuning.tuned_from
+    )
     if is_large and device.tuning.keeps_layouts:
         return layout.put_off(partial(_record, device), op, operands, params, shape, dtype)
     return _record(device, op, operands, params, shape, dtype)
@@ -42,7 +47,7 @@ def _record(
             return x
         case "cast" | "add" if product := device.absorbed(op, operands, shape, dtype):
             return record(device, "reshape", [product], (), shape, dtype)
-        case "reshape" if (x := x.under_reshapes()).shape == shape:
+        case "reshape" if same_shape((x := x.under_reshapes()).shape, shape):
             return x
         case "reshape":
             operands = [x]
@@ -53,15 +58,17 @@ def _record(
             op, operands, params = "broadcast", operands[1:], ()
         case "pow" if operands[1].size == 1 and (exponent := fold_constant(operands[1])) is not None:
             operands = [x, Primitive("full", (), (exponent.item(),), operands[1].shape, dtype)]
-        case "take" if (table := _table(operands[1], prod(shape), device)) is not None:
+        case "take" if (table := _table(operands[1], typical(prod(shape)), device)) is not None:
             return _rewritten(tables.take_by_pattern, operands, *params, table)
         case "reduce" if not x.size:
             return Primitive("full", (), (identity_of(params[0], dtype),), shape, dtype, label)
-        case "reduce" | "scan" if x.size == prod(shape) and (op == "reduce" or x.shape[params[1]] == 1):
+        case "reduce" | "scan" if same(x.size, prod(shape)) and (op == "reduce" or x.shape[params[1]] == 1):
             return x
         case "reduce" if (parts := _parts(x, params[1], device.tuning.tasks)) > 1:
             return _rewritten(rewrite.reduce_in_parts, operands, *params, parts, device.tuning.launches_cost)
-        case "scan" if x.shape[params[1]] > max(16 * rewrite.SCAN_BLOCK, x.size // (8 * device.tuning.tasks)):
+        case "scan" if typical(x.shape[params[1]]) > max(
+            16 * rewrite.SCAN_BLOCK, x.bulk // (8 * device.tuning.tasks)
+        ):
             return _rewritten(rewrite.scan_in_blocks, operands, *params)
         case "scatter" if not params[1] and operands[2].shape[params[0]] > device.tuning.longest_scatter:
             return _rewritten(rewrite.scatter_by_last_writer, operands, params[0])
@@ -87,14 +94,15 @@ def _rewritten(
 
 def _table(indices: Primitive, taken: int, device: Device) -> Array | None:
     """The values of a constant vector of indices, if it serves many rows."""
-    serves_many = len(indices.shape) == 1 and taken >= max(device.tuning.tuned_from, 2 * indices.size)
+    serves_many = len(indices.shape) == 1 and taken >= max(device.tuning.tuned_from, 2 * indices.bulk)
     return fold_constant(indices) if serves_many else None
 
 
 def _product(a: Tensor, b: Tensor, device: Device, shape: Shape) -> Tensor:
     most = device.tuning.largest_summed_matrix
-    is_large = prod(b.shape[-2:]) > most and a.shape[-1] > _ALWAYS_SUMMED
-    if is_large or (a.shape[-1] > 8 and prod(shape) * a.shape[-1] > most * device.tuning.summed_reuse):
+    depth = typical(a.shape[-1])
+    is_large = typical(prod(b.shape[-2:])) > most and depth > _ALWAYS_SUMMED
+    if is_large or (depth > 8 and typical(prod(shape)) * depth > most * device.tuning.summed_reuse):
         if prod(b.shape[:-2]) == 1:  # one large product in place of many small ones
             a, b = a.flatten(a.ndim - 1), b.reshape(b.shape[-2:])
         result = device.product(a, b, (a.shape[0], b.shape[1]) if b.ndim == 2 else shape)
@@ -105,11 +113,13 @@ def _product(a: Tensor, b: Tensor, device: Device, shape: Shape) -> Tensor:
 
 def _parts(x: Primitive, axes: tuple[int, ...], wanted_tasks: int) -> int:
     """Into how many stretches to cut a reduction that is very long, or has too few results to share out."""
-    if x.size < _SPLIT_FROM:
+    if x.bulk < _SPLIT_FROM:
         return 1
-    count = prod(x.shape[axis] for axis in axes)
-    side_by_side = min(32, prod(x.shape[max(axis for axis in axes if x.shape[axis] > 1) + 1 :]))
-    tasks = x.size // count // side_by_side
+    count = typical(prod(x.shape[axis] for axis in axes))
+    side_by_side = min(
+        32, typical(prod(x.shape[max(axis for axis in axes if typical(x.shape[axis]) > 1) + 1 :]))
+    )
+    tasks = x.bulk // count // side_by_side
     if count * side_by_side < _SPLIT_FROM or (tasks >= wanted_tasks and count < _LONGEST_SUM):
         return 1
     return min(count * side_by_side >> 13, max(4 * wanted_tasks // tasks, count >> 14))

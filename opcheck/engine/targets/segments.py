@@ -35,12 +35,6 @@ class End:
     kernels: list[tuple[str, ...]]  # the sources of each flush
     only_plan: Plan | None  # if there is no other, and no host step
 
-    @classmethod
-    def of_parts(cls, ends: list["End"]) -> "End":
-        host_ops = {op for end in ends for op in end.host_ops}
-        kernels = [sources for end in ends for sources in end.kernels]
-        return cls(None, sum(end.launches for end in ends), host_ops, kernels, None)
-
 
 @dataclass(eq=False, slots=True)
 class Segment:
@@ -56,6 +50,7 @@ class Segment:
     branches: Branches = field(default_factory=dict)
     used: int = 0  # the number of the latest run that came here
     repeats: int = 0  # how many runs in a row have ended here
+    yields: bool = False  # at a root: whether later sizes change, so that a family is tried first
 
     # For a trace that comes this way again
     fingerprint: int = 0

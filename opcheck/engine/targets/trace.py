@@ -6,34 +6,36 @@ that no random number is drawn twice.
 """
 
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from opcheck.engine.compiler import recurrence
 from opcheck.engine.compiler.fuse import fuse
 from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.compiler.nodes import Buffer, Primitive
 from opcheck.engine.compiler.schedules import Schedules
-from opcheck.engine.target import HostFunction
+from opcheck.engine.sizes import Diverged
+from opcheck.engine.target import HostFunction, Params, Shape
 from opcheck.engine.targets import segments
 from opcheck.engine.targets.constants import Constant, Constants
 from opcheck.engine.targets.device import Device, Memory
 from opcheck.engine.targets.folding import Folding, fold_constant, unfolded
 from opcheck.engine.targets.plan import Arena, Plan, Timings
+from opcheck.engine.targets.recorder import record
 from opcheck.engine.targets.segments import Branches, End, Operand, Segment, contents, shapes
-from opcheck.spec import dtypes
-from opcheck.spec.dtypes import BOOL, STRING, Array
+from opcheck.spec.dtypes import BOOL, STRING, Array, DType
 
 # Roughly, the bytes of Python objects that describe them
 _SEGMENT_BYTES = 2048
 _LAUNCH_BYTES = 1024
+_MOST_SIZES = 8  # in a vector that could be a shape
 
-
-class Diverged(BaseException):
-    """The program has not done again what it did before. No operator may catch this."""
+Seen = dict[Hashable, int]  # the sizes of a run's inputs, and the numbers that it read, by their places
 
 
 @dataclass(frozen=True)
@@ -73,17 +75,45 @@ class Trace:
         self.checks: list[tuple[Primitive, str]] = []
         self.constants: list[Memory] = []  # for the next trace to find, even if no segment is kept
         self.added_bytes = 0  # to the tree, at the most
+        self.seen: Seen = {}
+        self.draws = Counter[str]()  # by node
         self._shop, self._progress = shop, progress
         self._following: Iterator[tuple[Segment, list[Array]]] = iter(progress.passed)
         self._totals = _Totals()
         self._count = 0  # of the values on the host that the program has come to
+        self._reads = 0
         self._leaves: dict[Buffer, int] = {}  # with the number of each one's value
         self._guarded: set[int] = set()
         self._dead: list[Buffer] = []
 
-    def leaves(self, arrays: Sequence[Array]) -> list[Primitive]:
+    @property
+    def tuned(self) -> bool:
+        return self._totals.tuned
+
+    def inputs(self, arrays: Sequence[Array]) -> list[Primitive]:
+        return self._leaves_for(arrays, [self._sizes(place, x.shape) for place, x in enumerate(arrays)])
+
+    def _sizes(self, place: int, values: Sequence[int]) -> Shape:
+        """What the program gets for them. Inputs count up from 0, and reads down from -1."""
+        for axis, value in enumerate(values):
+            self.seen[place, axis] = value
+        return tuple(values)
+
+    def record(
+        self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
+    ) -> Primitive:
+        return record(self._shop.device, op, operands, params, shape, dtype)
+
+    def shortcut(
+        self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
+    ) -> Primitive | None:
+        if op == "blank":
+            return recurrence.blank(shape, dtype)
+        return self._shop.device.shortcut(op, operands, params, shape, dtype)
+
+    def _leaves_for(self, arrays: Sequence[Array], sizes: Iterable[Shape]) -> list[Primitive]:
         """Nodes for the next values on the host."""
-        nodes = [Primitive.from_host(array, dtypes.from_numpy(array.dtype)) for array in arrays]
+        nodes = list(map(Primitive.from_host, arrays, sizes))
         for node in nodes:
             assert node.buffer
             node.varies, node.buffer.fixed, node.buffer.array = True, False, None
@@ -101,8 +131,15 @@ class Trace:
         self._progress.branches = None
 
     def read(self, node: Primitive) -> Array:
-        if (value := fold_constant(node)) is not None:
-            return value
+        self._reads += 1
+        return self._read(node) if (value := fold_constant(node)) is None else value
+
+    def _read(self, node: Primitive) -> Array:
+        if could_be_sizes(value := self._value(node)):
+            self._sizes(-self._reads, value.ravel().tolist())
+        return value
+
+    def _value(self, node: Primitive) -> Array:
         base = node.under_reshapes()
         if (steps := unfolded(base)) is None:
             (value,) = self._advance(Segment(guard=contents), [node])
@@ -125,7 +162,8 @@ class Trace:
         return self._run(self._segment(Segment(), [node]))[0]
 
     def call(self, function: HostFunction, operands: Sequence[Primitive]) -> list[Primitive]:
-        return self.leaves(self._advance(Segment(function=function, guard=shapes), operands))
+        arrays = self._advance(Segment(function=function, guard=shapes), operands)
+        return self._leaves_for(arrays, [array.shape for array in arrays])
 
     def finish(self, results: list[Primitive], outline: Any, host_ops: set[str]) -> tuple[list[Array], End]:
         if next(self._following, None):
@@ -157,10 +195,13 @@ class Trace:
         return arrays
 
     def _run(self, segment: Segment) -> list[Array]:
-        shop, progress = self._shop, self._progress
         # An array that is made in the shape of its operand is handed over as it is.
         wanted = {source: shape for source, shape in segment.operands if isinstance(source, Buffer)}
         segment.made = [(buffer, wanted.get(buffer, flat)) for buffer, flat in segment.made]
+        return self._launch(segment)
+
+    def _launch(self, segment: Segment) -> list[Array]:
+        shop, progress = self._shop, self._progress
         return segment.run(shop.device, progress.values, progress.memory, shop.timings)
 
     def _keep(self, segment: Segment, guard: Hashable) -> None:
@@ -278,6 +319,10 @@ class Trace:
         dead, node = self._dead, buffer.owner()
         assert node
         buffer.owner = weakref.ref(node, lambda _: dead.append(buffer))
+
+
+def could_be_sizes(value: Array) -> bool:
+    return value.dtype.kind in "iu" and value.size <= _MOST_SIZES
 
 
 def _pending(results: list[Primitive]) -> list[Primitive]:

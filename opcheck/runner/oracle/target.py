@@ -67,7 +67,7 @@ class OracleTarget(NumpyTarget):
     def run(self, program: Program, inputs: list[Array], replay_key: object | None) -> tuple[list[Any], Any]:
         """Gives each output as a `Bounded`."""
         with self.active(), np.errstate(all="ignore"):
-            return program([self.constant(array) for array in inputs])
+            return program(list(map(self.constant, inputs)), [array.shape for array in inputs])
 
     def evaluate_node(self, evaluate: Callable[[], Any]) -> Any:
         enclosing, first = self._pass, _Pass(family_of(self.op, self.attributes))

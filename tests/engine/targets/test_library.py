@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from opcheck.engine.compiler.kernel import Call
 from opcheck.engine.compiler.templates import Template
 from opcheck.engine.targets import c_library, c_toolchain, open_target
 from opcheck.engine.targets.c import CpuDevice
 from opcheck.engine.targets.compiled import CompiledTarget
+from opcheck.engine.targets.families import Families
 from tests.engine.compiler.random_programs import random_input, random_program
 from tests.engine.support import run_tensors
 from tests.engine.targets.test_compiled import floats, prepare
@@ -26,7 +26,12 @@ def built(monkeypatch):
     return modules
 
 
-def test_sizes_that_keep_changing_stop_needing_the_compiler(built):
+@pytest.fixture
+def no_families(monkeypatch):
+    monkeypatch.setattr(Families, "takes_a_try", lambda _: False)
+
+
+def test_sizes_that_keep_changing_stop_needing_the_compiler(built, no_families):
     text = "g (float[n] x) => (float[n] y) { m = ReduceMean(x) y = Sub(x, m) }"
     prepared = prepare(text, "c")
     for size in range(100, 130):
@@ -35,7 +40,7 @@ def test_sizes_that_keep_changing_stop_needing_the_compiler(built):
     assert len(built) <= 4
 
 
-def test_a_template_gives_the_bits_of_an_exact_kernel_and_yields_to_one(built):
+def test_a_template_gives_the_bits_of_an_exact_kernel_and_yields_to_one(built, no_families):
     inputs, prepared = [floats(200, 96), floats(96, 96)], prepare(LAYER, "c")
     wanted = prepare(LAYER, "c").run(inputs)[0].tobytes()
     prepared.run([floats(100, 96), inputs[1]])
@@ -55,7 +60,7 @@ def test_a_large_model_is_optimised_for_its_second_run_with_the_same_bits(built,
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_chains_of_primitives_agree_with_numpy_as_their_sizes_change(seed):
+def test_chains_of_primitives_agree_with_numpy_as_their_sizes_change(seed, no_families):
     target, x = CompiledTarget("c", CpuDevice(threads=2, tuned_from=seed % 2 << 40)), random_input(seed)
     for cut in range(4 if x.ndim else 0):
         wanted = run_tensors(random_program(seed), x[cut:])
@@ -78,7 +83,8 @@ def test_a_template_takes_only_numbers_that_keep_their_type():
 def test_a_kernel_that_cannot_be_a_template_is_built_as_it_is():
     device = open_target("c").device
     for size in (100, 200):
-        device.build([Call([], f"void KERNEL() {{ enum {{ SIZE = {size} }}; }}", label="node")], False, True)
+        need = c_library.Need(f"void KERNEL() {{ enum {{ SIZE = {size} }}; }}", "node", 0)
+        device._library.prepare([need], False, True)
     assert len(device._library._functions) == 2
 
 

@@ -71,6 +71,6 @@ def shortcut(
             _grouped_product(x, operands[1], operands[2], shape) if operands[1].size >= tuned_from else None
         )
     work = _WORK[op](x, params, shape) if op in _WORK else None
-    if work is None or (x.size < tuned_from and not work.many_steps):
+    if work is None or (x.bulk < tuned_from and not work.many_steps):
         return None
     return call(op, work, operands, shape, dtype)

@@ -59,5 +59,5 @@ def _load(op: str, element: str, is_product: bool) -> str:
 def call(op: str, work: Work, operands: Sequence[Primitive], shape: Shape, dtype: DType) -> Primitive:
     """`op` names the routine's file."""
     name = _load(op, type_name(operands[0].dtype), work.is_product)
-    routine = _Routine(name, work, max(x.size for x in operands) >= _THREADED_FROM)
+    routine = _Routine(name, work, max(x.bulk for x in operands) >= _THREADED_FROM)
     return Primitive("routine", tuple(operands), (routine,), shape, dtype, active_target().node)

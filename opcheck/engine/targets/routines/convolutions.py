@@ -8,6 +8,7 @@ from opcheck.engine.compiler.layout import is_pending
 from opcheck.engine.compiler.loops import ceil_div, even_width
 from opcheck.engine.compiler.nodes import tensor_of
 from opcheck.engine.compiler.quantised import beneath
+from opcheck.engine.sizes import same, typical
 from opcheck.engine.target import Sliding
 from opcheck.engine.targets.routines.calling import Work, call
 from opcheck.engine.tensor import Tensor
@@ -68,8 +69,10 @@ def _of_planes(x: Tensor, w: Tensor, sliding: Sliding, down: _Axis, across: _Axi
     def tiled(axis: _Axis, tile: int) -> _Axis:
         return axis._replace(tile=tile, staged=tile + axis.margin // axis.stride)
 
-    across = tiled(across, even_width(across.places, _TILE if down.places == 1 else _TILE // 4, LANES))
-    down = tiled(down, even_width(down.places, max(_TILE // across.staged, down.margin + 1), 1))
+    across = tiled(
+        across, even_width(typical(across.places), _TILE if same(down.places, 1) else _TILE // 4, LANES)
+    )
+    down = tiled(down, even_width(typical(down.places), max(_TILE // across.staged, down.margin + 1), 1))
     length = ceil_div((down.tile - 1) * across.staged + across.tile, _STEP) * _STEP
     if max(length, down.staged * across.staged) > _MOST_WASTE * down.tile * across.tile:
         return None
@@ -87,7 +90,7 @@ def _of_planes(x: Tensor, w: Tensor, sliding: Sliding, down: _Axis, across: _Axi
 
 def _depthwise(x: Tensor, w: Tensor, down: _Axis, across: _Axis) -> Tensor | None:
     def tiled(axis: _Axis, strips: tuple[int, ...]) -> _Axis:
-        tile = even_width(axis.places, _DEPTHWISE_TILE, max(strips))
+        tile = even_width(typical(axis.places), _DEPTHWISE_TILE, max(strips))
         covered = max(ceil_div(tile, strip) * strip for strip in strips)
         return axis._replace(tile=tile, staged=(covered - 1) * axis.stride + axis.margin + 1)
 
