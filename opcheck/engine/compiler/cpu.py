@@ -104,9 +104,9 @@ def _next_rows(kernel: Kernel) -> list[Expr]:
 def _transpose(kernel: Kernel, read: Expr, written: Expr) -> None:
     """Rows are interleaved into the tile in power-of-two groups, which compilers do with vector shuffles."""
     exprs, group = kernel.exprs, lanes_within(written.extent)
-    written = loops.tile(kernel, written, loops.even_width(written.extent, _TRANSPOSE_TILE, LANES))
+    written = loops.tile(kernel, written, _snug_width(written.extent, _TRANSPOSE_TILE, LANES))
     most = min(_TRANSPOSE_TILE**2 // typical(written.extent), 2 * _TRANSPOSE_TILE)
-    read = loops.tile(kernel, read, loops.even_width(read.extent, most, 2 * LANES))
+    read = loops.tile(kernel, read, _snug_width(read.extent, most, 2 * LANES))
     if _is_direct(kernel, read, written):
         kernel.outer += [read, written]
         read, written = loops.tile(kernel, read, LANES), loops.tile(kernel, written, LANES)
@@ -117,6 +117,12 @@ def _transpose(kernel: Kernel, read: Expr, written: Expr) -> None:
         Phase([groups, read], loops.unroll(exprs, staging, row)),
         Phase([read, groups, row], effects),
     ]
+
+
+def _snug_width(extent: int, most: int, multiple: int) -> int:
+    """Where tiles overlap, two threads write the same lines."""
+    widths = [loops.even_width(extent, most * quarters // 4, multiple) for quarters in (4, 3, 2)]
+    return min(widths, key=lambda width: typical(-extent % width) * 16 // typical(extent))
 
 
 def _transpose_once(kernel: Kernel, read: Expr, written: Expr) -> None:

@@ -37,7 +37,7 @@ def multiply(a: Tensor, b: Tensor, batch: tuple[int, ...]) -> Tensor | None:
     right.products += 1
     shape = (*batch, a.shape[-2], b.shape[-1])
     (m, n), quads = map(typical, shape[-2:]), a.dtype is not b.dtype
-    packs = not right.varies or right.products > 1 or (a.data.looped and not right.looped)
+    packs = is_reused(a, b) or right.products > 1
     is_thin = (n < (2 if m > _FEW_ROWS else _FEWEST_COLUMNS) and not a.data.windowed) or (
         m < _FEWEST_ROWS and not packs
     )
@@ -49,7 +49,7 @@ def multiply(a: Tensor, b: Tensor, batch: tuple[int, ...]) -> Tensor | None:
     stacked = (*batch, *b.shape[-2:])
     base, walks = walks_of(b.data, stacked)
     if len(walks.axes[-2]) > 1 or [stride for _, stride in walks.axes[-1]] not in ([], [1]):
-        if m <= _FEW_ROWS and n > _FEW_ROWS and not quads:  # turning `a` round costs less than turning `b`
+        if not quads and _turns_left(m, typical(a.shape[-1]), n):
             turned = a.transposed().pad([(0, max(_FEWEST_COLUMNS - lowest(a.shape[-2]), 0))]).materialize()
             return (b.transposed() @ turned)[..., : a.shape[-2]].transposed()
         base, walks = dense_walks(b.data, stacked)
@@ -60,6 +60,18 @@ def multiply(a: Tensor, b: Tensor, batch: tuple[int, ...]) -> Tensor | None:
     base.pinned = left_base.pinned = True
     operands = [tensor_of(left_base), tensor_of(base)]
     return apply("product", operands, (described,), shape, b.dtype, b.dtype)
+
+
+def is_reused(a: Tensor, b: Tensor) -> bool:
+    """Whether `b` will meet other left operands, in later runs or steps."""
+    return not b.data.varies or (a.data.looped and not b.data.looped)
+
+
+def _turns_left(m: int, depth: int, n: int) -> bool:
+    """Whether turning the left operand and the result round costs less than turning the right."""
+    if m <= _FEW_ROWS:
+        return n > _FEW_ROWS
+    return 2 * m * (depth + n) < depth * n
 
 
 def strip_width(columns: int, dtype: DType) -> int:

@@ -6,6 +6,7 @@ from opcheck.engine.compiler.kernel import Kernel, Local, extent_of, load, store
 from opcheck.engine.sizes import larger, typical
 
 _COLUMNS = 4096
+_FEWEST_SCANNED = 256  # columns; with fewer, threads would write to the same cache lines at each step
 
 
 def side_by_side(kernel: Kernel, threads: int) -> bool:
@@ -18,7 +19,8 @@ def side_by_side(kernel: Kernel, threads: int) -> bool:
         return False
     others = typical(extent_of(kernel.outer) // var.extent)
     shares = max(loops.ceil_div(threads, others), typical(var.extent) // _COLUMNS)
-    width = loops.even_width(var.extent, larger(2 * LANES, loops.ceil_div(var.extent, shares)), LANES)
+    fewest = _FEWEST_SCANNED if isinstance(phase.effects[0].param[0], Local) else 2 * LANES
+    width = loops.even_width(var.extent, larger(fewest, loops.ceil_div(var.extent, shares)), LANES)
     if combiner and var.extent % width:  # tiles that overlap would combine an update twice
         width = next(
             var.extent // count

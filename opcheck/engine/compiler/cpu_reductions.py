@@ -11,6 +11,8 @@ from opcheck.spec.dtypes import BOOL
 _COLUMNS = 4096
 _SHORT_ROW = 16 * LANES
 _CACHED_ROW = 1 << 16
+_ROWS_TOGETHER = 4
+_LIGHT_PASS = 24  # expressions
 
 
 def reduce_columns(kernel: Kernel, var: Expr, threads: int) -> None:
@@ -27,7 +29,28 @@ def reduce_columns(kernel: Kernel, var: Expr, threads: int) -> None:
     passes, kernel.phases = kernel.phases, []
     for phase in passes:
         kernel.phases += _statistics(kernel.exprs, phase, column)
-        kernel.phases.append(Phase([*phase.loops, column], phase.effects))
+        across = Phase([*phase.loops, column], phase.effects)
+        is_only_pass = len(passes) == 2 and phase is passes[0]
+        kernel.phases += _several_rows_at_once(kernel.exprs, across) if is_only_pass else [across]
+
+
+def _several_rows_at_once(exprs: Builder, phase: Phase) -> list[Phase]:
+    """The totals are loaded and stored less often, and memory serves several streams."""
+    *outer, rows, column = phase.loops
+    is_light = len(walk(phase.effects)) <= _LIGHT_PASS
+    if not is_light or typical(column.extent) < _SHORT_ROW or lowest(rows.extent) <= _ROWS_TOGETHER:
+        return [phase]
+    whole = loops.in_whole_steps(rows.extent, _ROWS_TOGETHER)
+    (steps, row), effects = loops.part(exprs, phase.effects, rows, 0, whole // _ROWS_TOGETHER, _ROWS_TOGETHER)
+    phases = [Phase([*outer, steps, column], [])]
+    for effect in effects:
+        (at, term), (total, combiner) = effect.args, effect.param
+        combined = loops.in_pairs(exprs, combiner, loops.unroll(exprs, [term], row))
+        phases[0].effects.append(store(exprs, total, at, combined, combiner))
+    if not same(whole, rows.extent):
+        rest, effects = loops.part(exprs, phase.effects, rows, whole, rows.extent - whole)
+        phases.append(Phase([*outer, *rest, column], effects))
+    return phases
 
 
 def reduce_rows(kernel: Kernel) -> None:

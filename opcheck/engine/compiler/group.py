@@ -20,7 +20,7 @@ _SHORT_REDUCTION = 8
 _MAX_TAPS = 256
 _MAX_UNROLLED_WEIGHT = 1024  # of all the taps, each of which is written out
 _MAX_PLANE = 1 << 22
-_MAX_INTERLEAVE = 4
+MAX_INTERLEAVE = 4
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,10 @@ class Tuning:
     keeps_layouts: bool  # whether permutations are put off
     stages_windows: bool  # whether a window's source is first copied, padded, to a local plane
     summed_reuse: int = 4096  # how many such operands' worth of terms that sum may have
+    split_from: int = 1 << 15  # terms for one task, from which a reduction is cut up to be shared out
     longest_scatter: float = inf  # the most updates that one thread should write in turn
     launches_cost: bool = False  # whether a launch saved is worth a longer kernel, or a test for each element
+    lanes: int = 1  # the neighbouring elements that a loop needs to fill a vector
 
 
 @dataclass(frozen=True)
@@ -203,7 +205,7 @@ class Group:
     def _stage(self, window: Primitive, index: Index, inner: Index) -> Index:
         exprs, source, first = self.exprs, window.operands[0], window.params[0][0]
         *heights, width = source.shape[first:]
-        step = window.params[-1][2] if window.params[-1][2] <= _MAX_INTERLEAVE else 1
+        step = window.params[-1][2] if window.params[-1][2] <= MAX_INTERLEAVE else 1
         sizes = [*heights, step, ceil_div(width, step)]
         *rows, parity, column = map(exprs.var, sizes)
         read_column, read_parity = exprs.divide(inner[-1], step)

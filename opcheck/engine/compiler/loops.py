@@ -16,20 +16,26 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def in_whole_steps(size: int, step: int) -> int:
+    """How much of the size they cover. They always leave a rest, or never, whatever an open size becomes."""
+    return size if divides(step, size) else size - 1 - (size - 1) % step
+
+
 def simplify(kernel: Kernel) -> None:
     """Unrolls short reductions, splits loops that are divided, and joins loops that always move together."""
     exprs = kernel.exprs
     while folds := [expr for expr in walk(kernel.effects) if expr.op == "fold"]:
         combiner, tap = folds[0].param
-        terms = unroll(exprs, folds[0].args, tap)
-        while len(terms) > 1:
-            pairs = zip(terms[::2], terms[1::2], strict=False)
-            terms = [exprs.compute(combiner, pair, pair[0].dtype) for pair in pairs] + terms[
-                len(terms) & ~1 :
-            ]
-        kernel.substitute({folds[0]: terms[0]})
+        kernel.substitute({folds[0]: in_pairs(exprs, combiner, unroll(exprs, folds[0].args, tap))})
     while _split_one(kernel) or _join_one(kernel):
         pass
+
+
+def in_pairs(exprs: Builder, combiner: str, terms: list[Expr]) -> Expr:
+    while len(terms) > 1:
+        pairs, odd = zip(terms[::2], terms[1::2], strict=False), terms[len(terms) & ~1 :]
+        terms = [exprs.compute(combiner, pair, pair[0].dtype) for pair in pairs] + odd
+    return terms[0]
 
 
 def _nests(kernel: Kernel) -> list[list[Expr]]:

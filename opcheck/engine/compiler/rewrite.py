@@ -2,9 +2,10 @@
 
 from math import isqrt, prod
 
+from opcheck.engine.compiler.loops import in_whole_steps
 from opcheck.engine.sizes import divides, same, typical
 from opcheck.engine.target import identity_of
-from opcheck.engine.tensor import Tensor, constant, elementwise, full, iota, positions, shortcut, where
+from opcheck.engine.tensor import Tensor, concat, constant, elementwise, full, iota, positions, shortcut, where
 from opcheck.spec.dtypes import INT32, INT64
 
 _RANKED_UP_TO = 64
@@ -34,7 +35,7 @@ def reduce_in_parts(x: Tensor, combiner: str, axes: tuple[int, ...], parts: int,
     if pads and prod(after) > 1:
         x = x.pad([(0, -size % length)] + [(0, 0)] * len(after), identity_of(combiner, x.dtype))
         size = x.shape[axis]
-    whole = size if divides(length, size) else size - 1 - (size - 1) % length  # an open rest is never empty
+    whole = in_whole_steps(size, length)
     split = x.along(axis, slice(whole)).reshape((*before, whole // length, length, *after))
     partial = split.reduce(combiner, [a + (a >= axis) for a in axes], keepdims=True).materialize()
     total = partial.reduce(combiner, axis)
@@ -42,6 +43,21 @@ def reduce_in_parts(x: Tensor, combiner: str, axes: tuple[int, ...], parts: int,
         return total
     rest = x.along(axis, slice(whole, None)).reduce(combiner, axes, keepdims=True).materialize()
     return elementwise(combiner, total, rest)
+
+
+def reduce_last_axis_last(x: Tensor, combiner: str, axes: tuple[int, ...]) -> Tensor:
+    return x.reduce(combiner, axes[:-1], keepdims=True).materialize().reduce(combiner, -1, keepdims=True)
+
+
+def reduce_in_turns(x: Tensor, combiner: str, axis: int, turns: int) -> Tensor:
+    """Neighbouring steps go to different totals, so that a few columns make many."""
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    whole = in_whole_steps(size, turns)
+    split = x.along(axis, slice(whole)).reshape((*before, whole // turns, turns, *after))
+    totals = split.reduce(combiner, axis).materialize()
+    if not same(whole, size):
+        totals = concat([totals, x.along(axis, slice(whole, None))], axis)
+    return totals.reduce(combiner, axis, keepdims=True)
 
 
 def scan_in_blocks(x: Tensor, combiner: str, axis: int) -> Tensor:

@@ -17,6 +17,8 @@ from opcheck.support.errors import InvalidModelError
 
 Reduction: TypeAlias = Callable[[Tensor, tuple[int, ...]], Tensor]  # keeps the axes, with size 1
 
+_LOW_DIGIT = (1 << 32) - 1
+
 
 def _reduction(name: str, function: Reduction) -> None:
     @operator(name)
@@ -37,11 +39,13 @@ def _mean(x: Tensor, axes: tuple[int, ...]) -> Tensor:
         return (x * scale).sum(axes, keepdims=True) / divisor
     if x.dtype.bits <= 32 and count < 1 << 31:
         return x.to(INT64).sum(axes, keepdims=True) / count
-    # Quotients and remainders are summed apart, so the mean is exact even where the sum would overflow.
+    # A long division in digits of 32 bits, so the mean is exact even where the sum would overflow.
     x = x if x.dtype is UINT64 else x.to(INT64)
-    remainders = (x % count).sum(axes, keepdims=True)
-    floored = (x // count).sum(axes, keepdims=True) + remainders // count
-    return where((floored < 0) & (remainders % count).ne(0), floored + 1, floored)
+    low = (x.bitcast(UINT64) & _LOW_DIGIT).sum(axes, keepdims=True)
+    high = (x >> 32).sum(axes, keepdims=True) + (low >> 32).bitcast(x.dtype)
+    rest = ((high % count).bitcast(UINT64) << 32) + (low & _LOW_DIGIT)
+    floored = ((high // count) << 32) + (rest // count).bitcast(x.dtype)
+    return where((floored < 0) & (rest % count).ne(0), floored + 1, floored)
 
 
 def l2_norm(x: Tensor, axes: tuple[int, ...]) -> Tensor:

@@ -7,6 +7,7 @@ from math import prod
 import psutil
 
 from opcheck.engine.compiler import compressed, cpu, cpu_convolution, cpu_matmul, cpu_tiles, quantised
+from opcheck.engine.compiler.cpu_writer import LANES
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
@@ -47,6 +48,8 @@ class CpuDevice:
             keeps_layouts=True,
             stages_windows=True,
             summed_reuse=128,
+            split_from=1 << 17,
+            lanes=LANES,
         )
         self._pool = Pool()
         self._library = Library(self.threads)
@@ -65,7 +68,7 @@ class CpuDevice:
     def product(self, a: Tensor, b: Tensor, shape: Shape) -> Tensor | None:
         if self.multiplies_bytes and a.shape[-1] <= quantised.MOST_DEPTH:
             left, right = quantised.quantised(a, [-1]), quantised.quantised(b, [-2])
-            if left and right:
+            if left and right and (typical(a.shape[-2]) > 1 or cpu_matmul.is_reused(a, right.codes)):
                 return quantised.multiply(left, right, shape[:-2], a.dtype)
         if (sums := compressed.multiply(a, b)) is not None:
             return sums

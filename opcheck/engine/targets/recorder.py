@@ -5,15 +5,15 @@ from functools import partial
 from math import prod
 
 from opcheck.engine.compiler import layout, recurrence, rewrite, tables
+from opcheck.engine.compiler.group import MAX_INTERLEAVE, Tuning
 from opcheck.engine.compiler.nodes import Primitive, tensor_of
-from opcheck.engine.sizes import same, same_shape, typical
+from opcheck.engine.sizes import highest, lowest, same, same_shape, typical
 from opcheck.engine.target import Params, Shape, active_target, identity_of
 from opcheck.engine.targets.device import Device
 from opcheck.engine.targets.folding import fold_constant
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
 
-_SPLIT_FROM = 1 << 15  # elements for one task
 _ALWAYS_SUMMED = 4  # terms, up to which writing the result is most of a product
 _LONGEST_SUM = 1 << 18
 
@@ -64,7 +64,11 @@ def _record(
             return Primitive("full", (), (identity_of(params[0], dtype),), shape, dtype, label)
         case "reduce" | "scan" if same(x.size, prod(shape)) and (op == "reduce" or x.shape[params[1]] == 1):
             return x
-        case "reduce" if (parts := _parts(x, params[1], device.tuning.tasks)) > 1:
+        case "reduce" if _has_wide_steps(x, params[1], device.tuning):
+            return _rewritten(rewrite.reduce_last_axis_last, operands, *params)
+        case "reduce" if _has_narrow_columns(x, params[1], device.tuning):
+            return _rewritten(rewrite.reduce_in_turns, operands, params[0], *params[1], device.tuning.lanes)
+        case "reduce" if (parts := _parts(x, params[1], device.tuning)) > 1:
             return _rewritten(rewrite.reduce_in_parts, operands, *params, parts, device.tuning.launches_cost)
         case "scan" if typical(x.shape[params[1]]) > max(
             16 * rewrite.SCAN_BLOCK, x.bulk // (8 * device.tuning.tasks)
@@ -111,15 +115,30 @@ def _product(a: Tensor, b: Tensor, device: Device, shape: Shape) -> Tensor:
     return rewrite.multiply_and_sum(a, b).reshape(shape)
 
 
-def _parts(x: Primitive, axes: tuple[int, ...], wanted_tasks: int) -> int:
+def _has_wide_steps(x: Primitive, axes: tuple[int, ...], tuning: Tuning) -> bool:
+    """Whether it reduces windows that lie side by side along rows, too wide for a vector to step over."""
+    if tuning.lanes == 1 or x.op != "window" or x.bulk < tuning.tuned_from or len(x.params) < 2:
+        return False
+    (axis, size, step, _), rank = x.params[-1], len(x.operands[0].shape)
+    is_along_rows = axis == rank - 1 and axes == tuple(range(rank, len(x.shape)))
+    return is_along_rows and size == step > MAX_INTERLEAVE and prod(x.shape[rank:-1]) > 1
+
+
+def _has_narrow_columns(x: Primitive, axes: tuple[int, ...], tuning: Tuning) -> bool:
+    columns, length = prod(x.shape[axes[0] + 1 :]), x.shape[axes[0]]
+    is_long = len(axes) == 1 and lowest(length) >= 8 * tuning.lanes and x.bulk >= 8 * tuning.tuned_from
+    return is_long and 2 < lowest(columns) <= highest(columns) < tuning.lanes and not x.windowed
+
+
+def _parts(x: Primitive, axes: tuple[int, ...], tuning: Tuning) -> int:
     """Into how many stretches to cut a reduction that is very long, or has too few results to share out."""
-    if x.bulk < _SPLIT_FROM:
+    if x.bulk < tuning.split_from:
         return 1
     count = typical(prod(x.shape[axis] for axis in axes))
     side_by_side = min(
         32, typical(prod(x.shape[max(axis for axis in axes if typical(x.shape[axis]) > 1) + 1 :]))
     )
     tasks = x.bulk // count // side_by_side
-    if count * side_by_side < _SPLIT_FROM or (tasks >= wanted_tasks and count < _LONGEST_SUM):
+    if count * side_by_side < tuning.split_from or (tasks >= tuning.tasks and count < _LONGEST_SUM):
         return 1
-    return min(count * side_by_side >> 13, max(4 * wanted_tasks // tasks, count >> 14))
+    return min(count * side_by_side >> 13, max(4 * tuning.tasks // tasks, count >> 14))
