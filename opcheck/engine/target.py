@@ -30,6 +30,7 @@ A shortcut is a primitive that a target may decline, and that its caller then co
     exp_sum             x                      axis; along it, the maximum m, and sum(exp(x - m)) - 1
     determinant         a stack of matrices
     grouped_product     rows, matrices, groups (as GroupedMatMul; each row has one or more groups)
+    rounded_product     rows, a matrix         block size; as `ops.linalg.rounded_product`
     convolve            image, weights         a `Sliding`
     blank               x                      (it stands for what each step of a `recur` has in place of x)
 

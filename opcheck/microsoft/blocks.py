@@ -15,6 +15,7 @@ from opcheck.plugin import (
     one_of,
     onnx_operator,
     require,
+    rounded_product,
     unpack_bytes,
     where,
 )
@@ -94,11 +95,12 @@ def matmul_n_bits(
         scales, zeros = (x[..., 0].take(groups, 1) for x in (scales, zeros))
     weights = ((codes - zeros.to(a.dtype)) * scales).flatten(1)[:, :K].transposed()
 
-    # A level lets a kernel be less accurate. The engine stays as it is, since `to` rounds nothing.
-    left = a
+    # A level lets a kernel be less accurate. `to` rounds nothing, and only tells the oracle so.
     if accuracy_level == _INT8_LEVEL:
         left = loosened(a, lambda: _int8_steps(a, block_size) * ROUNDING_IN_STEPS)
-    elif (coarse := _COMPUTE_TYPES.get(accuracy_level, a.dtype)).eps > a.dtype.eps:
+        return plus(rounded_product(left, weights, block_size), bias)
+    left = a
+    if (coarse := _COMPUTE_TYPES.get(accuracy_level, a.dtype)).eps > a.dtype.eps:
         left, weights = a.to(coarse), weights.to(coarse)
     return plus(left @ weights, None if bias is None else bias.to(left.dtype)).to(a.dtype)
 

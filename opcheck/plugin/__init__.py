@@ -4,7 +4,7 @@ from opcheck.engine.ops.arguments import check_shape, checked_indices, ints, one
 from opcheck.engine.ops.attention import pack_heads, unpack_heads
 from opcheck.engine.ops.detection import suppress_overlaps
 from opcheck.engine.ops.language_models import grouped_matmul
-from opcheck.engine.ops.linalg import centred
+from opcheck.engine.ops.linalg import centred, rounded_product
 from opcheck.engine.ops.over_time import State
 from opcheck.engine.ops.packing import unpack_bytes
 from opcheck.engine.ops.quantization import dynamic_grid, onto_grid

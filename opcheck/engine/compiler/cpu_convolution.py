@@ -30,7 +30,7 @@ def convolve(x: Tensor, w: Tensor, sliding: Sliding, multiplies_bytes: bool) -> 
         if a and b:
             return _depthwise_of_bytes(a, b, sliding, x.dtype)
         is_narrow = typical(x.shape[-1]) < _NARROWEST_PLANE <= x.shape[1]
-        return _depthwise(_windows(x, w, sliding), w) if is_narrow or _lies_channels_last(x) else None
+        return _depthwise(_windows(x, w, sliding), w) if is_narrow or lies_channels_last(x) else None
     if a and b and multiplies_bytes:
         return of_bytes(a, b, sliding, x.dtype, quantised.ON_CPU)
     if _is_plain_product(x, w.shape[2:], sliding.counts):
@@ -47,13 +47,13 @@ def bytes_under(x: Tensor, w: Tensor) -> tuple[Quantised | None, Quantised | Non
     return image, quantised.quantised(w, range(1, w.ndim))
 
 
-def _lies_channels_last(x: Tensor) -> bool:
+def lies_channels_last(x: Tensor) -> bool:
     return not is_pending(x.moveaxis(1, -1).data)
 
 
 def _is_plain_product(x: Tensor, kernel: Sequence[int], counts: Shape) -> bool:
     """Whether the filters times the image, as it lies, is all there is to do."""
-    return max(kernel) == 1 and same_shape(counts, x.shape[2:]) and not _lies_channels_last(x)
+    return max(kernel) == 1 and same_shape(counts, x.shape[2:]) and not lies_channels_last(x)
 
 
 def _channels_last(x: Tensor) -> Tensor:

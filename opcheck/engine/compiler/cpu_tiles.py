@@ -5,9 +5,9 @@ from math import prod
 
 from opcheck.engine.compiler import loops
 from opcheck.engine.compiler.cpu_matmul import STRIP_BYTES, Product, strip_width
-from opcheck.engine.compiler.cpu_writer import STREAMED_FROM, CpuWriter
+from opcheck.engine.compiler.cpu_writer import LANES, STREAMED_FROM, CpuWriter
 from opcheck.engine.compiler.expr import Builder, Expr, stride_of, walk
-from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, load, store
+from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, extent_of, load, store
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.compiler.walks import Walk
@@ -21,6 +21,7 @@ _DECLARATIONS = (
     f" void {PACK}{{0}}(void *, i64, const void *, i64, i64, i64);"
 )
 _ROWS, _MOST_ROWS = 24, 144  # of a tile; the first is a multiple of each height that the routine works in
+_TURNED_ROWS = 48  # a multiple of those heights too, and of a vector
 _SHALLOW = 32  # a depth up to which a tile should stay in the first cache, and fetching ahead hides nothing
 _LONGEST_RUN = 768
 _PANEL_BYTES = 1 << 17  # of the right operand, for one tile
@@ -31,7 +32,11 @@ _THREADED_FROM = 1 << 18  # multiplications
 def schedule(kernel: Kernel, node: Primitive, threads: int) -> Call:
     """`kernel` computes each of its elements from one of the product's."""
     loops.simplify(kernel)
-    return _Tiles(kernel, node, *_tile(node, threads)).call()
+    (element,) = (expr for expr in walk(kernel.effects) if expr.op == "product")
+    nest = [var for var, _ in sorted(element.args[0].terms, key=lambda term: -typical(term[1]))]
+    if nest and (following := kernel.outer[kernel.outer.index(nest[-1]) + 1 :]):
+        return _TurnedTiles(kernel, node, element, nest, extent_of(following)).call()
+    return _Tiles(kernel, node, element, nest, *_tile(node, threads)).call()
 
 
 def _runs(described: Product, itemsize: int) -> list[tuple[int, int]]:
@@ -76,23 +81,32 @@ def _tile(node: Primitive, threads: int) -> tuple[int, int]:
 
 
 class _Tiles:
-    def __init__(self, kernel: Kernel, node: Primitive, height: int, width: int) -> None:
+    """`nest` has the kernel's loops in the order of the product's elements."""
+
+    def __init__(
+        self, kernel: Kernel, node: Primitive, element: Expr, nest: list[Expr], height: int, width: int
+    ) -> None:
+        self.element, self.nest = element, nest
         self.effects, self.exprs, self.node, self.width = kernel.effects, kernel.exprs, node, width
         self.product: Product = node.params[0]
         exprs, (*lead, m, n) = kernel.exprs, node.shape
-        self.batch, self.chunk, self.tile = map(
-            exprs.var, (prod(lead), ceil_div(m, height), ceil_div(n, width))
-        )
+        self.batch, self.tile = exprs.var(prod(lead)), exprs.var(ceil_div(n, width))
+        chunks, self.top = self._chunks(m, height)
         self.row, self.line = exprs.var(m), exprs.var(height)  # in the matrix, and in the tile
         self.rows = exprs.flatten([self.batch, self.row], [self.batch.extent, m])
         self.sums = Local(node.dtype, height * width, exprs.anchor())
         self.offsets = Local(self.row.dtype, height, exprs.anchor())
         self.panel = Local(node.dtype, self.product.depth * width, exprs.anchor())
         # A chunk of rows stays in the cache while packed tiles pass. Otherwise one packing serves all chunks.
-        tasks = [self.chunk, self.tile] if self.product.packed else [self.tile, self.chunk]
+        tasks = [*chunks, self.tile] if self.product.packed else [self.tile, *chunks]
         self.writer = CpuWriter(
             Kernel(exprs, [self.batch, *tasks], [Phase([], self.effects)], kernel.work, True)
         )
+
+    def _chunks(self, rows: int, height: int) -> tuple[list[Expr], Expr]:
+        """The loops over the tiles of a column, and a tile's first row."""
+        chunk = self.exprs.var(ceil_div(rows, height))
+        return [chunk], self.exprs.linear([(chunk, height)])
 
     def call(self) -> Call:
         self.writer.line(_DECLARATIONS.format(self.product.routine))
@@ -105,7 +119,7 @@ class _Tiles:
     def _task(self) -> None:
         writer, exprs, (m, n) = self.writer, self.exprs, self.node.shape[-2:]
         height, width = self.line.extent, self.width
-        top, start = exprs.linear([(self.chunk, height)]), exprs.linear([(self.tile, width)])
+        top, start = self.top, exprs.linear([(self.tile, width)])
         writer.line(f"i64 m0 = {writer.value(top)}, n0 = {writer.value(start)};")
         writer.line(f"i64 height = MIN({height}, {m} - m0), width = MIN({width}, {n} - n0);")
         operands, upcoming = f"{self._left()}, {self._right()}", self._upcoming(top, start)
@@ -125,12 +139,12 @@ class _Tiles:
                     multiply(*corner)
                 else:
                     writer.bind(whole, writer.value(exprs.index(self.tile)))
-                    self._each_row(self._finishing(exprs.linear([(whole, width)]), width))
+                    self._finish(exprs.linear([(whole, width)]), width)
         if not same(rest, 0):
             with writer.block(f"if (n0 == {n - rest})"):
                 if corner:
                     multiply(sums, width)
-                self._each_row(self._finishing(exprs.linear((), n - rest), rest))
+                self._finish(exprs.linear((), n - rest), rest)
 
     def _corner_in_result(self, top: Expr, start: Expr) -> tuple[str, int] | None:
         """The address and pitch of a whole tile, if finishing would only copy it there."""
@@ -192,15 +206,54 @@ class _Tiles:
     def _finishing(self, start: Expr, count: int) -> Phase:
         """The kernel's own work, on `count` columns of a row."""
         exprs, column = self.exprs, self.exprs.var(count)
-        (element,) = (expr for expr in walk(self.effects) if expr.op == "product")
         total = load(exprs, self.sums, exprs.linear([(self.line, self.width), (column, 1)]), self.line)
-        nest = [var for var, _ in sorted(element.args[0].terms, key=lambda term: -typical(term[1]))]
-        place = exprs.linear([(self.rows, self.node.shape[-1]), (start, 1), (column, 1)])
-        indices = dict(zip(nest, exprs.unflatten(place, [var.extent for var in nest]), strict=True))
-        return Phase([column], exprs.replace(exprs.replace(self.effects, {element: total}), indices))
+        return Phase([column], self._effects_at(self.rows, exprs.linear([(start, 1), (column, 1)]), total))
+
+    def _effects_at(self, row: Expr, column: Expr, total: Expr) -> list[Expr]:
+        exprs, place = self.exprs, self.exprs.linear([(row, self.node.shape[-1]), (column, 1)])
+        indices = exprs.unflatten(place, [var.extent for var in self.nest])
+        effects = exprs.replace(self.effects, {self.element: total})
+        return exprs.replace(effects, dict(zip(self.nest, indices, strict=True)))
+
+    def _finish(self, start: Expr, count: int) -> None:
+        self._each_row(self._finishing(start, count))
 
     def _each_row(self, phase: Phase) -> None:
         with self.writer.block("for (i64 line = 0; line < height; line++)"):
             self.writer.bind(self.line, "line")
             self.writer.bind(self.row, "m0 + line")
             self.writer.vector_phase(phase)
+
+
+class _TurnedTiles(_Tiles):
+    """For a result that lies along the product's rows, in runs of `run`. A run's last tile steps back."""
+
+    def __init__(self, kernel: Kernel, node: Primitive, element: Expr, nest: list[Expr], run: int) -> None:
+        self.run = run
+        height = _TURNED_ROWS * min(max(typical(run) // (32 * _TURNED_ROWS), 1), 4)
+        super().__init__(kernel, node, element, nest, height, strip_width(node.shape[-1], node.dtype))
+
+    def _chunks(self, rows: int, height: int) -> tuple[list[Expr], Expr]:
+        exprs = self.exprs
+        runs, chunk = exprs.var(rows // self.run), exprs.var(ceil_div(self.run, height))
+        within = exprs.clamp(exprs.linear([(chunk, height)]), self.run - height + 1)
+        return [runs, chunk], exprs.linear([(runs, self.run), (within, 1)])
+
+    def _finish(self, start: Expr, count: int) -> None:
+        """As in a transposition, rows are interleaved in groups."""
+        exprs, height = self.exprs, self.line.extent
+        groups, row, column, filled = map(exprs.var, (height // LANES, LANES, count, self.width))
+        line = exprs.linear([(groups, LANES), (row, 1)])
+        turned = Local(self.node.dtype, self.sums.size, exprs.anchor())
+
+        def place(var: Expr) -> Expr:
+            return exprs.linear([(groups, self.width * LANES), (var, LANES), (row, 1)])
+
+        self.writer.declare(turned)
+        total = load(exprs, self.sums, exprs.linear([(line, self.width), (filled, 1)]), groups)
+        staging = loops.unroll(exprs, [store(exprs, turned, place(filled), total)], row)
+        self.writer.vector_phase(Phase([groups, filled], staging))
+        rows = exprs.linear([(self.batch, self.row.extent), (self.top, 1), (line, 1)])
+        at = exprs.linear([(start, 1), (column, 1)])
+        effects = self._effects_at(rows, at, load(exprs, turned, place(column)))
+        self.writer.vector_phase(Phase([column, groups, row], effects))

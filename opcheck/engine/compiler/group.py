@@ -10,7 +10,7 @@ from opcheck.engine.compiler.kernel import Kernel, Local, Phase, Pointer, extent
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.nodes import Buffer, Primitive
 from opcheck.engine.shapes import strides_of
-from opcheck.engine.sizes import highest, same, same_shape, typical
+from opcheck.engine.sizes import divides, highest, lowest, same, same_shape, typical
 from opcheck.engine.target import ELEMENTWISE, Shape
 from opcheck.spec.dtypes import INT64
 
@@ -21,6 +21,7 @@ _MAX_TAPS = 256
 _MAX_UNROLLED_WEIGHT = 1024  # of all the taps, each of which is written out
 _MAX_PLANE = 1 << 22
 MAX_INTERLEAVE = 4
+_FEWEST_TURNED_ROWS, _DEEPEST_TURNED = 512, 256
 
 
 @dataclass(frozen=True)
@@ -112,14 +113,29 @@ class Group:
             tuple(map(strides.__getitem__, stored)), strides_of(tuple(x.extent for x in stored))
         ):
             return False
-        if stored != self.loops and (
-            stored[-1] is not self.loops[-1] or not same(stored[-1].extent, node.shape[-1])
+        if stored != self.loops and not (
+            same(stored[-1].extent, node.shape[-1])
+            and (stored[-1] is self.loops[-1] or self._turns(node, stored))
         ):
             return False
         self._finishing, self.flat = node.barrier, True
         if node.op == "product":
             self.product, self.work = node, max(self.work, self.tuning.tuned_from)
         return True
+
+    def _turns(self, node: Primitive, stored: list[Expr]) -> bool:
+        """Whether to transpose the tiles of a product that is so shallow that another kernel would matter."""
+        while node.op != "product":
+            node = max(node.operands, key=lambda x: (x.barrier, x.finishes))
+        column, (m, n) = stored[-1], node.shape[-2:]
+        run = extent_of(self.loops[self.loops.index(column) + 1 :])
+        return (
+            [var for var in self.loops if var is not column] == stored[:-1]
+            and same(column.extent, n)
+            and lowest(run) >= _FEWEST_TURNED_ROWS
+            and divides(run, m)
+            and typical(node.params[0].depth) <= _DEEPEST_TURNED
+        )
 
     def operands(self, node: Primitive, index: Index) -> list[Request]:
         """What computing this element here asks of the node's operands. A take's source is left out."""

@@ -5,7 +5,17 @@ from math import isqrt, prod
 from opcheck.engine.compiler.loops import in_whole_steps
 from opcheck.engine.sizes import divides, same, typical
 from opcheck.engine.target import identity_of
-from opcheck.engine.tensor import Tensor, concat, constant, elementwise, full, iota, positions, shortcut, where
+from opcheck.engine.tensor import (
+    Tensor,
+    concat,
+    constant,
+    elementwise,
+    full,
+    iota,
+    positions,
+    shortcut,
+    where,
+)
 from opcheck.spec.dtypes import INT32, INT64
 
 _RANKED_UP_TO = 64

@@ -27,6 +27,13 @@ def centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
     )
 
 
+def rounded_product(a: Tensor, matrix: Tensor, block_size: int) -> Tensor:
+    """`a @ matrix`. A target may first round each block of `a`'s rows to int8, on a grid that spans it."""
+    rows, width = a.flatten(a.ndim - 1), matrix.shape[1]
+    sums = shortcut("rounded_product", [rows, matrix], (block_size,), (rows.shape[0], width), a.dtype)
+    return a @ matrix if sums is None else sums.reshape((*a.shape[:-1], width))
+
+
 @operator("Gemm")
 def gemm(
     a: Tensor,

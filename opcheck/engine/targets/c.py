@@ -19,7 +19,7 @@ from opcheck.engine.targets.c_library import DIALECT, Library, Need
 from opcheck.engine.targets.c_memory import Pool, aligned_block
 from opcheck.engine.targets.c_products import start_routines
 from opcheck.engine.targets.device import Argument, Handles, Memory
-from opcheck.engine.targets.routines import convolutions
+from opcheck.engine.targets.routines import block_products, convolutions
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
 
@@ -77,6 +77,10 @@ class CpuDevice:
     def shortcut(
         self, op: str, operands: Sequence[Primitive], params: Params, shape: Shape, dtype: DType
     ) -> Primitive | None:
+        if op == "rounded_product":
+            a, b = map(tensor_of, operands)
+            pays = self.multiplies_bytes and b.data.bulk >= self.tuning.tuned_from << 5
+            return block_products.multiply(a, b, *params) if pays else None
         if op != "convolve":
             return routines.shortcut(op, operands, params, shape, dtype, self.tuning.tuned_from)
         x, w = map(tensor_of, operands)

@@ -5,7 +5,7 @@ import pytest
 
 from opcheck.engine.ops.convolution import conv, conv_transpose
 from opcheck.engine.ops.language_models import grouped_matmul
-from opcheck.engine.ops.linalg import centred
+from opcheck.engine.ops.linalg import centred, rounded_product
 from opcheck.engine.ops.quantization import dequantize_linear, quantize_linear
 from opcheck.engine.targets.c import CpuDevice
 from opcheck.engine.targets.compiled import CompiledTarget
@@ -325,3 +325,60 @@ def test_each_row_meets_the_matrices_of_its_own_groups(dtype, rows, depth, width
 
     for got in run_tensors(program, x, groups, w, target=eager_target()):
         np.testing.assert_array_equal(got, np.einsum("rd,rkdw->rkw", x, w[groups], dtype=float).astype(dtype))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_shallow_convolution_writes_its_result_channels_first(seed):
+    rng = np.random.default_rng(seed)
+    dtype, filters = [np.float32, np.float64, np.int32][seed % 3], int(rng.choice([9, 16, 50, 64, 131]))
+    image = [[int(rng.integers(520, 7000))], rng.integers(27, 70, 2).tolist()][seed % 2]
+    x, w = (
+        whole(rng, (1 + seed % 4 // 2, 3, *image), dtype),
+        whole(rng, (filters, 3, *[3] * len(image)), dtype),
+    )
+    bias = whole(rng, filters, dtype)
+
+    def program(x, fed):
+        y = conv(x, fed if seed > 8 else constant(w), constant(bias))
+        return [y.maximum(0) + x[:, :1, *[slice(2, None)] * len(image)] if seed % 5 else y]
+
+    assert_same(program, x, w, target=(target := eager_target()))
+    last = target.sources()[-1].split("void kernel")[-1]
+    assert "opcheck_multiply" in last
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_large_depthwise_filters_and_wide_groups_are_exact_on_images_in_planes(seed):
+    rng = np.random.default_rng(seed)
+    group, channels, filters = (int(rng.integers(16, 40)), 1, 1) if seed > 3 else (3, 10, 11 + 7 * seed)
+    kernel = rng.choice([5, 5, 7, 6], 2).tolist()
+    image = [3 * size + int(rng.integers(0, 50)) for size in kernel] if seed % 4 else kernel
+    x, w = whole(rng, (2, group * channels, *image)), whole(rng, (group * filters, channels, *kernel))
+    attributes = geometry(rng, 2, kernel) | ({} if seed % 4 else {"dilations": None})
+    assert_same(lambda x: [conv(x, constant(w), group=group, **attributes)], x)
+
+
+@pytest.mark.parametrize("rows", [17, 32, 50])
+def test_a_few_rows_times_a_large_transposed_matrix_are_right(rows):
+    rng = np.random.default_rng(0)
+    assert_same(lambda a, b: [a @ b.transposed() + 1], whole(rng, (rows, 300)), whole(rng, (270, 300)))
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_product_that_may_round_its_rows_rounds_them_to_the_nearest_step(seed):
+    rng, target = np.random.default_rng(seed), eager_target()
+    (blocks, n), size, rows = rng.integers(2, 140, 2), int(rng.choice([16, 32, 128])), 1 + seed % 9
+    codes, scales = any_bytes(rng, (n, blocks, size), np.uint8), 2.0 ** rng.integers(-2, 2, (n, blocks, 1))
+    zeros, mask = whole(rng, [(n, blocks, 1), ()][seed // 8]), [15, 255][seed % 2]
+    steps = 2.0 ** rng.integers(-3, 3, (rows, blocks, 1)) * (rng.random((rows, blocks, 1)) < 0.9)
+    grid = rng.integers(-126, 127, (rows, blocks, size)) + rng.uniform(-0.4, 0.4, (rows, blocks, size))
+    grid[..., 3] = -127
+
+    def program(a):
+        weights = ((constant(codes) & mask).to(FLOAT32) - constant(zeros)) * constant(np.float32(scales))
+        return rounded_product(a, weights.flatten(1).transposed(), size)
+
+    got = run_tensors(program, np.float32(grid * steps).reshape(rows, -1), target=target)
+    left = (grid.round() if target.device.multiplies_bytes else grid) * steps
+    wanted = np.einsum("mbk,nbk->mn", left, ((codes & mask) - zeros) * scales)
+    assert np.abs(got - wanted).max() < 1e-5 * np.abs(wanted).max()

@@ -58,8 +58,9 @@ TABLES = {
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_a_take_by_a_constant_table_gives_what_the_table_says(compiled, name):
-    x, table = np.arange(8000, dtype=np.float32).reshape(5, 40, 40), TABLES[name]
+@pytest.mark.parametrize("inner", [(), (3,)], ids=str)
+def test_a_take_by_a_constant_table_gives_what_the_table_says(compiled, name, inner):
+    x, table = np.random.default_rng(0).random((5, 40, 40, *inner), np.float32), TABLES[name]
     got = run_tensors(lambda x: [x.take(constant(table), axis) for axis in (1, 2)], x, target=compiled)
     assert all(np.array_equal(got[axis - 1], x.take(table, axis, mode="clip")) for axis in (1, 2))
 
@@ -143,3 +144,25 @@ def test_bytes_widen_and_saturate_in_rows_of_any_length(dtype, width):
 
     arrays = codes, factors, factors.astype(np.float32)
     np.testing.assert_array_equal(run_tensors(program, *arrays, target="c"), run_tensors(program, *arrays))
+
+
+@pytest.mark.parametrize(
+    "shape", [(7, 512, 5), (3, 1001, 3), (2, 700, 15), (1, 64, 300), (2, 67, 1000)], ids=str
+)
+def test_columns_are_reduced_right_however_few_or_many(shape):
+    x = np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32)
+    x[-1, -1, 0], x[0, 5, 1] = np.nan, 99
+    got = run_tensors(lambda x: [x.sum(1), x.max(1), x - x.min(1, keepdims=True)], x, target="c")
+    for own, right in zip(got, [x.sum(1), x.max(1), x - x.min(1, keepdims=True)], strict=True):
+        assert np.array_equal(own, right, equal_nan=True)
+
+
+@pytest.mark.parametrize("taps", [(5, 5), (3, 7), (2, 3, 6)], ids=str)
+def test_wide_windows_that_lie_side_by_side_are_reduced_right(taps):
+    x = np.random.default_rng(0).integers(-99, 99, (2, 6, *[47] * len(taps))).astype(np.float32)
+
+    def program(x):
+        windows = x.pad([(1, 0)]).window(taps, taps, [1] * len(taps))
+        return windows.max(range(-len(taps), 0)), windows.sum(range(-len(taps), 0))
+
+    assert all(map(np.array_equal, run_tensors(program, x, target="c"), run_tensors(program, x)))

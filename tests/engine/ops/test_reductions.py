@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -109,3 +111,13 @@ def test_top_k_puts_the_lower_index_first():
 def test_an_invalid_node_says_why(op, extra, options, message):
     with pytest.raises(InvalidModelError, match=message):
         run_op(op, np.ones((2, 0), np.float32), *extra, **options)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+@pytest.mark.parametrize("count", [1, 2, 7, 1000])
+def test_the_mean_of_any_64_bit_integers_is_exact(dtype, count):
+    limits = np.iinfo(dtype)
+    rows = np.random.default_rng(0).integers(limits.min, limits.max, (40, count), dtype, endpoint=True)
+    rows[0], rows[1], rows[2:9] = limits.min, limits.max, rows[2:9] >> 60
+    wanted = [int(Fraction(sum(row), count)) for row in rows.tolist()]
+    assert run_op("ReduceMean", rows, np.int64([1]), keepdims=0).tolist() == wanted

@@ -3,25 +3,27 @@
 from math import prod
 from typing import NamedTuple
 
+from opcheck.engine.compiler.cpu_convolution import lies_channels_last
 from opcheck.engine.compiler.cpu_writer import LANES, LINE
 from opcheck.engine.compiler.layout import is_pending
 from opcheck.engine.compiler.loops import ceil_div, even_width
 from opcheck.engine.compiler.nodes import tensor_of
 from opcheck.engine.compiler.quantised import beneath
-from opcheck.engine.sizes import same, typical
+from opcheck.engine.sizes import is_open, same, typical
 from opcheck.engine.target import Sliding
 from opcheck.engine.targets.routines.calling import Work, call
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import FLOAT32
 
 _MOST_FILTERS, _MOST_CHANNELS = 8, 4  # in a group
+_MOST_IN_PLANES = 32  # filters in a group, for an image that would have to be transposed first
 _FEWEST_DEPTHWISE_TAPS = 25  # a smaller filter gains more by sharing a kernel with what follows
 _LONGEST_STRIDE = 4
 _MOST_WASTE = 3  # staged places for each that a tile needs
 _STEP = 128  # elements, of which the routine for planes computes a multiple
 _TILE, _STAGED = 1024, 6144  # elements
 _STRIPS = (2, 4, 7)  # the pixels that the depthwise routine computes together, by the CPU's vectors
-_DEPTHWISE_TILE = 28
+_DEPTHWISE_TILE, _WIDEST_TURNED = 28, 128
 
 
 class _Axis(NamedTuple):
@@ -49,6 +51,7 @@ def convolve(x: Tensor, w: Tensor, sliding: Sliding) -> Tensor | None:
     if sliding.transposed or x.dtype is not FLOAT32 or len(kernel) > 2 or prod(kernel) == 1:
         return None
     is_thin = filters <= _MOST_FILTERS or (sliding.group > 1 and channels <= _MOST_CHANNELS)
+    is_thin = is_thin or (sliding.group > 1 and filters <= _MOST_IN_PLANES and not lies_channels_last(x))
     if not is_thin or max(sliding.strides) > _LONGEST_STRIDE:
         return None
     given = x.shape[2:], kernel, sliding.befores, sliding.strides, sliding.dilations, sliding.counts
@@ -89,18 +92,22 @@ def _of_planes(x: Tensor, w: Tensor, sliding: Sliding, down: _Axis, across: _Axi
 
 
 def _depthwise(x: Tensor, w: Tensor, down: _Axis, across: _Axis) -> Tensor | None:
-    def tiled(axis: _Axis, strips: tuple[int, ...]) -> _Axis:
-        tile = even_width(typical(axis.places), _DEPTHWISE_TILE, max(strips))
+    def tiled(axis: _Axis, most: int, strips: tuple[int, ...]) -> _Axis:
+        tile = even_width(typical(axis.places), most, max(strips))
         covered = max(ceil_div(tile, strip) * strip for strip in strips)
         return axis._replace(tile=tile, staged=(covered - 1) * axis.stride + axis.margin + 1)
 
     if max(down.dilation, across.dilation) > _MOST_WASTE:
         return None
-    down, across = tiled(down, (1,)), tiled(across, _STRIPS)
+    in_planes = not lies_channels_last(x) and not is_open(across.size) and across.size <= _WIDEST_TURNED
+    down = tiled(down, _DEPTHWISE_TILE, (1,))
+    across = tiled(across, across.places if in_planes else _DEPTHWISE_TILE, _STRIPS)
     batch, channels = x.shape[:2]
-    scratch = LINE * (down.taps * across.taps + down.staged * across.staged)
+    turned = down.staged * max(across.size, across.places) if in_planes else 0
+    scratch = LINE * (down.taps * across.taps + down.staged * across.staged + turned)
     tasks = batch * down.tiles * across.tiles * ceil_div(channels, LANES)
-    work = Work((channels, *down, *across), tasks, scratch, is_product=True)
-    operands = [x.moveaxis(1, -1).data, w.moveaxis(0, -1).data]
-    shape = (batch, down.places, across.places, channels)
-    return tensor_of(call("convolve_depthwise", work, operands, shape, FLOAT32)).moveaxis(-1, 1)
+    work = Work((channels, int(in_planes), *down, *across), tasks, scratch, is_product=True)
+    axis, shape = 1 if in_planes else 3, [batch, down.places, across.places]
+    shape.insert(axis, channels)
+    operands = [x.moveaxis(1, axis).data, w.moveaxis(0, -1).data]
+    return tensor_of(call("convolve_depthwise", work, operands, tuple(shape), FLOAT32)).moveaxis(axis, 1)
