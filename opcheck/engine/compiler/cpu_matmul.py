@@ -43,6 +43,8 @@ def multiply(a: Tensor, b: Tensor, batch: tuple[int, ...]) -> Tensor | None:
     )
     if not quads and (a.dtype.bits < 32 or is_thin):
         return None
+    # Turned before it is pinned, which may undo the permutation that it came from.
+    factors = (a.data, b.transposed().data) if right.varies and not quads else ()
     if packs:
         right.packed = right.packed or pack(b).data
         b = tensor_of(right.packed).reshape((*b.shape[:-2], 1, -1))
@@ -59,7 +61,9 @@ def multiply(a: Tensor, b: Tensor, batch: tuple[int, ...]) -> Tensor | None:
     described = Product(routine, left, a.shape[-1] // (4 if quads else 1), step, walks, packs)
     base.pinned = left_base.pinned = True
     operands = [tensor_of(left_base), tensor_of(base)]
-    return apply("product", operands, (described,), shape, b.dtype, b.dtype)
+    sums = apply("product", operands, (described,), shape, b.dtype, b.dtype)
+    sums.data.factors = factors
+    return sums
 
 
 def is_reused(a: Tensor, b: Tensor) -> bool:

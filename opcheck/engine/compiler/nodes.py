@@ -50,7 +50,7 @@ class Primitive:
     __slots__ = (
         *("__weakref__", "buffer", "dtype", "foldable", "folded", "label", "number", "op", "operands"),
         *("packed", "params", "pinned", "products", "serial", "shape", "size", "summarises", "varies"),
-        *("barrier", "bulk", "finishes", "looped", "weight", "windowed"),
+        *("barrier", "bulk", "factors", "finishes", "looped", "weight", "windowed"),
     )
 
     def __init__(
@@ -73,6 +73,7 @@ class Primitive:
         self.number = -1  # if it is folded and varies: its value's place among those of the run
         self.products = 0  # how many matrix products have it on their right
         self.packed: Primitive | None = None
+        self.factors: tuple[Primitive, ...] = ()  # of a product of floats: the left, and the right transposed
 
         varies, weight = is_open(size), weight_of(op)
         foldable = not varies and size <= _FOLDABLE_SIZE and op not in _NEVER_FOLDED
@@ -114,7 +115,7 @@ class Primitive:
     def settle(self, buffer: Buffer) -> None:
         """From now on, its elements are those in the buffer."""
         self.pinned, self.buffer, buffer.owner = True, buffer, weakref.ref(self)
-        self.operands, self.foldable = (), self.folded is not None
+        self.operands, self.factors, self.foldable = (), (), self.folded is not None
 
     def under_reshapes(self) -> Primitive:
         """The node that has the same elements in the same order."""

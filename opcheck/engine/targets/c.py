@@ -19,7 +19,7 @@ from opcheck.engine.targets.c_library import DIALECT, Library, Need
 from opcheck.engine.targets.c_memory import Pool, aligned_block
 from opcheck.engine.targets.c_products import start_routines
 from opcheck.engine.targets.device import Argument, Handles, Memory
-from opcheck.engine.targets.routines import block_products, convolutions
+from opcheck.engine.targets.routines import attending, block_products, convolutions
 from opcheck.engine.tensor import Tensor
 from opcheck.spec.dtypes import Array, DType
 
@@ -70,6 +70,8 @@ class CpuDevice:
             left, right = quantised.quantised(a, [-1]), quantised.quantised(b, [-2])
             if left and right and (typical(a.shape[-2]) > 1 or cpu_matmul.is_reused(a, right.codes)):
                 return quantised.multiply(left, right, shape[:-2], a.dtype)
+        if (sums := attending.attend(a, b, shape)) is not None:
+            return sums
         if (sums := compressed.multiply(a, b)) is not None:
             return sums
         return cpu_matmul.multiply(a, b, shape[:-2])

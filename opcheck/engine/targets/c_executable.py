@@ -38,7 +38,7 @@ def share_of(call: Call, threads: int) -> tuple[int, int, int]:
     return (
         tasks,
         smaller(tasks, threads) if call.settings["threaded"] else 1,
-        highest(call.settings["scratch"]) + LINE,
+        highest(call.settings["scratch"]) + 2 * LINE,
     )
 
 

@@ -16,6 +16,7 @@ from opcheck.engine.targets.c_toolchain import HASTY, QUICK, TUNED, Flags, Kerne
 DIALECT = """\
 #define INLINE static inline __attribute__((always_inline))
 #define PREFETCH(address) __builtin_prefetch(address, 0, 2)
+#define HELD(scratch) ((i64 *)(scratch) - 8)
 #define LIBM(function) __builtin_##function
 #define BITCAST(From, To, x) (((union { From from; To to; }){x}).to)"""
 _SHARED_OUT_FROM = 1 << 13  # characters of source for each compiler, which must repay starting it

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from opcheck.engine.compiler import cpu_matmul, cpu_tiles
 from opcheck.engine.targets import c_toolchain
-from opcheck.engine.targets.c_toolchain import TUNED, Flags
+from opcheck.engine.targets.c_toolchain import FUSING, Flags
 
 _MULTIPLY_TYPES = {
     "f32": "float",
@@ -27,7 +27,7 @@ def _routines(kernels: str) -> Iterator[tuple[str, Flags]]:
         if (routine := cpu_tiles.MULTIPLY + name) in kernels:
             names = f"#define MULTIPLY {routine}\n#define PACK {cpu_tiles.PACK}{name}"
             source = f"#define T {c_type}\n{names}\n{c_toolchain.source_of('c_multiply.c')}"
-            yield source, (*TUNED, "-ffp-contract=fast")
+            yield source, FUSING
 
 
 def start_routines(kernels: str) -> list[Future[ctypes.CDLL]]:

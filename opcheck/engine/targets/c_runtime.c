@@ -23,13 +23,22 @@ static void relax(int spins) {
 #endif
 }
 
+enum { HEADER = 64 };
+
+// A launch's tasks come to a thread a few at a time. In the words before its scratch, a kernel may note what the
+// scratch holds. The first is 0 at the start.
+static char *fresh(char *block) {
+  *(i64 *)block = 0;
+  return block + HEADER;
+}
+
 // Each thread starts on its own share, which keeps its cache warm from one launch to the next.
 static void work(int thread) {
+  char *scratch = fresh(job.scratch + thread * job.scratch_size);
   for (int k = 0; k < job.threads; k++) {
     int share = (thread + k) % job.threads;
     for (i64 begin, end = shares[share].end; (begin = atomic_fetch_add(&shares[share].next, job.chunk)) < end;)
-      job.kernel(job.args, begin, begin + job.chunk < end ? begin + job.chunk : end,
-                 job.scratch + thread * job.scratch_size);
+      job.kernel(job.args, begin, begin + job.chunk < end ? begin + job.chunk : end, scratch);
   }
 }
 
@@ -63,7 +72,7 @@ __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0
 static void launch(Kernel *kernel, void **args, i64 tasks, int threads, char *scratch, i64 scratch_size) {
   if (threads > MAX_THREADS) threads = MAX_THREADS;
   if (threads < 2 || atomic_exchange(&owned, 1)) {
-    kernel(args, 0, tasks, scratch);
+    kernel(args, 0, tasks, fresh(scratch));
     return;
   }
   // If a thread cannot start, the others take its share.

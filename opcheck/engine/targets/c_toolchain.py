@@ -33,6 +33,7 @@ _NATIVE = (
 QUICK = ("-O0", "-fno-asynchronous-unwind-tables", *_UNLINKED)
 HOT = ("-O2", "-ftree-vectorize", *_UNLINKED)  # the same instruction set as QUICK, and so the same bits
 TUNED = ("-O2", "-ftree-vectorize", "-fopenmp-simd", *_NATIVE, *_UNLINKED)
+FUSING = (*TUNED, "-ffp-contract=fast")  # for products, which may use multiply-adds
 HASTY = (*QUICK, *_NATIVE)  # and this has the bits of TUNED
 # These passes turn selects into branches, after which gcc no longer vectorises the loop.
 _GCC_ONLY = ("-fno-thread-jumps", "-fno-tree-pre", "-fno-tree-sink", "-fno-code-hoisting", "-fpeel-loops")

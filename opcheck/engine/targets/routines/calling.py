@@ -8,10 +8,12 @@ from functools import cache
 from opcheck.engine.compiler.cpu_writer import LINE
 from opcheck.engine.compiler.kernel import Call, Pointer
 from opcheck.engine.compiler.loops import ceil_div
+from opcheck.engine.compiler.module import assemble
 from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.compiler.scalars import type_name
 from opcheck.engine.target import Shape, active_target
 from opcheck.engine.targets import c_toolchain
+from opcheck.engine.targets.c_library import DIALECT
 from opcheck.spec.dtypes import DType
 
 _THREADED_FROM = 1 << 14  # elements
@@ -51,8 +53,10 @@ class _Routine:
 def _load(op: str, element: str, is_product: bool) -> str:
     name = f"opcheck_{op}_{element}"
     texts = [c_toolchain.source_of(f"routines/{file}") for file in ("common.h", f"{op}.c")]
-    source = "\n".join([f"#define T {element}", f"#define ROUTINE {name}", *texts])
-    c_toolchain.load(source, c_toolchain.TUNED + ("-ffp-contract=fast",) * is_product, ctypes.RTLD_GLOBAL)
+    source = assemble(
+        DIALECT, ["\n".join([f"#define T {element}", f"#define ROUTINE {name}", *texts])]
+    ).source
+    c_toolchain.load(source, c_toolchain.FUSING if is_product else c_toolchain.TUNED, ctypes.RTLD_GLOBAL)
     return name
 
 

@@ -12,7 +12,7 @@ INLINE Vector zeros(void) {
   return (Vector){0};
 }
 
-INLINE void copy(void *to, const void *from) { EACH(p, PARTS) ((Vector *)to)[p] = ((const Vector *)from)[p]; }
+INLINE void copy_pixel(void *to, const void *from) { EACH(p, PARTS) ((Vector *)to)[p] = ((const Vector *)from)[p]; }
 
 // Where the last three are constants, the windows of a strip share their loads.
 INLINE void add_taps(Pixel *restrict sums, const Pixel *staged, const Pixel *weights, const Axis *y, i64 pitch,
@@ -30,7 +30,7 @@ INLINE void add_taps(Pixel *restrict sums, const Pixel *staged, const Pixel *wei
     for (i64 k = 0; k < count; k++) for (int c = 0; c < LINE; c++) statement; \
   else \
     for (i64 done = 0, at; at = MIN(done, count - LINE), done < count; done += LINE) \
-      _Pragma("omp simd") for (i64 k = at; k < at + LINE; k++) EACH(c, LINE) statement;
+      SIMD() for (i64 k = at; k < at + LINE; k++) EACH(c, LINE) statement;
 
 static void from_planes(T *restrict pixels, const T *restrict planes, i64 plane, i64 count) {
   EACH_PIXEL(pixels[k * LINE + c] = planes[c * plane + k])
@@ -51,7 +51,7 @@ void ROUTINE(void **args, i64 begin, i64 end, char *scratch, i64 channels, i64 i
     i64 first = MIN(task % lines * LINE, channels - LINE), tile = task / lines;
     i64 left = tile % across * x.tile, top = tile / across % down * y.tile, image = tile / across / down;
     for (i64 tap = 0; tap < y.taps * x.taps; tap++)
-      copy(weights + tap, (const T *)args[2] + tap * channels + first);
+      copy_pixel(weights + tap, (const T *)args[2] + tap * channels + first);
     const T *pixels = (const T *)args[1] + image * y.size * x.size * channels;
     T *result = (T *)args[0] + image * y.count * x.count * channels;
     i64 above = top * y.stride - y.before, height = MIN(y.tile, y.count - top), skipped = 0;
@@ -66,7 +66,7 @@ void ROUTINE(void **args, i64 begin, i64 end, char *scratch, i64 channels, i64 i
       Pixel *to = staged + i * x.staged;
       if (row >= 0 && row < y.size) {
         for (; j < MIN(-start, x.staged); j++) EACH(p, PARTS) to[j].parts[p] = zeros();
-        for (; j < MIN(x.size - start, x.staged); j++) copy(to + j, from + j * pitch);
+        for (; j < MIN(x.size - start, x.staged); j++) copy_pixel(to + j, from + j * pitch);
       }
       for (; j < x.staged; j++) EACH(p, PARTS) to[j].parts[p] = zeros();
     }
@@ -79,7 +79,7 @@ void ROUTINE(void **args, i64 begin, i64 end, char *scratch, i64 channels, i64 i
         else if (x.stride == 2 && x.dilation == 1 && x.taps == 5) add_taps(sums, corner, weights, &y, x.staged, 5, 2, 1);
         else add_taps(sums, corner, weights, &y, x.staged, x.taps, x.stride, x.dilation);
         T *to = (in_planes ? turned : result + top * x.count * pitch + first) + (i * x.count + left + j) * pitch;
-        EACH(k, STRIP) if (j + k < width) copy(to + k * pitch, sums + k);
+        EACH(k, STRIP) if (j + k < width) copy_pixel(to + k * pitch, sums + k);
       }
     }
     if (in_planes) to_planes(result + (first * y.count + top) * x.count, turned, y.count * x.count, height * x.count);

@@ -5,20 +5,6 @@
 typedef T Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), may_alias));
 enum { VECTORS = VECTOR_BYTES == 64 ? 4 : 2, FILTERS = 4 };
 
-// Steps back for the last vector, and so touches nothing beyond the ends.
-INLINE void copy(T *restrict to, const T *restrict from, i64 count) {
-#define BY(lanes) \
-  if (count >= lanes) { \
-    for (i64 done = 0; done < count; done += lanes) { \
-      i64 at = MIN(done, count - lanes); \
-      typedef T Some __attribute__((vector_size(lanes * sizeof(T)), aligned(sizeof(T)), may_alias)); \
-      *(Some *)(to + at) = *(const Some *)(from + at); \
-    } \
-    return; \
-  }
-  BY(LANES) BY(4) BY(1)
-}
-
 // Which of a tile's staged places lie inside the image, if the first is at `start`.
 INLINE void inside(const Axis *axis, i64 start, i64 *low, i64 *high) {
   *low = MIN(axis->staged, CEIL_DIV(MAX(-start, 0), axis->stride));

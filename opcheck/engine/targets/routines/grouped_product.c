@@ -1,16 +1,14 @@
 // Each row times the matrix of its group. The matrices come as strips of columns, and a task is one strip.
 enum { MOST_TOGETHER = 48, LONGEST_RUN = 768 };
-typedef struct { i64 offset, length; } Run;
-typedef void Multiply(i64, i64, const void *, const i64 *, const Run *, i64, i64, const T *, i64, T *, i64, const i64 *);
 
 // Each row of the left operand serves `repeats` rows of the result. A group out of range is clamped.
 void ROUTINE(void **args, i64 begin, i64 end, char *scratch, i64 rows, i64 repeats, i64 groups, i64 depth, i64 width,
              i64 strip, Multiply *multiply) {
-  const i64 *group_of = args[3], strips = CEIL_DIV(width, strip), run_count = CEIL_DIV(depth, LONGEST_RUN);
+  const i64 *group_of = args[3], strips = CEIL_DIV(width, strip);
   T *sums = (T *)scratch, *result = args[0];
   i64 *places = (i64 *)(sums + MOST_TOGETHER * strip), listed = -1, count = 0, offsets[MOST_TOGETHER];
   Run *runs = (Run *)(places + rows + 1);
-  for (i64 k = 0; k < run_count; k++) runs[k] = (Run){k * LONGEST_RUN * sizeof(T), MIN(LONGEST_RUN, depth - k * LONGEST_RUN)};
+  const i64 run_count = in_runs(runs, depth, LONGEST_RUN);
   for (i64 task = begin; task < end; task++) {
     i64 group = task / strips, first = task % strips * strip, columns = MIN(strip, width - first);
     if (group != listed) {
