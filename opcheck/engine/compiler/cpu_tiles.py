@@ -17,7 +17,7 @@ MULTIPLY, PACK = "opcheck_multiply_", "opcheck_pack_"  # and then the routine's 
 
 _DECLARATIONS = (
     f"void {MULTIPLY}{{0}}(i64, i64, const void *, i64 *, const i64 *, i64, i64,"
-    " void *, i64, void *, i64, i64 *);"
+    " void *, i64, void *, i64, i64 *, const void *, i64);"
     f" void {PACK}{{0}}(void *, i64, const void *, i64, i64, i64);"
 )
 _ROWS, _MOST_ROWS = 24, 144  # of a tile; the first is a multiple of each height that the routine works in
@@ -96,7 +96,7 @@ class _Tiles:
         self.rows = exprs.flatten([self.batch, self.row], [self.batch.extent, m])
         self.sums = Local(node.dtype, height * width, exprs.anchor())
         self.offsets = Local(self.row.dtype, height, exprs.anchor())
-        self.panel = Local(node.dtype, self.product.depth * width, exprs.anchor())
+        self.panel = Local(node.dtype, self.product.depth * width, exprs.anchor(), lasting=True)
         # A chunk of rows stays in the cache while packed tiles pass. Otherwise one packing serves all chunks.
         tasks = [*chunks, self.tile] if self.product.packed else [self.tile, *chunks]
         self.writer = CpuWriter(
@@ -122,7 +122,8 @@ class _Tiles:
         top, start = self.top, exprs.linear([(self.tile, width)])
         writer.line(f"i64 m0 = {writer.value(top)}, n0 = {writer.value(start)};")
         writer.line(f"i64 height = MIN({height}, {m} - m0), width = MIN({width}, {n} - n0);")
-        operands, upcoming = f"{self._left()}, {self._right()}", self._upcoming(top, start)
+        operands = f"{self._left()}, {self._right()}"
+        upcoming = f"{self._upcoming(top, start)}, {self._next_panel()}"
 
         def multiply(into: str, pitch: int) -> None:
             routine = MULTIPLY + self.product.routine
@@ -176,16 +177,34 @@ class _Tiles:
         return f"{rows}, runs, {len(runs)}, {self.product.step * itemsize}"
 
     def _right(self) -> str:
-        writer, exprs, right, depth = self.writer, self.exprs, self.product.right, self.product.depth
-        (*stack, down, _), strip = right.axes, strip_width(self.node.shape[-1], self.node.dtype)
-        matrix = writer.value(_position(exprs, exprs.index(self.batch), sum(stack, ())))
-        b = f"{self._operand(1, right.offset)} + {matrix} + n0"
+        writer, exprs, depth = self.writer, self.exprs, self.product.depth
+        strip = strip_width(self.node.shape[-1], self.node.dtype)
+        matrix, pitch = self._matrix(exprs.index(self.batch))
         if self.product.packed:
-            return f"(void *)({b} * {depth}), {strip}"
-        panel = f"{writer.array(self.panel)}, {strip}"
-        packing = f"{PACK}{self.product.routine}({panel}, {b}, {down[0][1] if down else 0}, {depth}, width);"
-        writer.line(f"if (task == begin || !m0) {packing}")
+            return f"(void *)({matrix} + n0 * {depth}), {strip}"
+        panel, number = f"{writer.array(self.panel)}, {strip}", writer.value(self._panels_done())
+        packing = f"{PACK}{self.product.routine}({panel}, {matrix} + n0, {pitch}, {depth}, width);"
+        writer.line(f"if (*HELD(scratch) != {number}) *HELD(scratch) = {number}, {packing}")
         return panel
+
+    def _matrix(self, number: Expr) -> tuple[str, int]:
+        """The address of one of the right operand's, and the distance between its rows."""
+        *stack, down, _ = self.product.right.axes
+        start = self.writer.value(_position(self.exprs, number, sum(stack, ())))
+        return f"{self._operand(1, self.product.right.offset)} + {start}", down[0][1] if down else 0
+
+    def _panels_done(self) -> Expr:
+        """With this task's own."""
+        return self.exprs.linear([(self.batch, self.tile.extent), (self.tile, 1)], 1)
+
+    def _next_panel(self) -> str:
+        """Where the columns lie that the next task will pack, if they are unlikely to be in the cache."""
+        source = self.node.operands[1]
+        if self.product.packed or source.bulk * source.dtype.numpy.itemsize < _FETCHED_FROM:
+            return "0, 0"
+        number, tile = self.exprs.divide(self._panels_done(), self.tile.extent)
+        matrix, pitch = self._matrix(number)
+        return f"{matrix} + {self.writer.value(tile)} * {self.width}, {pitch}"
 
     def _upcoming(self, top: Expr, start: Expr) -> str:
         """The address, pitch and item size of what finishing touches, for the routine to fetch ahead."""

@@ -79,7 +79,7 @@ class CpuWriter(Writer):
 
     def declaration(self, local: Local, name: str) -> str:
         c_type, size = type_name(local.dtype), highest(local.size)
-        if (nbytes := size * local.dtype.numpy.itemsize) <= _MAX_ON_STACK:
+        if (nbytes := size * local.dtype.numpy.itemsize) <= _MAX_ON_STACK and not local.lasting:
             return f"{c_type} {name}[{size}]{f' __attribute__((aligned({LINE})))' * (size > 1)};"
         start, self._scratch = self._scratch, self._scratch + loops.ceil_div(nbytes, LINE) * LINE
         return f"{c_type} *restrict {name} = ({c_type} *)(scratch + {start});"

@@ -34,6 +34,7 @@ class Local:
     anchor: Expr
     combiner: str | None = None  # an accumulator starts at this combiner's identity
     shared: bool = False  # on a GPU: between the task's threads
+    lasting: bool = False  # on a CPU: from one call of the kernel to the next, in one launch
 
 
 def load(exprs: Builder, place: Pointer | Local, index: Expr, *after: Expr) -> Expr:

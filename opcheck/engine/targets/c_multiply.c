@@ -16,6 +16,8 @@ enum { LANES = BYTES / sizeof(T), LINE = 64, PASS_DEPTH = 384 };
 typedef long long i64;
 typedef T Element __attribute__((aligned(1), may_alias));
 typedef T Vector __attribute__((vector_size(BYTES), aligned(sizeof(T)), may_alias));
+typedef __typeof__(((Vector){0} < (Vector){0})[0]) Lane;  // an integer as wide as T
+typedef Lane Lanes __attribute__((vector_size(BYTES), aligned(sizeof(T)), may_alias));
 typedef struct { i64 offset, length; } Run;
 typedef struct { const char *tile; i64 pitch, itemsize; } Upcoming;  // memory that the caller goes on to
 
@@ -24,7 +26,7 @@ typedef struct {
   const Run *first, *end, *last;
   const Upcoming *upcoming;
   const T *b;
-  const char *ahead;
+  const char *ahead, *last_line;
   i64 step, strip, pace, c_row, column, adds;
 } Pass;
 
@@ -62,7 +64,8 @@ static inline __attribute__((always_inline)) void block(
       at += step, b += strip, ahead += pace;
     } while (b != end);
   } while (++run != pass->end);
-  pass->ahead = ahead;
+  if (!pass->last_line) pass->ahead = ahead;
+  else if ((pass->ahead += LINE) > pass->last_line) pass->pace = 0;
   if (pass->adds) EACH(i, rows) EACH(j, vectors) sums[i][j] += *(Vector *)(c + i * c_row + j * LANES);
   EACH(i, rows) EACH(j, vectors) *(Vector *)(c + i * c_row + j * LANES) = sums[i][j];
 }
@@ -94,18 +97,24 @@ COLUMN(two_vectors, 2, MOST_ROWS)
 COLUMN(nearly_all_vectors, VECTORS - 1, MOST_ROWS)
 COLUMN(all_vectors, VECTORS, 6)
 
+// Each pass fetches a little at each step, so that none waits for memory. That is the piece of `b` after its own, or
+// the matrix at `next`, which is yet to be packed. Of that, each block of rows fetches a column of cache lines.
 void MULTIPLY(i64 height, i64 width, const char *a, const i64 *offsets, const Run *runs, i64 run_count, i64 step,
-              const T *b, i64 strip, T *c, i64 c_row, const Upcoming *upcoming) {
+              const T *b, i64 strip, T *c, i64 c_row, const Upcoming *upcoming, const T *next, i64 next_row) {
   Pass pass = {.last = runs + run_count, .upcoming = upcoming, .step = step, .strip = strip, .c_row = c_row};
-  // Each pass fetches the piece of `b` after its own, a little at each step, so that none waits for memory.
   pass.pace = (strip * sizeof(T) * 6 + height - 1) / height;
   if (pass.pace > LINE) pass.pace = LINE;
   for (i64 first = 0; first < width; first += strip) {
+    i64 done = 0;
     for (pass.end = runs; pass.end != pass.last;) {
       i64 depth = 0;
       pass.first = pass.end, pass.adds = pass.first != runs;
       while (pass.end != pass.last && depth < PASS_DEPTH) depth += pass.end++->length;
       pass.ahead = (const char *)(b + depth * strip);
+      if (next) {
+        pass.ahead = (const char *)(next + done * next_row + first), pass.pace = next_row * sizeof(T);
+        pass.last_line = pass.ahead + strip * sizeof(T);
+      }
       for (i64 n = 0; n < strip && first + n < width; n += VECTORS * LANES) {
         i64 left = (strip < width - first ? strip : width - first) - n;
         pass.b = b + n, pass.column = first + n;
@@ -114,7 +123,7 @@ void MULTIPLY(i64 height, i64 width, const char *a, const i64 *offsets, const Ru
          : left <= 2 * LANES          ? two_vectors
                                       : nearly_all_vectors)(height, &pass, a, offsets, c + first + n);
       }
-      b += depth * strip;
+      b += depth * strip, done += depth;
     }
   }
 }
@@ -129,8 +138,15 @@ void PACK(T *strips, i64 strip, const T *b, i64 b_row, i64 depth, i64 width) {
         __builtin_prefetch(b + 8 * b_row + first + n);
         *(Vector *)(to + n) = *(const Vector *)(b + first + n);
       }
-      if (n < count) *(Vector *)(to + n) = (Vector){0};  // what was there might be subnormal, and slow
-      for (; n < count; n++) to[n] = b[first + n];
+      if (n == count) continue;
+      // What was in the spare lanes might be subnormal, and slow. Rows after this one make it safe to read on.
+      if ((depth - 1 - k) * b_row >= LANES) {
+        Lanes bits = *(const Lanes *)(b + first + n), places;
+        for (int lane = 0; lane < LANES; lane++) places[lane] = lane;
+        *(Lanes *)(to + n) = bits & (places < (Lane)(count - n));
+      } else {
+        for (*(Vector *)(to + n) = (Vector){0}; n < count; n++) to[n] = b[first + n];
+      }
     }
   }
 }

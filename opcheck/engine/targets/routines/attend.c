@@ -107,7 +107,7 @@ void ROUTINE(void **args, i64 begin, i64 end, char *scratch, i64 rows, i64 toget
     for (i64 i = 0; i < height; i++) offsets[i] = q.rows[top + i] * sizeof(T);
     for (int is_faint = 1; is_faint; reach = is_faint ? keys : reach) {
       multiply(height, reach, q.data, offsets, runs, in_runs(runs, depth, RUN), sizeof(T), own_keys, pitch, scores, pitch,
-               (i64[3]){0});
+               NOTHING_AHEAD);
       is_faint = 0;
       for (i64 i = 0; i < height; i++) {
         T peak = softmax(scores + i * pitch, bias.data + bias.rows[top + i], kept + kept_rows[top + i], scale, fill, reach,
@@ -118,7 +118,7 @@ void ROUTINE(void **args, i64 begin, i64 end, char *scratch, i64 rows, i64 toget
     for (i64 i = 0; i < height; i++) offsets[i] = i * pitch * sizeof(T);
     T *result = (T *)args[0] + top * width;
     multiply(height, width, scores, offsets, runs, in_runs(runs, reach, RUN), sizeof(T), values, wide,
-             wide == width ? result : sums, wide, (i64[3]){0});
+             wide == width ? result : sums, wide, NOTHING_AHEAD);
     for (i64 i = 0; i < height && wide != width; i++) copy(result + i * width, sums + i * wide, width);
   }
 }

@@ -27,7 +27,9 @@ INLINE void copy(T *restrict to, const T *restrict from, i64 count) {
 
 // The shared product of c_multiply.c, which takes its depth in runs.
 typedef struct { i64 offset, length; } Run;
-typedef void Multiply(i64, i64, const void *, const i64 *, const Run *, i64, i64, const T *, i64, T *, i64, const i64 *);
+typedef void Multiply(i64, i64, const void *, const i64 *, const Run *, i64, i64, const T *, i64, T *, i64, const i64 *,
+                      const T *, i64);
+#define NOTHING_AHEAD (i64[3]){0}, 0, 0
 
 // Returns how many there are.
 INLINE i64 in_runs(Run *runs, i64 depth, i64 longest) {

@@ -19,7 +19,7 @@ void ROUTINE(void **args, i64 begin, i64 end, char *scratch, i64 rows, i64 repea
       i64 height = MIN(MOST_TOGETHER, count - done);
       for (i64 k = 0; k < height; k++) offsets[k] = places[done + k] / repeats * depth * sizeof(T);
       multiply(height, columns, args[1], offsets, runs, run_count, sizeof(T), (const T *)args[2] + task * depth * strip,
-               strip, sums, strip, (i64[3]){0});
+               strip, sums, strip, NOTHING_AHEAD);
       for (i64 k = 0; k < height; k++)
         __builtin_memcpy(result + places[done + k] * width + first, sums + k * strip, columns * sizeof(T));
     }
