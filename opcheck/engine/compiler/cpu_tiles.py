@@ -97,11 +97,17 @@ class _Tiles:
         self.sums = Local(node.dtype, height * width, exprs.anchor())
         self.offsets = Local(self.row.dtype, height, exprs.anchor())
         self.panel = Local(node.dtype, self.product.depth * width, exprs.anchor(), lasting=True)
-        # A chunk of rows stays in the cache while packed tiles pass. Otherwise one packing serves all chunks.
-        tasks = [*chunks, self.tile] if self.product.packed else [self.tile, *chunks]
-        self.writer = CpuWriter(
-            Kernel(exprs, [self.batch, *tasks], [Phase([], self.effects)], kernel.work, True)
-        )
+        tasks = self._in_order(chunks)
+        self.writer = CpuWriter(Kernel(exprs, tasks, [Phase([], self.effects)], kernel.work, True))
+
+    def _in_order(self, chunks: list[Expr]) -> list[Expr]:
+        """A chunk of rows stays in the cache while packed tiles pass. Otherwise one packing serves all chunks."""
+        if not self.product.packed:
+            return [self.batch, self.tile, *chunks]
+        strides = [typical(stride) for _, stride in self.product.left.axes[0]]
+        if self.batch.moves and 0 < strides[0] < strides[-1]:  # the matrices are interleaved, as groups are
+            return [*chunks, self.batch, self.tile]
+        return [self.batch, *chunks, self.tile]
 
     def _chunks(self, rows: int, height: int) -> tuple[list[Expr], Expr]:
         """The loops over the tiles of a column, and a tile's first row."""

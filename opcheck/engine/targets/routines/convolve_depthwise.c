@@ -48,7 +48,9 @@ void ROUTINE(void **args, i64 begin, i64 end, char *scratch, i64 channels, i64 i
   T *turned = (T *)(staged + y.staged * x.staged);
   const i64 pitch = in_planes ? LINE : channels;
   for (i64 task = begin; task < end; task++) {
-    i64 first = MIN(task % lines * LINE, channels - LINE), tile = task / lines;
+    // Tasks come in the order of the memory, so that a thread meets the same part of it in the next kernel.
+    i64 line = in_planes ? task / down % lines : task % lines;
+    i64 tile = in_planes ? task / down / lines * down + task % down : task / lines, first = MIN(line * LINE, channels - LINE);
     i64 left = tile % across * x.tile, top = tile / across % down * y.tile, image = tile / across / down;
     for (i64 tap = 0; tap < y.taps * x.taps; tap++)
       copy_pixel(weights + tap, (const T *)args[2] + tap * channels + first);
