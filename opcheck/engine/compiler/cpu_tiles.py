@@ -101,7 +101,7 @@ class _Tiles:
         self.writer = CpuWriter(Kernel(exprs, tasks, [Phase([], self.effects)], kernel.work, True))
 
     def _in_order(self, chunks: list[Expr]) -> list[Expr]:
-        """A chunk of rows stays in the cache while packed tiles pass. Otherwise one packing serves all chunks."""
+        """A chunk of rows stays cached while packed tiles pass. Otherwise one packing serves all chunks."""
         if not self.product.packed:
             return [self.batch, self.tile, *chunks]
         strides = [typical(stride) for _, stride in self.product.left.axes[0]]

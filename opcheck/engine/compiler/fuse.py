@@ -20,7 +20,7 @@ from opcheck.engine.compiler.group import Group, Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Pointer, load, store
 from opcheck.engine.compiler.nodes import CHEAP, Buffer, Primitive
 from opcheck.engine.shapes import strides_of
-from opcheck.engine.sizes import typical
+from opcheck.engine.sizes import larger, typical
 from opcheck.engine.target import VIEWS
 from opcheck.spec.dtypes import Array
 
@@ -155,6 +155,8 @@ class _Fusion:
                 together = placed[:end][-step:]  # the last steps back, so that all share a kernel
                 group = self.group_over(*(piece for piece, _ in together))
                 yield partial(self.copy, group, together, node, buffer, axis)
+        elif node.op == "pad" and (source := node.operands[0]).finishes and not source.pinned:
+            yield from self.padded_product(node, buffer)
         elif node.op == "scatter":
             original, indices, updates = node.operands
             yield partial(self.copy, self.group_over(original), [(original, 0)], node, buffer, 0)
@@ -176,6 +178,22 @@ class _Fusion:
                 group.finishes(node, group.index)
             self.ask_operands(node, (group, group.index), 1)
             yield partial(self.fill, group, node, buffer)
+
+    def padded_product(self, node: Primitive, buffer: Buffer) -> Iterator[Callable[[], Call]]:
+        """The borders are filled first, so that the kernel that finishes a product can write the inside."""
+        source, fill = node.operands
+        for axis, widths in enumerate(node.params):
+            if width := larger(*widths):
+                shape = (*node.shape[:axis], width, *node.shape[axis + 1 :])
+                group = self.group_over(border := Primitive("broadcast", (fill,), (), shape, node.dtype))
+                ends = [(border, 0), (border, node.shape[axis] - width)]
+                yield partial(self.copy, group, ends, node, buffer, axis)
+        start = sum(
+            before * stride for (before, _), stride in zip(node.params, strides_of(node.shape), strict=True)
+        )
+        yield partial(
+            self.copy, self.group_over(source), [(source, start)], node, buffer, len(node.shape) - 1
+        )
 
     def group_over(self, *sources: Primitive, flat: bool = False) -> Group:
         group = Group(sources[0].shape, 0, self.scheduler.tuning, flat)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from opcheck.engine.compiler import cpu_convolution, gpu, gpu_matmul, gpu_shortcuts, quantised
+from opcheck.engine.compiler import gpu, gpu_matmul, gpu_shortcuts, patches, quantised
 from opcheck.engine.compiler.group import Tuning
 from opcheck.engine.compiler.kernel import Call, Kernel
 from opcheck.engine.compiler.module import KEPT_KERNELS, assemble
@@ -109,8 +109,8 @@ class GpuDevice:
     def _convolve_bytes(self, x: Tensor, w: Tensor, sliding: Sliding) -> Tensor | None:
         if sliding.transposed or sliding.group == x.shape[1] > 1:  # a depthwise product would be too thin
             return None
-        a, b = cpu_convolution.bytes_under(x, w)
-        return cpu_convolution.of_bytes(a, b, sliding, x.dtype, self._bytes) if a and b else None
+        a, b = patches.bytes_under(x, w)
+        return patches.of_bytes(a, b, sliding, x.dtype, self._bytes) if a and b else None
 
     def absorbed(
         self, op: str, operands: Sequence[Primitive], shape: Shape, dtype: DType

@@ -382,3 +382,23 @@ def test_a_product_that_may_round_its_rows_rounds_them_to_the_nearest_step(seed)
     left = (grid.round() if target.device.multiplies_bytes else grid) * steps
     wanted = np.einsum("mbk,nbk->mn", left, ((codes & mask) - zeros) * scales)
     assert np.abs(got - wanted).max() < 1e-5 * np.abs(wanted).max()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_convolution_writes_into_the_padding_of_the_next(seed):
+    rng = np.random.default_rng(seed)
+    x, w, attributes = convolution(rng)
+    w, first = whole(rng, w), whole(rng, (x[1], 12, *[1] * (len(x) - 2)))
+
+    def program(x):
+        y = conv(x.moveaxis(-1, 1), constant(first)).maximum(-9)
+        return [conv(y, constant(w), **attributes), *[y] * (seed % 3 == 0)]
+
+    assert_same(program, whole(rng, (x[0], *x[2:], 12)), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("widths", [[(0, 0), (1, 3)], [(2, 0), (0, 0)], [(60, 1), (0, 2)]], ids=str)
+def test_a_padded_product_has_its_fill_on_every_side(widths):
+    rng = np.random.default_rng(0)
+    a, b = whole(rng, (50, 40)), whole(rng, (40, 70))
+    assert_same(lambda a, fill: [(a @ constant(b) + 1).pad(widths, fill)], a, np.float32(7).reshape(()))
