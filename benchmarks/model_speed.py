@@ -59,6 +59,22 @@ def decoding(prepared, graph, inputs):
     return median(seconds)
 
 
+def at_new_lengths(prepared, inputs):
+    """The median run of a text model, on texts of half to twice the length, each of which is new."""
+    given, seconds = inputs[0].shape[1], []
+    wait_until_idle()
+    for length in np.random.default_rng(0).permutation(np.arange(given // 2, 2 * given))[:STEPS]:
+        resized = [_with_length(x, given, length) for x in inputs]
+        seconds.append(on_the_clock(partial(prepared.run, resized)))
+    return median(seconds)
+
+
+def _with_length(x, given, length):
+    if x.dtype != np.int64:
+        return x
+    return np.resize(x, (1, length)) if x.shape == (1, given) else np.where(x == given, length, x)
+
+
 def print_row(folder, threads, budget):
     """Returns the speed-up."""
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
@@ -72,6 +88,9 @@ def print_row(folder, threads, budget):
     own, peer = np.median(rounds, 0)
     shares = "".join(f"{flops / seconds / peak_flops(threads):7.0%}" for seconds in (own, peer))
     line = f"{folder.name:22}{own * 1e3:9.2f}{peer * 1e3:9.2f}{peer / own:7.2f}{shares}{first:8.1f}"
+    if inputs[0].dtype == np.int64:
+        own_run, peer_run = (at_new_lengths(side, inputs) for side in sides)
+        line += f"{peer_run / own_run:10.2f}"
     if usual_pairs(graph := OrderedGraph(model)):
         own_step, peer_step = map(partial(decoding, graph=graph, inputs=inputs), sides)
         line += f"{peer_step / own_step:10.2f}"
@@ -86,8 +105,8 @@ def main():
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=1.5, help="to time each side")
     given = parser.parse_args()
-    print(f"{'':22}{'milliseconds':>18}{'speed':>7}{'share of peak':>14}{'first':>8}{'speed in':>10}")
-    print(f"{'model':22}{'c':>9}{'peer':>9}{'':7}{'c':>7}{'peer':>7}{'call, s':>8}{'decoding':>10}")
+    print(f"{'':22}{'milliseconds':>18}{'speed':>7}{'share of peak':>14}{'first':>8}{'speed at':>10}{'speed in':>10}")
+    print(f"{'model':22}{'c':>9}{'peer':>9}{'':7}{'c':>7}{'peer':>7}{'call, s':>8}{'lengths':>10}{'decoding':>10}")
     folders = (zoo.fetch(name, given.zoo) for name in given.names or zoo.MAKERS)
     speeds = [print_row(folder, given.threads, given.seconds) for folder in folders]
     print(f"Geometric mean of {len(speeds)}: {geometric_mean(speeds):.2f}. The least: {min(speeds):.2f}.")
