@@ -5,13 +5,13 @@ from math import prod
 
 from opcheck.engine.compiler import loops
 from opcheck.engine.compiler.cpu_matmul import STRIP_BYTES, Product, strip_width
-from opcheck.engine.compiler.cpu_writer import LANES, STREAMED_FROM, CpuWriter
+from opcheck.engine.compiler.cpu_writer import LANES, LINE, STREAMED_FROM, CpuWriter
 from opcheck.engine.compiler.expr import Builder, Expr, stride_of, walk
 from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, extent_of, load, store
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.compiler.walks import Walk
-from opcheck.engine.sizes import is_open, same, smaller, typical
+from opcheck.engine.sizes import divides, is_open, same, smaller, typical
 
 MULTIPLY, PACK = "opcheck_multiply_", "opcheck_pack_"  # and then the routine's name
 
@@ -136,6 +136,9 @@ class _Tiles:
             writer.line(f"{routine}(height, width, {operands}, {into}, {pitch}, {upcoming});")
 
         sums, corner = writer.array(self.sums), self._corner_in_result(top, start)
+        if corner and divides(LINE, n * self.node.dtype.numpy.itemsize):  # the routine writes whole vectors
+            multiply(*corner)
+            return
         if not corner:
             multiply(sums, width)
         rest = (n - 1) % width + 1 if is_open(n % width) else n % width

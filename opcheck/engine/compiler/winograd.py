@@ -26,6 +26,7 @@ _REACH = 5  # how far beyond a window the pixels may lie whose rounding it feels
 
 # In cycles, roughly: a multiplication, an element through a transform, and a weight from memory.
 _MULTIPLYING, _TRANSFORMING, _FETCHING = 1 / 32, 1 / 2.5, 3 / 4
+_CACHED, _UNCACHED_COST = 1 << 23, 3.5  # elements, beyond which a transform is so many times slower
 _LEAST_GAIN = 1.15
 
 _DATA, _FILTER, _SUMS = range(3)  # what a transform is of
@@ -76,7 +77,7 @@ def best_schemes(x: Tensor, w: Tensor, dilations: Sequence[int], counts: Sequenc
         )
         weights = points * prod(s.pieces for s in schemes)
         moved = rows * points * (channels + filters) + 4 * weights * channels * filters * w.data.varies
-        return multiplying(rows, weights) + moved * _TRANSFORMING
+        return multiplying(rows, weights) + moved * _TRANSFORMING * (_UNCACHED_COST if moved > _CACHED else 1)
 
     largest = _LARGEST_TILE[max(1, sum(taps > 1 for taps in kernel))]
     choices = product(*(_schemes(*axis, largest) for axis in zip(kernel, dilations, counts, strict=True)))

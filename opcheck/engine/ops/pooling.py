@@ -28,7 +28,7 @@ def _tap_axes(x: Tensor) -> range:
 
 def _is_separable(slides: Sequence[Slide]) -> bool:
     """Whether a pass for each axis does far less, or windows overlap so little that those passes fuse."""
-    barely = len(slides) > 1 and all(slide.stride < slide.taps < 2 * slide.stride for slide in slides)
+    barely = len(slides) > 1 and all(1 < slide.stride < slide.taps <= 2 * slide.stride for slide in slides)
     return barely or tap_count(slides) > 3 * sum(slide.taps * slide.stride for slide in slides)
 
 

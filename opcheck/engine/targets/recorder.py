@@ -106,7 +106,9 @@ def _product(a: Tensor, b: Tensor, device: Device, shape: Shape) -> Tensor:
     most = device.tuning.largest_summed_matrix
     depth = typical(a.shape[-1])
     is_large = typical(prod(b.shape[-2:])) > most and depth > _ALWAYS_SUMMED
-    if is_large or (depth > 8 and typical(prod(shape)) * depth > most * device.tuning.summed_reuse):
+    # Patches lie channels-last, and only a product can transpose its result as it goes.
+    is_deep = depth > 8 or (a.data.windowed and device.tuning.keeps_layouts)
+    if is_large or (is_deep and typical(prod(shape)) * depth > most * device.tuning.summed_reuse):
         if prod(b.shape[:-2]) == 1:  # one large product in place of many small ones
             a, b = a.flatten(a.ndim - 1), b.reshape(b.shape[-2:])
         result = device.product(a, b, (a.shape[0], b.shape[1]) if b.ndim == 2 else shape)

@@ -106,8 +106,8 @@ void ROUTINE(void **args, i64 begin, i64 end, char *scratch, i64 rows, i64 toget
     if (reach < keys && !(held[1] && are_tame(q, top, height, depth))) reach = keys;
     for (i64 i = 0; i < height; i++) offsets[i] = q.rows[top + i] * sizeof(T);
     for (int is_faint = 1; is_faint; reach = is_faint ? keys : reach) {
-      multiply(height, reach, q.data, offsets, runs, in_runs(runs, depth, RUN), sizeof(T), own_keys, pitch, scores, pitch,
-               NOTHING_AHEAD);
+      multiply(height, reach, q.data, offsets, runs, in_runs(runs, depth, RUN), sizeof(T), own_keys, pitch,
+               scores, pitch, NOTHING_AHEAD);
       is_faint = 0;
       for (i64 i = 0; i < height; i++) {
         T peak = softmax(scores + i * pitch, bias.data + bias.rows[top + i], kept + kept_rows[top + i], scale, fill, reach,
