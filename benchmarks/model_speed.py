@@ -105,12 +105,9 @@ def main():
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=1.5, help="to time each side")
     given = parser.parse_args()
-    print(
-        f"{'':22}{'milliseconds':>18}{'speed':>7}{'share of peak':>14}{'first':>8}{'speed at':>10}{'speed in':>10}"
-    )
-    print(
-        f"{'model':22}{'c':>9}{'peer':>9}{'':7}{'c':>7}{'peer':>7}{'call, s':>8}{'lengths':>10}{'decoding':>10}"
-    )
+    print(f"{'':22}{'milliseconds':>18}{'speed':>7}{'share of peak':>14}{'first':>8}{'speed with new':>20}")
+    print(f"{'model':22}{'c':>9}{'peer':>9}{'':7}{'c':>7}{'peer':>7}{'call, s':>8}", end="")
+    print(f"{'lengths':>10}{'tokens':>10}")
     folders = (zoo.fetch(name, given.zoo) for name in given.names or zoo.MAKERS)
     speeds = [print_row(folder, given.threads, given.seconds) for folder in folders]
     print(f"Geometric mean of {len(speeds)}: {geometric_mean(speeds):.2f}. The least: {min(speeds):.2f}.")
