@@ -26,7 +26,7 @@ typedef struct {
   const Run *first, *end, *last;
   const Upcoming *upcoming;
   const T *b;
-  const char *ahead, *last_line;
+  const char *ahead, *line, *last_line;
   i64 step, strip, pace, c_row, column, adds;
 } Pass;
 
@@ -64,8 +64,7 @@ static inline __attribute__((always_inline)) void block(
       at += step, b += strip, ahead += pace;
     } while (b != end);
   } while (++run != pass->end);
-  if (!pass->last_line) pass->ahead = ahead;
-  else if ((pass->ahead += LINE) > pass->last_line) pass->pace = 0;
+  pass->ahead = ahead;
   if (pass->adds) EACH(i, rows) EACH(j, vectors) sums[i][j] += *(Vector *)(c + i * c_row + j * LANES);
   EACH(i, rows) EACH(j, vectors) *(Vector *)(c + i * c_row + j * LANES) = sums[i][j];
 }
@@ -78,10 +77,17 @@ static __attribute__((noinline)) void fetch(const Pass *pass, i64 m, i64 rows, i
   }
 }
 
+// Apart from `block`, in which one more branch makes gcc spill the sums.
+static __attribute__((noinline)) void next_line(Pass *pass) {
+  pass->ahead = pass->line += LINE;
+  if (pass->line > pass->last_line) pass->pace = 0;
+}
+
 #define BLOCKS(rows, vectors, condition) \
   for (; height - m >= rows && condition; m += rows) { \
     if (pass->upcoming->tile && pass->end == pass->last) fetch(pass, m, rows, vectors * LANES); \
     block(rows, vectors, pass, a, offsets + m, c + m * pass->c_row); \
+    if (pass->line) next_line(pass); \
   }
 #define COLUMN(name, vectors, rows) \
   static __attribute__((noinline)) void name(i64 height, Pass *pass, const char *a, const i64 *offsets, T *c) { \
@@ -112,7 +118,7 @@ void MULTIPLY(i64 height, i64 width, const char *a, const i64 *offsets, const Ru
       while (pass.end != pass.last && depth < PASS_DEPTH) depth += pass.end++->length;
       pass.ahead = (const char *)(b + depth * strip);
       if (next) {
-        pass.ahead = (const char *)(next + done * next_row + first), pass.pace = next_row * sizeof(T);
+        pass.ahead = pass.line = (const char *)(next + done * next_row + first), pass.pace = next_row * sizeof(T);
         pass.last_line = pass.ahead + strip * sizeof(T);
       }
       for (i64 n = 0; n < strip && first + n < width; n += VECTORS * LANES) {
