@@ -88,7 +88,7 @@ def print_row(folder, threads, budget):
     own, peer = np.median(rounds, 0)
     shares = "".join(f"{flops / seconds / peak_flops(threads):7.0%}" for seconds in (own, peer))
     line = f"{folder.name:22}{own * 1e3:9.2f}{peer * 1e3:9.2f}{peer / own:7.2f}{shares}{first:8.1f}"
-    if inputs[0].dtype == np.int64:
+    if inputs[0].dtype == np.int64 and model.graph.input[0].type.tensor_type.shape.dim[1].dim_param:
         own_run, peer_run = (at_new_lengths(side, inputs) for side in sides)
         line += f"{peer_run / own_run:10.2f}"
     if usual_pairs(graph := OrderedGraph(model)):

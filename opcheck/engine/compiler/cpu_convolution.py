@@ -23,6 +23,7 @@ from opcheck.spec.dtypes import FLOAT32, INT32, DType
 
 _FEWEST_WINOGRAD_CHANNELS = 16
 _FEWEST_TRANSPOSED_FILTERS = 5
+_FEWEST_PICKED_PIXELS = 512
 _NARROWEST_PLANE = 8  # along whose rows vectors pay
 
 
@@ -45,7 +46,7 @@ def convolve(x: Tensor, w: Tensor, sliding: Sliding, multiplies_bytes: bool) -> 
         )
     if a and b and multiplies_bytes:
         return of_bytes(a, b, sliding, x.dtype, quantised.ON_CPU)
-    if _is_plain_product(x, w.shape[2:], sliding.counts):
+    if _is_plain_product(x, w.shape[2:], sliding.counts) or _skips_many_pixels(x, w, sliding):
         return None
     return _dense(x, w, sliding).moveaxis(-1, 1)
 
@@ -57,6 +58,12 @@ def lies_channels_last(x: Tensor) -> bool:
 def _is_plain_product(x: Tensor, kernel: Sequence[int], counts: Shape) -> bool:
     """Whether the filters times the image, as it lies, is all there is to do."""
     return max(kernel) == 1 and same_shape(counts, x.shape[2:]) and not lies_channels_last(x)
+
+
+def _skips_many_pixels(x: Tensor, w: Tensor, sliding: Sliding) -> bool:
+    """Whether picking out the pixels of a strided pointwise filter beats transposing them all."""
+    is_large = typical(prod(sliding.counts)) >= _FEWEST_PICKED_PIXELS
+    return max(w.shape[2:]) == 1 and is_large and not lies_channels_last(x)
 
 
 def _depthwise(windows: Tensor, w: Tensor) -> Tensor:

@@ -402,3 +402,10 @@ def test_a_padded_product_has_its_fill_on_every_side(widths):
     rng = np.random.default_rng(0)
     a, b = whole(rng, (50, 40)), whole(rng, (40, 70))
     assert_same(lambda a, fill: [(a @ constant(b) + 1).pad(widths, fill)], a, np.float32(7).reshape(()))
+
+
+@pytest.mark.parametrize("pads", [[0] * 4, [1, 0, 2, 1]], ids=str)
+def test_a_strided_pointwise_convolution_of_a_large_image_is_right(pads):
+    rng = np.random.default_rng(0)
+    x, w = whole(rng, (2, 20, 61, 70)), whole(rng, (24, 10, 1, 1))
+    assert_same(lambda x: [conv(x, constant(w), group=2, strides=[2, 3], pads=pads)], x)

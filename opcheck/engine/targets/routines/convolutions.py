@@ -23,7 +23,7 @@ _MOST_WASTE = 3  # staged places for each that a tile needs
 _STEP = 128  # elements, of which the routine for planes computes a multiple
 _TILE, _STAGED = 1024, 6144  # elements
 _STRIPS = (2, 4, 7)  # the pixels that the depthwise routine computes together, by the CPU's vectors
-_DEPTHWISE_TILE, _WIDEST_TURNED = 28, 128
+_DEPTHWISE_TILE, _WIDEST_TURNED = 28, 512
 
 
 class _Axis(NamedTuple):
@@ -100,7 +100,8 @@ def _depthwise(x: Tensor, w: Tensor, down: _Axis, across: _Axis) -> Tensor | Non
     if max(down.dilation, across.dilation) > _MOST_WASTE:
         return None
     in_planes = not lies_channels_last(x) and not is_open(across.size) and across.size <= _WIDEST_TURNED
-    down = tiled(down, _DEPTHWISE_TILE, (1,))
+    is_wide = in_planes and across.size * down.stride > _WIDEST_TURNED // 4  # the tile must stay in the cache
+    down = tiled(down, _DEPTHWISE_TILE // (1 + is_wide), (1,))
     across = tiled(across, across.places if in_planes else _DEPTHWISE_TILE, _STRIPS)
     batch, channels = x.shape[:2]
     turned = down.staged * max(across.size, across.places) if in_planes else 0
