@@ -203,7 +203,7 @@ def test_the_diff_pages_counts_follow_its_search_which_back_keeps(tab):
     tab.value("history.back()")
     tab.wait("document.querySelector('#search').value === 'ceil_x'")
     assert tab.open("pair.html").text(".lead").startswith(f"From numpy in run1 to {OTHERS[0]} in run1")
-    assert tab.back().value("document.querySelector('#search').value") == "ceil_x"
+    tab.back().wait("document.querySelector('#search').value === 'ceil_x'")  # a timer puts it back
     assert tab.each(".item .name") == CEIL[1:]
 
 
