@@ -39,14 +39,12 @@ def convolve(x: Tensor, w: Tensor, sliding: Sliding, multiplies_bytes: bool) -> 
         if a and b:
             return _depthwise_of_bytes(a, b, sliding, x.dtype)
         is_narrow = typical(x.shape[-1]) < _NARROWEST_PLANE <= x.shape[1]
-        return (
-            _depthwise(windows_of(channels_last(x), w, sliding), w)
-            if is_narrow or lies_channels_last(x)
-            else None
-        )
+        if is_narrow or lies_channels_last(x):
+            return _depthwise(windows_of(channels_last(x), w, sliding), w)
+        return None
     if a and b and multiplies_bytes:
         return of_bytes(a, b, sliding, x.dtype, quantised.ON_CPU)
-    if _is_plain_product(x, w.shape[2:], sliding.counts) or _skips_many_pixels(x, w, sliding):
+    if _is_plain_product(x, w.shape[2:], sliding.counts, may_skip=True):
         return None
     return _dense(x, w, sliding).moveaxis(-1, 1)
 
@@ -55,15 +53,15 @@ def lies_channels_last(x: Tensor) -> bool:
     return not is_pending(x.moveaxis(1, -1).data)
 
 
-def _is_plain_product(x: Tensor, kernel: Sequence[int], counts: Shape) -> bool:
-    """Whether the filters times the image, as it lies, is all there is to do."""
-    return max(kernel) == 1 and same_shape(counts, x.shape[2:]) and not lies_channels_last(x)
+def _is_plain_product(x: Tensor, kernel: Sequence[int], counts: Shape, may_skip: bool = False) -> bool:
+    """Whether the filters times the image, as it lies, is all there is to do.
 
-
-def _skips_many_pixels(x: Tensor, w: Tensor, sliding: Sliding) -> bool:
-    """Whether picking out the pixels of a strided pointwise filter beats transposing them all."""
-    is_large = typical(prod(sliding.counts)) >= _FEWEST_PICKED_PIXELS
-    return max(w.shape[2:]) == 1 and is_large and not lies_channels_last(x)
+    With `may_skip`, picking out the pixels of a large strided image beats transposing them all.
+    """
+    if max(kernel) > 1:
+        return False
+    is_picked = may_skip and typical(prod(counts)) >= _FEWEST_PICKED_PIXELS
+    return (is_picked or same_shape(counts, x.shape[2:])) and not lies_channels_last(x)
 
 
 def _depthwise(windows: Tensor, w: Tensor) -> Tensor:

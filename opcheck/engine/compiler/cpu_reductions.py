@@ -18,12 +18,10 @@ _LIGHT_PASS = 24  # expressions
 def reduce_columns(kernel: Kernel, var: Expr, threads: int) -> None:
     """Many neighbouring reductions run side by side, so that memory is read in order."""
     shares = loops.ceil_div(threads, typical(extent_of(kernel.outer) // var.extent))
-    cached = (
-        4 * _CACHED_ROW // typical(extent_of(kernel.phases[0].loops))
-    )  # for later passes to find in the cache
-    most = smaller(
-        min(cached, _COLUMNS) if cached >= 16 * LANES else _COLUMNS, loops.ceil_div(var.extent, shares)
-    )
+    # So many columns stay in the cache for later passes.
+    cached = 4 * _CACHED_ROW // typical(extent_of(kernel.phases[0].loops))
+    most = min(cached, _COLUMNS) if cached >= 16 * LANES else _COLUMNS
+    most = smaller(most, loops.ceil_div(var.extent, shares))
     column = loops.tile(kernel, var, loops.even_width(var.extent, larger(LANES, most), LANES))
     loops.widen_accumulators(kernel, column)
     passes, kernel.phases = kernel.phases, []

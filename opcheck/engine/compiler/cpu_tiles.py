@@ -11,7 +11,7 @@ from opcheck.engine.compiler.kernel import Call, Kernel, Local, Phase, Pointer, 
 from opcheck.engine.compiler.loops import ceil_div
 from opcheck.engine.compiler.nodes import Primitive
 from opcheck.engine.compiler.walks import Walk
-from opcheck.engine.sizes import divides, is_open, same, smaller, typical
+from opcheck.engine.sizes import divides, same, smaller, typical
 
 MULTIPLY, PACK = "opcheck_multiply_", "opcheck_pack_"  # and then the routine's name
 
@@ -141,7 +141,7 @@ class _Tiles:
             return
         if not corner:
             multiply(sums, width)
-        rest = (n - 1) % width + 1 if is_open(n % width) else n % width
+        rest = n - loops.in_whole_steps(n, width)
         if not same(n, rest):
             whole = exprs.var((n - rest) // width)
             with writer.block(f"if (n0 < {n - rest})"):

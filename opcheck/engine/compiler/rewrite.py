@@ -36,9 +36,8 @@ def reduce_in_parts(x: Tensor, combiner: str, axes: tuple[int, ...], parts: int,
         joined = x.reshape((*x.shape[:first], -1, *x.shape[first + 2 :]))
         fewer = tuple(axis - (axis > first) for axis in axes if axis != first + 1)
         return reduce_in_parts(joined, combiner, fewer, parts, pads).reshape(shape)
-    axis = max(
-        axes, key=lambda axis: min(typical(x.shape[axis]), 4 * parts)
-    )  # the outermost that is long enough
+    # The outermost axis that is long enough
+    axis = max(axes, key=lambda axis: min(typical(x.shape[axis]), 4 * parts))
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     length = max(typical(size) // parts, 1)
     length -= length % 64 if length > 64 else 0  # so that vectors stay aligned

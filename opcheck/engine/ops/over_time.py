@@ -37,10 +37,8 @@ def _traced_once(
         return None
     updated = step(tuple(blanks[: len(state)]), *blanks[len(state) :])
     rows = [x.widened().flatten(1).pad([(0, _pitch(x[0]) - x[0].size)]) for x in sequences]
-    counts = [
-        steps := sequences[0].shape[0],
-        *[2] * (len(state) - 1),
-    ]  # a step reads one slot, and writes another
+    steps = sequences[0].shape[0]
+    counts = [steps, *[2] * (len(state) - 1)]  # a step reads one slot, and writes another
     *starts, size = accumulate((n * _pitch(x) for n, x in zip(counts, state, strict=True)), initial=0)
     slots = tuple(map(Slots, starts, map(_pitch, state), counts))
     operands = [*(part.widened() for part in updated), *blanks, *state, *rows]

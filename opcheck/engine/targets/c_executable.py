@@ -33,7 +33,7 @@ def launch_loop() -> Callable[..., None]:
 
 
 def share_of(call: Call, threads: int) -> tuple[int, int, int]:
-    """The call's tasks, the threads that take them, and the bytes of scratch for each thread."""
+    """The call's tasks, the threads that take them, and the bytes for each: scratch, header and gap."""
     tasks = call.settings["tasks"]
     return (
         tasks,
